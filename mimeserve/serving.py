@@ -1,0 +1,156 @@
+"""`mimeserve serve`: run a model in the foreground until Ctrl-C or SIGTERM."""
+
+from __future__ import annotations
+
+import json
+import mimetypes
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .handler.errors import LoadError
+from .torchserve import ServerError, TorchServe
+
+MODEL_NAME = "model"
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_EXAMPLE_TYPES = {".npy": "application/x-npy", ".npz": "application/x-npz", ".jsonl": "application/jsonlines"}
+
+# TorchServe's name for each setting, the container's variable and its default.
+_BATCHING = [
+    ("batchSize", "SAGEMAKER_TS_BATCH_SIZE", 1),
+    ("maxBatchDelay", "SAGEMAKER_TS_MAX_BATCH_DELAY", 100),
+    ("minWorkers", "SAGEMAKER_TS_MIN_WORKERS", 1),
+    ("maxWorkers", "SAGEMAKER_TS_MAX_WORKERS", 1),
+    ("responseTimeout", "SAGEMAKER_TS_RESPONSE_TIMEOUT", 60),
+]
+
+
+@dataclass(frozen=True)
+class Running:
+    """A server whose model has loaded. `wait` returns only if the server ends by itself."""
+
+    url: str
+    wait: Callable[[], object]
+
+
+def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
+    """The config.properties that the SageMaker PyTorch container derives from its environment."""
+
+    def number(name: str, default: int) -> int:
+        value = environ.get(name) or str(default)
+        if not value.isdecimal():
+            raise LoadError(f"{name}: expected a whole number, found {value!r}")
+        return int(value)
+
+    properties: dict[str, object] = {
+        "vmargs": "-XX:-UseContainerSupport",
+        "decode_input_request": "false",
+        "default_response_timeout": number("SAGEMAKER_MODEL_SERVER_TIMEOUT", 60),
+    }
+    if workers := number("SAGEMAKER_MODEL_SERVER_WORKERS", 0):
+        properties["default_workers_per_model"] = workers
+    if any(variable in environ for _, variable, _ in _BATCHING):
+        model = {key: number(variable, default) for key, variable, default in _BATCHING}
+        model["minWorkers"] = max(model["minWorkers"], 1)  # with none, the model would never load
+        model["maxWorkers"] = max(model["minWorkers"], model["maxWorkers"])
+        properties["models"] = json.dumps({MODEL_NAME: {"1.0": {"defaultVersion": True, **model}}})
+    return properties
+
+
+@contextmanager
+def _torchserve(
+    folder: Path, host: str, port: int, workers: int | None, properties: Mapping[str, object] | None = None
+) -> Iterator[Running]:
+    properties = dict(properties or {"default_workers_per_model": 1})
+    if workers:
+        properties["default_workers_per_model"] = workers
+    with TorchServe(
+        {MODEL_NAME: folder}, host=host, port=port, properties=properties, on_log=_show
+    ) as server:
+        if workers:  # the model's own minWorkers outranks the default, but not an explicit request
+            server.manage("PUT", f"/models/{MODEL_NAME}?min_worker={workers}&synchronous=true")
+        yield Running(server.url, server.process.wait)
+
+
+def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> AbstractContextManager[Running]:
+    return _torchserve(folder, host, port, workers, sagemaker_properties(os.environ))
+
+
+SERVERS: dict[str, Callable[[Path, str, int, int | None], AbstractContextManager[Running]]] = {
+    "torchserve": _torchserve,
+    "sagemaker": _sagemaker,
+}
+
+
+def serve(model: Path, *, server: str | None, host: str, port: int, workers: int | None) -> int:
+    """Serve `model` until a signal arrives, and return the exit status. Failures raise `LoadError`."""
+    from .packaging import stage
+
+    server = server or "torchserve"
+    with _until_signal(), tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
+        folder = Path(scratch, MODEL_NAME)
+        stage(model, folder, name=MODEL_NAME)
+        print(f"Starting {server} with {model}", flush=True)
+        with SERVERS[server](folder, host, port, workers) as running:
+            print(f"ready on {running.url}\n{_usage(running.url, folder)}\nStop with Ctrl-C.", flush=True)
+            running.wait()
+            raise ServerError(f"{server} stopped unexpectedly")
+    return 0
+
+
+@contextmanager
+def _until_signal() -> Iterator[None]:
+    def interrupt(*_: Any) -> None:
+        for number in previous:  # a second Ctrl-C must not cut the clean-up short
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    previous = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+    if previous[signal.SIGHUP] == signal.SIG_IGN:  # under nohup
+        del previous[signal.SIGHUP]
+    for number in previous:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    except KeyboardInterrupt:
+        pass
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _show(line: str) -> None:
+    """Pass on what the workers print, and the server's own errors."""
+    level, _, rest = line.partition(" ")
+    source, _, message = rest.partition(" ")
+    if source == "MODEL_LOG" or level == "ERROR":
+        print(message, file=sys.stderr, flush=True)
+    elif level not in ("INFO", "WARN"):
+        print(line, file=sys.stderr, flush=True)
+
+
+def _usage(url: str, folder: Path) -> str:
+    """A curl line that works as typed: the model's example request if it has one."""
+    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    config = folder / "model-config.yaml"
+    settings = yaml.safe_load(config.read_bytes()) if config.is_file() else None
+    example = folder / (((settings or {}).get("handler") or {}).get("example") or "example.json")
+    request = f"curl {url}/invocations -H 'Content-Type: {{}}' --data-binary {{}}"
+    if not example.is_file():
+        return f"  curl {url}/ping\nA prediction request has this form:\n  " + request.format(
+            "application/json", "@REQUEST.json"
+        )
+    content_type = _EXAMPLE_TYPES.get(example.suffix) or mimetypes.guess_type(example.name)[0]
+    text = example.read_bytes().strip().decode("latin-1")
+    fits_inline = example.suffix == ".json" and len(text) < 200 and text.isascii() and text.isprintable()
+    body = shlex.quote(text if fits_inline else f"@{example}")
+    return "  " + request.format(content_type or "application/octet-stream", body)

@@ -1,0 +1,26 @@
+from pathlib import Path
+
+import pytest
+
+from mimeserve.torchserve import NO_JAVA, has_java
+from tests.servers.support import Server, unavailable
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.server)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def java():
+    if not has_java():
+        unavailable(NO_JAVA)
+
+
+@pytest.fixture(scope="session")
+def torchserve(java):
+    """The server that tests share. Each registers its own models and unregisters them."""
+    with Server() as server:
+        yield server
