@@ -61,7 +61,7 @@ def package(model: Path, output: Path, name: str | None, version: str) -> None:
 
 @main.command()
 @model_argument
-@click.option("--server", type=click.Choice(serving.SERVERS), help="The server to run.")
+@click.option("--server", type=click.Choice(list(serving.SERVERS)), help="The server to run.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option("--workers", type=click.IntRange(min=1), help="How many processes run the model.")

@@ -26,7 +26,7 @@ Advance = Callable[[int], None]
 
 
 def package(source: Path, output: Path, *, name: str | None = None, version: str = "1.0") -> None:
-    """Write `output`, whole or not at all. Its extension picks the format, and `name` defaults to its stem."""
+    """Write `output`, whole or not at all. Its extension picks the format, its stem the default name."""
     suffixes = (MAR_SUFFIX, *TAR_SUFFIXES)
     suffix = next((suffix for suffix in suffixes if output.name.lower().endswith(suffix)), None)
     if suffix is None:
@@ -46,6 +46,8 @@ def package(source: Path, output: Path, *, name: str | None = None, version: str
 
 def stage(source: Path, folder: Path, *, name: str, version: str = "1.0") -> None:
     """Lay out in `folder`, which is new or empty, what `package` would put in an archive."""
+    if folder.exists() and any(folder.iterdir()):
+        raise LoadError(f"cannot lay out {source} in {folder}, which is not empty")
     with _archive_files(source, name, version) as files:
         for member, path in files.items():
             target = folder / member

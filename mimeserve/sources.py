@@ -1,5 +1,6 @@
 """Turn whatever a user calls a model (a folder, a lone file, a .mar, a .tar.gz) into a model folder."""
 
+import gzip
 import os
 import shutil
 import tarfile
@@ -27,7 +28,7 @@ def open_model(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise LoadError(f"{path} does not exist: expected a model folder, a model file, a .mar or a .tar.gz")
     with tempfile.TemporaryDirectory(prefix="mimeserve-") as temporary:
         folder = Path(temporary).resolve()
-        if is_archive(source):
+        if _is_archive(source):
             _unpack(source, folder)
             yield _without_wrapper(folder)
         else:
@@ -35,7 +36,7 @@ def open_model(path: str | os.PathLike[str]) -> Iterator[Path]:
             yield folder
 
 
-def is_archive(path: Path) -> bool:
+def _is_archive(path: Path) -> bool:
     # By name, since TorchScript, torch.save and skops files are zip files too.
     return path.name.lower().endswith((MAR_SUFFIX, *TAR_SUFFIXES))
 
@@ -66,7 +67,7 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 def _unpack_tar(archive: Path, folder: Path) -> None:
     """Make symbolic links last, so that nothing is written through one. Early 3.10s have no tar filters."""
     links: dict[Path, str] = {}
-    with tarfile.open(archive) as members:
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as members:
         for member in members:
             target = _inside(folder, member.name)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -82,6 +83,9 @@ def _unpack_tar(archive: Path, folder: Path) -> None:
                 target.chmod(0o755 if member.mode & 0o100 else 0o644)
             else:
                 raise ValueError(f"{member.name!r} is not a file, a folder or a link")
+        # gzip's checksum, the only guard on the files' contents, comes after tar's end marker.
+        while stream.read(1 << 20):
+            pass
     for link, destination in links.items():
         link.symlink_to(destination)
     for link, destination in links.items():
