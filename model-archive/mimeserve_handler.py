@@ -1,0 +1,1 @@
+from mimeserve.handler.hosts.torchserve import handle  # noqa: F401
