@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import mimetypes
 import os
+import re
 import shlex
 import signal
 import sys
@@ -18,11 +19,17 @@ from typing import Any
 import yaml
 
 from .handler.errors import LoadError
-from .torchserve import ServerError, TorchServe
+from .torchserve import LOAD_ERROR, ServerError, TorchServe
 
 MODEL_NAME = "model"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _EXAMPLE_TYPES = {".npy": "application/x-npy", ".npz": "application/x-npz", ".jsonl": "application/jsonlines"}
+_ROUTINE = re.compile(
+    r"INFO (?!MODEL_LOG)|WARNING: sun\.|Model server st|Torchserve stopped|.* non-default JVM parameters"
+    r"|nvidia-smi not available|WARN ConfigManager .* any URL"  # the model API is off
+    r"|INFO MODEL_LOG (s_name_part0|Listening on|Successfully loaded .*metrics|\[PID]|Torch worker started"
+    r"|Python runtime|Connection accepted|model_name: )"
+)
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -73,9 +80,8 @@ def _torchserve(
     properties = dict(properties or {"default_workers_per_model": 1})
     if workers:
         properties["default_workers_per_model"] = workers
-    with TorchServe(
-        {MODEL_NAME: folder}, host=host, port=port, properties=properties, on_log=_show
-    ) as server:
+    models, show = {MODEL_NAME: folder}, _Console().show
+    with TorchServe(models, host=host, port=port, properties=properties, on_log=show) as server:
         if workers:  # the model's own minWorkers outranks the default, but not an explicit request
             server.manage("PUT", f"/models/{MODEL_NAME}?min_worker={workers}&synchronous=true")
         yield Running(server.url, server.process.wait)
@@ -128,14 +134,21 @@ def _until_signal() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _show(line: str) -> None:
-    """Pass on what the workers print, and the server's own errors."""
-    level, _, rest = line.partition(" ")
-    source, _, message = rest.partition(" ")
-    if source == "MODEL_LOG" or level == "ERROR":
-        print(message, file=sys.stderr, flush=True)
-    elif level not in ("INFO", "WARN"):
-        print(line, file=sys.stderr, flush=True)
+class _Console:
+    """Passes on what the model prints and the server's warnings, but not the routine of starting."""
+
+    def __init__(self) -> None:
+        self._explained = self._muted = False
+
+    def show(self, line: str) -> None:
+        # After the handler has said why it cannot load, TorchServe's own traceback only buries that.
+        self._explained |= LOAD_ERROR in line
+        if self._explained and line.endswith("Backend worker process died."):
+            self._muted = True
+        elif line.endswith("Torch worker started."):
+            self._explained = self._muted = False
+        if not self._muted and not _ROUTINE.match(line):
+            print(line.split(" MODEL_LOG ", 1)[-1], file=sys.stderr, flush=True)
 
 
 def _usage(url: str, folder: Path) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ import psutil
 from .handler.errors import LoadError
 
 LOOPBACK = "127.0.0.1"
+LOAD_ERROR = "mimeserve: cannot load the model: "  # how the handler reports one in the log
 NO_JAVA = "TorchServe needs Java 17 or later, and none is on PATH or under JAVA_HOME"
 
 # Standard input closes when this process ends, however it ends, and takes the server with it.
@@ -33,11 +35,12 @@ threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, signal.SIGKILL)), d
 ts.model_server.start()
 """
 
-# No log files, and none of the lines that TorchServe writes for every request.
+# No log files, one line for each record, and none of those that TorchServe writes for every request.
 _LOG_CONFIG = """<Configuration><Appenders><Console name="out">
 <RegexFilter onMatch="DENY" onMismatch="ACCEPT"
   regex="(Backend (received|response)|Flushing req|Looping backend|Sending response|result=.METRICS).*"/>
-<PatternLayout pattern="%p %c{1} %m%n" charset="UTF-8"/></Console></Appenders>
+<PatternLayout charset="UTF-8" alwaysWriteExceptions="false"
+  pattern="%p %c{1} %enc{%m%notEmpty{: %ex{short.message}}}{CRLF}%n"/></Console></Appenders>
 <Loggers><Logger name="ACCESS_LOG" level="off"/><Logger name="TS_METRICS" level="off"/>
 <Logger name="MODEL_METRICS" level="off"/><Root level="info"><AppenderRef ref="out"/></Root></Loggers>
 </Configuration>"""
@@ -98,19 +101,19 @@ class TorchServe:
         """Return once the server answers and every worker has loaded its model."""
         if not has_java():
             raise ServerError(NO_JAVA)
-        try:
+        with ExitStack() as on_failure:
+            on_failure.callback(self.stop)
             self._spawn()
-            while not self._is_ready():
-                if self._load_failed.wait(0.1):
-                    raise ServerError("the model did not load")
-                if self.process.poll() is not None:
-                    raise ServerError("TorchServe stopped before it was ready")
-        except BaseException as error:
-            self.stop()
-            if isinstance(error, ServerError) and self._lines and not self._on_log:
-                raise ServerError(f"{error}\n{self.log}") from None
-            raise
-        return self
+            while self.process.poll() is None and not self._load_failed.wait(0.1):
+                if self._is_ready():
+                    on_failure.pop_all()
+                    return self
+        # Only now that the server has stopped is its log complete.
+        if found := re.search(f"{LOAD_ERROR}(.*)", self.log):
+            reason = f"cannot load the model: {found[1]}"
+        else:
+            reason = "cannot load the model" if self._load_failed.is_set() else "TorchServe did not start"
+        raise ServerError(reason if self._on_log else f"{reason}\n{self.log}")
 
     def stop(self) -> None:
         self._cleanup.close()
@@ -166,7 +169,8 @@ class TorchServe:
         reader = threading.Thread(target=self._read_log, args=(self.process.stdout,), daemon=True)
         reader.start()
         self._cleanup.callback(reader.join)
-        self._cleanup.callback(self._end_processes)
+        self._cleanup.callback(self._kill_group)
+        self._cleanup.callback(self._shut_down)
 
     def _choose_addresses(self) -> dict[str, object]:
         with ExitStack() as held:  # all open at once, so that no port is handed out twice
@@ -201,22 +205,26 @@ class TorchServe:
             return False
         return all({worker["status"] for worker in model["workers"]} == {"READY"} for model in models)
 
-    def _end_processes(self) -> None:
-        family: list[psutil.Process] = []
-        if self.process.poll() is None:
-            with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
-                launcher = psutil.Process(self.process.pid)
-                family = launcher.children(recursive=True)
-                for java in launcher.children():
-                    java.terminate()
-                self.process.wait(10 if family else 0)
-        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
-            os.killpg(self.process.pid, signal.SIGKILL)
+    def _shut_down(self) -> None:
+        """Give Java time to stop its workers, and see that each has gone."""
+        if self.process.poll() is not None:
+            return
+        launcher = psutil.Process(self.process.pid)
+        family = launcher.children(recursive=True)
+        with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
+            for java in launcher.children():
+                java.terminate()
+                self.process.wait(10)
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
                 while member.status() != psutil.STATUS_ZOMBIE:
                     time.sleep(0.01)
+
+    def _kill_group(self) -> None:
+        """Workers outlive a Java that crashed, but they stay in its process group."""
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+            os.killpg(self.process.pid, signal.SIGKILL)
 
 
 def listen(host: str, port: int) -> socket.socket:
