@@ -1,16 +1,20 @@
 """The command line. Commands import torch only when they run, so that --help is quick."""
 
+import logging
 import os
 import signal
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from . import packaging, serving
-from .handler.errors import LoadError
+from .handler.errors import LoadError, log
 from .version import __version__
+
+if TYPE_CHECKING:
+    from .testing import Client
 
 # For `invoke`. A file with any other extension is sent without a type, and recognised by its first bytes.
 CONTENT_TYPES = {
@@ -100,13 +104,22 @@ def invoke(
     body = file.read()
     _clean_up_on_sigterm()
     with _reserve_stdout() as stdout:
-        from .testing import Client
-
-        with Client(model) as client:
+        with _load(model) as client:
             reply = client.post(body, content_type=content_type, accept=accept, headers=headers)
         stdout.write(reply.body)
     if reply.status >= 400:
         sys.exit(1)
+
+
+def _load(model: Path) -> "Client":
+    from .testing import Client
+
+    def is_news(record: logging.LogRecord) -> bool:
+        # A load error is logged as it passes, with a traceback meant for a server's log.
+        return not isinstance(sys.exc_info()[1], LoadError)
+
+    log.addFilter(is_news)
+    return Client(model)
 
 
 def _reserve_stdout() -> BinaryIO:

@@ -80,6 +80,7 @@ def test_headers_reach_the_model_and_outrank_the_extension(mimeserve, tmp_path):
     ("arguments", "status", "message"),
     [
         (["invoke", "broken", "rows.CSV"], 1, "no weights here"),
+        (["invoke", "custom", "rows.CSV"], 1, "No module named 'absent'"),
         (["invoke", "absent", "rows.CSV"], 2, "'absent' does not exist"),
         (["invoke", "model", "rows.CSV", "-H", "oops"], 2, "expected 'Name: value', found 'oops'"),
         (["package", "rows.CSV", "-o", "m.mar"], 1, "nothing to serve in rows.CSV"),
@@ -90,7 +91,7 @@ def test_headers_reach_the_model_and_outrank_the_extension(mimeserve, tmp_path):
 )
 def test_a_mistake_gets_a_short_message(mimeserve, tmp_path, arguments, status, message):
     hooks = "def model_fn(model_dir):\n    raise ValueError('no weights here')"
-    write(tmp_path, {"broken/code/inference.py": hooks})
+    write(tmp_path, {"broken/code/inference.py": hooks, "custom/handler.py": "from absent import Handler"})
     result = mimeserve(*arguments)
     assert (result.returncode, result.stdout) == (status, b"")
     assert message in result.stderr.decode()
