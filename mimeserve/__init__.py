@@ -1,0 +1,16 @@
+"""Any format in, the one named by Accept out. Importing this does not import torch."""
+
+from .serializers import CannotHold, Options, RequestError, Serializer, Table, decode, encode, registry
+from .version import __version__
+
+__all__ = [
+    "CannotHold",
+    "Options",
+    "RequestError",
+    "Serializer",
+    "Table",
+    "__version__",
+    "decode",
+    "encode",
+    "registry",
+]

@@ -1,0 +1,1 @@
+"""Thin adapters between a server and the pipeline."""

@@ -1,0 +1,64 @@
+"""What a model folder holds."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import LoadError, loading
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: dict[str, Any]
+    """The `model` section of an archive's manifest."""
+
+    @classmethod
+    def at(cls, path: str | Path) -> "Folder":
+        path = Path(path).absolute()
+        manifest = path / "MAR-INF" / "MANIFEST.json"
+        if not path.is_dir():
+            raise LoadError(f"{path} is not a folder")
+        with loading(f"reading {manifest}"):
+            return cls(path, json.loads(manifest.read_bytes())["model"] if manifest.is_file() else {})
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest.get("modelName", "model"))
+
+    @property
+    def import_paths(self) -> list[Path]:
+        return [path for path in (self.path / "code", self.path, self.path / "shared_libs") if path.is_dir()]
+
+    def config(self) -> dict[str, Any]:
+        """The whole of model-config.yaml."""
+        path = self.path / self.manifest.get("configFile", "model-config.yaml")
+        if not path.is_file():
+            return {}
+        with loading(f"reading {path.name}"):
+            import yaml
+
+            config = yaml.safe_load(path.read_bytes()) or {}
+        if not isinstance(config, dict):
+            raise LoadError(f"{path.name}: expected keys and values, found {type(config).__name__}")
+        return config
+
+    def program(self) -> Path | None:
+        """The file or package with the user's hooks. The stock archiver flattens `code/` into the root."""
+        chosen = os.environ.get("SAGEMAKER_PROGRAM")
+        stem = (chosen or "inference").removesuffix(".py").replace(".", "/")
+        places = [path / name for path in self.import_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
+        found = next((place for place in places if place.is_file()), None)
+        if found is None and stem != "inference":
+            raise LoadError(
+                f"SAGEMAKER_PROGRAM names {chosen}, which is in neither {self.path}/code nor {self.path}"
+            )
+        return found
+
+    def handler_file(self) -> Path | None:
+        """handler.py, if it may hold a TorchServe handler: a module of that name may be just a helper."""
+        path = self.path / "handler.py"
+        return path if path.is_file() and re.search(rb"Handler\b|def handle\(", path.read_bytes()) else None

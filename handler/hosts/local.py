@@ -1,0 +1,64 @@
+"""A model in this process, for hosts that are not TorchServe."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...serializers.base import is_installed
+from ..context import Context
+from ..folder import Folder
+from ..hooks import Hooks
+from ..loading import Loader
+from ..messages import Request, Response
+from ..pipeline import Pipeline
+from ..raw import worker_row
+
+
+class LocalModel:
+    def __init__(self, path: str | Path) -> None:
+        self.folder = Folder.at(path)
+        self._context = Context(self.folder)
+        self._handler: Any = None
+        if self._needs_base_handler():
+            from .torchserve import start
+
+            self._context.system_properties["gpu_id"] = _first_gpu()
+            self._handler = start(self._context)
+            self.pipeline: Pipeline = self._handler.finish_loading(self._context)
+        else:
+            loader = Loader(self.folder, self._context)
+            loader.import_hooks()
+            self.pipeline = loader.build(loader.load_model())
+
+    def _needs_base_handler(self) -> bool:
+        if self.folder.handler_file():
+            return True
+        return is_installed("ts") and (
+            "modelFile" in self.folder.manifest or "pt2" in self._context.model_yaml_config
+        )
+
+    def request(self, body: bytes, headers: Mapping[str, str]) -> Request:
+        request_id = str(uuid.uuid4())
+        lowered = {name.lower(): value for name, value in headers.items()}
+        return Request(body, lowered, request_id, self._context.for_request(dict(headers), request_id))
+
+    def __call__(self, requests: Sequence[Request]) -> list[Response]:
+        if self._handler is not None and self._handler.overrides("handle"):
+            return [self._through_handle(request) for request in requests]
+        return self.pipeline(requests)
+
+    def _through_handle(self, request: Request) -> Response:
+        """Call an overridden `handle` as the worker would."""
+
+        def transform(context: Any, *_: Any) -> Any:
+            (reply,) = self._handler.handle([worker_row(request, decode=False)], context)
+            return reply
+
+        return self.pipeline.with_hooks(Hooks(transform_fn=transform))([request])[0]
+
+
+def _first_gpu() -> int | None:
+    import torch
+
+    return 0 if torch.cuda.is_available() else None

@@ -1,0 +1,64 @@
+"""From a model folder to a pipeline."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+from .errors import LoadError, loading
+from .folder import Folder
+from .hooks import Hook, Hooks
+from .models.base import Model
+from .models.discovery import adapt, load_model
+from .pipeline import Pipeline
+from .scope import Scope, import_file
+from .settings import Settings
+
+
+class Loader:
+    """The steps of a load, which hosts take in their own ways."""
+
+    def __init__(self, folder: Folder, context: Any, scope: Scope | None = None) -> None:
+        self.folder = folder
+        self.context = context
+        self.scope = scope or Scope(folder.import_paths)
+        self.settings = Settings.read(getattr(context, "model_yaml_config", None) or folder.config())
+        self.hooks = Hooks()
+
+    def import_hooks(self, **overrides: Hook) -> None:
+        if program := self.folder.program():
+            with self.scope.entered():
+                self.hooks = Hooks.of_module(import_file(program))
+        if overrides and self.hooks.transform_fn:
+            raise LoadError(
+                f"transform_fn would leave the handler's {', '.join(overrides)} unused: keep one of them"
+            )
+        self.hooks = replace(self.hooks, **overrides)
+
+    def load_model(self, device: Any = None) -> Model:
+        model_dir = str(self.folder.path)
+        with self.scope.entered():
+            self._run("pre_model_fn", model_dir)
+            if self.hooks.model_fn:
+                model = adapt(self._run("model_fn", model_dir), device)
+            else:
+                model = load_model(self.folder, device)
+            self._run("model_warmup_fn", model_dir, model.native)
+        return model
+
+    def _run(self, name: str, *arguments: Any) -> Any:
+        with loading(name):
+            return hook(self.context, *arguments) if (hook := getattr(self.hooks, name)) else None
+
+    def build(self, model: Model) -> Pipeline:
+        hooks = self.hooks
+        if not (hooks.predict_fn or hooks.transform_fn or hooks.inference):
+            if not callable(model.native) and not hasattr(model.native, "predict") and type(model) is Model:
+                found = type(model.native).__name__
+                raise LoadError(
+                    f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
+                )
+            with loading("preparing the model"):
+                model.prepare()
+        if self.settings.tf32 and "torch" in sys.modules:
+            sys.modules["torch"].set_float32_matmul_precision("high")
+        return Pipeline(model, hooks, self.settings, self.scope)

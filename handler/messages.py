@@ -1,0 +1,63 @@
+"""What hosts and the pipeline hand each other."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from ..serializers.errors import RequestError, quote
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_FRAMING = ("content-length", "transfer-encoding", "connection")
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+
+class Part(NamedTuple):
+    """One field of a form."""
+
+    body: bytes
+    content_type: str
+
+
+@dataclass(slots=True)
+class Request:
+    body: bytes
+    headers: Mapping[str, str]
+    """With names in lower case."""
+    id: str
+    context: Any
+    """What hooks get: a TorchServe context in which index 0 is this request."""
+    parts: Mapping[str, Part] | None = None
+    """The fields of a form that the host has taken apart already."""
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type") or self.headers.get("contenttype", "")
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    content_type: str
+    body: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+    error: RequestError | None = None
+
+    @classmethod
+    def of_error(cls, error: RequestError, **extra: str) -> "Response":
+        return cls(error.status, "application/json", error.to_json(**extra), error=error)
+
+    @property
+    def phrase(self) -> str:
+        """Always the standard one: TorchServe's worker dies of most others."""
+        return _PHRASES.get(self.status, "Unknown")
+
+
+def check_header(name: object, value: object) -> None:
+    """Refuse what would kill a worker, hang a client or split a reply."""
+    if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING:
+        raise ValueError(f"a reply cannot have the header {quote(name)}")
+    if not isinstance(value, str) or not _HEADER_VALUE.fullmatch(value) or len(name) + len(value) > 8000:
+        raise ValueError(f"the reply's {name} header must be one line of ASCII text, not {quote(value)}")

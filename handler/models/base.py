@@ -1,0 +1,110 @@
+"""What the pipeline needs of a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ...serializers.arrays import cast, to_array, to_numbers
+from ...serializers.base import is_installed
+from ...serializers.errors import RequestError
+from ...serializers.table import Table, is_records
+
+
+@dataclass(slots=True)
+class Input:
+    value: Any
+    origin: Literal["text", "typed", "signature", "user"]
+    """Who chose its dtypes: nobody, the client, the signature or a hook."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int | None:
+        """How many records the client sent. A flat list of numbers is one."""
+        value = self.value
+        if isinstance(value, dict):
+            return None
+        if hasattr(value, "ndim") and not isinstance(value, Table):
+            return int(value.shape[0]) if value.ndim > 1 else 1
+        if isinstance(value, list) and value and not isinstance(value[0], (list, dict, str)):
+            return 1
+        return len(value) if isinstance(value, (list, Table)) else None
+
+
+class Model:
+    """An estimator or a callable. Loaders of other kinds subclass this."""
+
+    loader = "model_fn"
+    takes_numbers = False
+
+    def __init__(self, native: Any, device: Any = None) -> None:
+        self.native = native
+        """What hooks get as `model`."""
+        self.device = device
+
+    def prepare(self) -> None:
+        """Called once, unless a hook predicts instead."""
+
+    def predict(self, given: Input) -> Any:
+        value = given.value if given.origin == "user" else self.to_native(given.value)
+        return self.function(value, **given.params)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = self.native if callable(self.native) else self.native.predict
+        return function
+
+    def to_native(self, value: Any) -> Any:
+        if is_records(value):
+            value = Table.from_records(value)
+        if isinstance(value, Table):
+            if not is_installed("pandas"):
+                message = "a table with names needs pandas on the server: install mimeserve[pandas]"
+                raise RequestError(message, 415, type="media.missing_package")
+            return value.to_pandas()
+        if isinstance(value, list) and _starts_with_number(value):
+            return to_numbers(to_array(value))
+        return np.require(value, requirements="W") if isinstance(value, np.ndarray) else value
+
+    def for_hook(self, given: Input) -> Any:
+        """What the toolkit would give `predict_fn`: a tensor on the device, or without torch an array."""
+        if given.origin == "user" or isinstance(given.value, (str, bytes)):
+            return given.value
+        convert: Callable[[Any], Any] = writable
+        if is_installed("torch"):
+            from .tensors import tensor_maker
+
+            convert = tensor_maker(self.device)
+        dtype = "float32" if given.origin == "text" else None
+        return map_arrays(convert, numeric(given.value, dtype))
+
+
+def _starts_with_number(value: Any) -> bool:
+    while isinstance(value, list) and value:
+        value = value[0]
+    return value is None or isinstance(value, (int, float))
+
+
+def writable(array: Any) -> Any:
+    return np.require(array, requirements=["C", "W"])
+
+
+def numeric(value: Any, dtype: str | None, path: tuple[str, ...] = ()) -> Any:
+    """One array of numbers, or named ones, as `dtype` or else as they came."""
+    if is_records(value):
+        value = Table.from_records(value)
+    if isinstance(value, Table):
+        return value.to_matrix(dtype)
+    if isinstance(value, dict) and not path:
+        return {name: numeric(item, dtype, (name,)) for name, item in value.items()}
+    array = to_array(value, path)
+    return to_numbers(array, path) if dtype is None else cast(array, dtype, path)
+
+
+def map_arrays(function: Callable[[Any], Any], arrays: Any) -> Any:
+    return (
+        {name: function(item) for name, item in arrays.items()}
+        if isinstance(arrays, dict)
+        else function(arrays)
+    )

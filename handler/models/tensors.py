@@ -1,0 +1,31 @@
+"""Arrays to tensors, and the device that they go to."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...serializers.arrays import Array
+from ...serializers.errors import Misfit
+
+
+@cache
+def default_device(gpu_id: int | None = None) -> torch.device:
+    return torch.device("cuda", gpu_id or 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
+    # A view of the body is read-only, and a model may write to its input.
+    if not (array.flags.writeable and array.flags.c_contiguous and array.flags.aligned):
+        array = np.array(array, order="C")
+    try:
+        tensor = torch.from_numpy(array)
+    except TypeError:
+        raise Misfit("input.dtype", f"expected a dtype that torch has, found {array.dtype}") from None
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+def tensor_maker(device: Any) -> Callable[[Any], Any]:
+    return lambda array: to_tensor(array, device or default_device())

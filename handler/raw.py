@@ -1,0 +1,105 @@
+"""What hooks that own a side of the exchange are given, and what they may return."""
+
+import json
+import os
+from typing import Any
+
+from ..serializers.base import Options
+from ..serializers.errors import CannotHold
+from ..serializers.json_writer import dump
+from ..serializers.media import parse_accept
+from ..serializers.predictions import to_value
+from ..serializers.text import to_text
+from .messages import Part, Request, Response, check_header
+from .transport import fields, inflate
+
+_TEXT_TYPES = ("application/json", "text/csv")
+# Read before the handler turns the worker's decoding off.
+WORKER_DECODES = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
+
+
+def toolkit_body(request: Request) -> tuple[str | bytearray, str | None]:
+    """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
+    if request.content_type in _TEXT_TYPES:
+        body = inflate(request.body, request.headers)
+        try:
+            return body.decode(), request.content_type
+        except UnicodeDecodeError:
+            return to_text(body, Options()), request.content_type
+    parts = fields(request)
+    if parts is None:
+        return bytearray(request.body), request.content_type or None
+    if "body" in parts:
+        return bytearray(parts["body"].body), request.content_type
+    part = next(iter(parts.values()))
+    if len(parts) > 1:
+        raise ValueError(f"expected one form field, or one named body, found {len(parts)}")
+    return bytearray(part.body), part.content_type or None
+
+
+def toolkit_accept(request: Request, default: str) -> str:
+    accept = request.headers.get("accept", "")
+    return (default or "application/json") if accept in ("", "*/*") else accept
+
+
+def worker_row(request: Request, decode: bool = WORKER_DECODES) -> dict[str, Any]:
+    """The request as TorchServe's worker gives it to `preprocess`."""
+    parts = fields(request) or {"body": Part(request.body, request.content_type), **(request.parts or {})}
+    return {name: _worker_value(part) if decode else bytearray(part.body) for name, part in parts.items()}
+
+
+def _worker_value(part: Part) -> Any:
+    name = part.content_type.partition(";")[0]
+    try:
+        if name == "application/json":
+            return json.loads(part.body.decode())
+        if name.startswith("text"):
+            return part.body.decode()
+    except (ValueError, RecursionError):
+        pass
+    return bytearray(part.body)
+
+
+def to_response(result: Any, accept: str, context: Any, options: Options) -> Response:
+    """What `output_fn` or `transform_fn` returned: bytes, text or a JSON value, alone or with its type."""
+    label = context.get_response_content_type(0)
+    if isinstance(result, tuple):
+        if len(result) < 2:
+            raise TypeError(f"expected (body, content_type), found a tuple of {len(result)}")
+        result, label = result[:2]
+    if isinstance(result, str):
+        body = result.encode()
+    elif isinstance(result, (bytes, bytearray, memoryview)):
+        body = bytes(result)
+    else:
+        try:
+            body = dump(to_value(result), options)
+        except CannotHold as refusal:
+            raise TypeError(f"expected bytes, text or a JSON value, but {refusal}") from None
+        label = label or "application/json"
+    label = label or _label(accept, body)
+    check_header("Content-Type", label)
+    return Response(200, label, body)
+
+
+def _label(accept: str, body: bytes) -> str:
+    """The toolkit echoes Accept, which is a type only when it names exactly one."""
+    ranges = [media for media in parse_accept(accept) if media.weight]
+    names = [media.name for media in ranges]
+    if len(names) != 1 and body[:1] in (b"[", b"{") and {"application/json", "*/*"} & set(names):
+        return "application/json"
+    named = [media for media in ranges if "*" not in media.name]
+    return max(named, key=lambda media: media.weight).name if named else "application/octet-stream"
+
+
+def apply_context(response: Response, context: Any) -> None:
+    """Carry over the status and headers that hooks set on the context."""
+    status = context.get_response_status(0)[0]
+    if status not in (None, 200):
+        if not isinstance(status, int) or not 200 <= status <= 599:
+            raise ValueError(f"a reply cannot have the status {status!r}")
+        response.status = int(status)
+    for name, value in context.get_response_headers(0).items():
+        check_header(name, value)
+        if name.lower() != "content-type":
+            response.headers[name] = value

@@ -1,0 +1,66 @@
+"""The `handler:` section of model-config.yaml, and the environment variables that override it."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
+
+from .errors import LoadError
+
+_PREFIX = "MIMESERVE_"
+_BOOLEANS = {
+    "true": True,
+    "1": True,
+    "yes": True,
+    "on": True,
+    "false": False,
+    "0": False,
+    "no": False,
+    "off": False,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    example: str = ""
+    nonfinite: Literal["null", "literal"] = "null"
+    tf32: bool = False
+    profile: bool = False
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> "Settings":
+        section = config.get("handler") or {}
+        if not isinstance(section, dict):
+            raise LoadError(f"model-config.yaml: handler: expected keys and values, found {section!r}")
+        given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
+        for variable, text in os.environ.items():
+            if variable.startswith(_PREFIX):
+                given.append((variable.removeprefix(_PREFIX).lower(), text, variable))
+        kinds = {field.name: field.type for field in fields(cls)}
+        values = {}
+        for name, value, source in given:
+            if name not in kinds:
+                close = difflib.get_close_matches(name, kinds, n=1)
+                hint = f"Did you mean {close[0]}?" if close else "Keys of your own belong outside `handler:`."
+                raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(kinds)}")
+            values[name] = _convert(value, kinds[name], source)
+        return cls(**values)
+
+
+def _convert(value: Any, kind: Any, source: str) -> Any:
+    text = "null" if value is None else str(value).strip().lower()
+    result: Any
+    if kind is bool:
+        expected, result = "true or false", _BOOLEANS.get(text)
+    elif kind is int:
+        expected, result = "a positive integer", (int(text) or None) if text.isdecimal() else None
+    elif kind is str:
+        expected, result = "text", value if isinstance(value, str) else None
+    elif get_origin(kind) is Literal:
+        expected, result = " or ".join(get_args(kind)), text if text in get_args(kind) else None
+    else:
+        expected, result = "keys and values in model-config.yaml", value if isinstance(value, dict) else None
+    if result is None:
+        raise LoadError(f"{source}: expected {expected}, found {value!r}")
+    return result

@@ -1,0 +1,75 @@
+"""What wraps a body on its way here: forms and compression."""
+
+from collections.abc import Mapping
+from email.parser import BytesHeaderParser
+from email.utils import collapse_rfc2231_value
+from urllib.parse import parse_qsl
+
+from ..serializers.errors import RequestError, quote, unreadable
+from ..serializers.media import parse_media_type
+from .messages import Part, Request
+
+_URLENCODED = "application/x-www-form-urlencoded"
+_MULTIPART = "multipart/form-data"
+FORMS = (_URLENCODED, _MULTIPART)
+_MAX_PARTS = 1000
+
+
+def fields(request: Request) -> Mapping[str, Part] | None:
+    """The fields of a form, or None if the request is not one."""
+    name, params = parse_media_type(request.content_type)
+    if name == _MULTIPART:
+        parts = (
+            _multipart(request.body, params.get("boundary", "")) if request.parts is None else request.parts
+        )
+        if not parts:
+            raise unreadable("body.empty", f"{name}: the form is empty")
+        return parts
+    if name != _URLENCODED:
+        return None
+    parts = _urlencoded(request.body) if request.parts is None else request.parts
+    if not any(parts[field].body for field in ("data", "body") if field in parts):
+        message = (
+            f"the body came as {name}, which is curl's default, and has no field named data: "
+            "add a Content-Type header, such as application/json or text/csv"
+        )
+        raise RequestError(message, 415, type="media.unsupported")
+    return {field: part for field, part in parts.items() if field in ("data", "body")}
+
+
+def _urlencoded(body: bytes) -> dict[str, Part]:
+    pairs = parse_qsl(body.decode("latin-1"), encoding="latin-1") if body.count(b"&") < _MAX_PARTS else []
+    return {name: Part(value.encode("latin-1"), "") for name, value in pairs}
+
+
+def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
+    def malformed(problem: str) -> RequestError:
+        return unreadable("form.malformed", f"{_MULTIPART}: {problem}")
+
+    if not boundary:
+        raise malformed("expected a boundary parameter in Content-Type")
+    _, *pieces = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(), _MAX_PARTS + 1)
+    if not pieces or not pieces.pop().startswith(b"--"):
+        raise malformed(
+            f"expected at most {_MAX_PARTS} parts and then the closing boundary {quote(boundary)}"
+        )
+    parts: dict[str, Part] = {}
+    for number, piece in enumerate(pieces, 1):
+        head, blank_line, content = piece.partition(b"\r\n\r\n")
+        headers = BytesHeaderParser().parsebytes(head[:2000].lstrip())
+        given = headers.get_param("name", header="content-disposition")
+        if not blank_line or not given:
+            raise malformed(
+                f"part {number}: expected a Content-Disposition header with a name, and a blank line"
+            )
+        if (name := collapse_rfc2231_value(given)) in parts:
+            raise malformed(f"part {number}: the name {quote(name)} is used twice")
+        parts[name] = Part(content, str(headers.get("content-type", "")))
+    return parts
+
+
+def inflate(body: bytes, headers: Mapping[str, str]) -> bytes:
+    encoding = headers.get("content-encoding", "").strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    raise RequestError(f"cannot read Content-Encoding {quote(encoding)}", 415, type="media.unknown_encoding")

@@ -1,0 +1,77 @@
+"""Send requests to a model in this process, through the pipeline that a server would use."""
+
+import json
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .handler.hosts.local import LocalModel
+from .sources import open_model
+
+__all__ = ["Client", "Reply"]
+
+
+class Headers(Mapping[str, str]):
+    """Names are looked up in any letter case."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        self._items = {name.lower(): (name, value) for name, value in headers.items()}
+
+    def __getitem__(self, name: str) -> str:
+        return self._items[name.lower()][1]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, _ in self._items.values())
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    content_type: str
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+class Client:
+    """Loads `model`: a model folder, a lone model file, a .mar or a .tar.gz."""
+
+    def __init__(self, model: str | Path) -> None:
+        with ExitStack() as stack:
+            self.model = LocalModel(stack.enter_context(open_model(Path(model))))
+            self._cleanup = weakref.finalize(self, stack.pop_all().close)
+
+    def post(
+        self,
+        body: bytes | bytearray | memoryview | str,
+        content_type: str | None = None,
+        accept: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Reply:
+        named = {"Content-Type": content_type, "Accept": accept}
+        sent = {**(headers or {}), **{name: value for name, value in named.items() if value is not None}}
+        content = body.encode() if isinstance(body, str) else bytes(memoryview(body))
+        (response,) = self.model([self.model.request(content, sent)])
+        replied = Headers({"Content-Type": response.content_type, **response.headers})
+        return Reply(response.status, response.content_type, replied, response.body)
+
+    def close(self) -> None:
+        """Remove the folder that an archive was unpacked into."""
+        self._cleanup()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,81 @@
+"""What a format must provide, and what it is told."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.util import find_spec
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from .errors import Misfit, RequestError, quote
+
+
+class Options(NamedTuple):
+    """What is known about one body, beyond its bytes."""
+
+    params: Mapping[str, str] = MappingProxyType({})
+    """The media type's parameters, with lower-case names."""
+    wants: Literal["any", "numbers", "json"] = "any"
+    """Reading: the value should be arrays of numbers, or a plain JSON value."""
+    rows: int | None = None
+    """Writing: how many rows the request had, if that is known."""
+
+    def choice(self, name: str, *allowed: str) -> str | None:
+        """The parameter `name`, which must be absent or one of `allowed`."""
+        value = self.params.get(name)
+        if value is None:
+            return None
+        if value.lower() not in allowed:
+            raise bad_parameter(name, " or ".join(map(repr, allowed)), value)
+        return value.lower()
+
+
+def bad_parameter(name: str, expected: str, found: str) -> RequestError:
+    message = f"parameter {name}: expected {expected}, found {quote(found)}"
+    return RequestError(message, 400, type="media.bad_parameter")
+
+
+class Serializer:
+    """One format. Set `media_type`, and override `decode`, `encode` or both."""
+
+    media_type: str
+    aliases: tuple[str, ...] = ()
+    is_text = False
+    """Text has a charset, and does not say which dtype its numbers have."""
+    needs: tuple[str, str] | None = None
+    """The optional package that it imports, and the extra that installs it."""
+
+    def decode(self, body: bytes, options: Options) -> Any:
+        """Return the value, or raise `RequestError` to say what is wrong and where."""
+        raise NotImplementedError
+
+    def encode(self, value: Any, options: Options) -> bytes:
+        """Return the body, or raise `CannotHold`."""
+        raise NotImplementedError
+
+    def recognises(self, body: bytes) -> bool:
+        """Whether an unlabelled body is in this format."""
+        return False
+
+    def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
+        """Restate a fault in the decoded value in terms of the body."""
+        return misfit
+
+    @property
+    def reads(self) -> bool:
+        return type(self).decode is not Serializer.decode
+
+    @property
+    def writes(self) -> bool:
+        return type(self).encode is not Serializer.encode
+
+    @property
+    def missing(self) -> str | None:
+        """What to install before this format can be used."""
+        if self.needs is None or is_installed(self.needs[0]):
+            return None
+        return "the server needs the package {}: install mimeserve[{}]".format(*self.needs)
+
+
+@cache
+def is_installed(module: str) -> bool:
+    return find_spec(module) is not None

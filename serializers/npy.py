@@ -1,0 +1,103 @@
+"""NumPy's own format. Nothing is ever unpickled."""
+
+import ast
+import io
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from .arrays import MAX_DIMENSIONS, Array
+from .base import Options, Serializer
+from .errors import quote, unreadable
+from .shaping import as_array
+from .table import Table
+
+MAGIC = b"\x93NUMPY"
+_MAX_HEADER = 10_000  # NumPy's own bound
+
+
+class Npy(Serializer):
+    media_type = "application/x-npy"
+    aliases = ("application/npy", "application/x-numpy")
+
+    def recognises(self, body: bytes) -> bool:
+        return body.startswith(MAGIC)
+
+    def decode(self, body: bytes, options: Options) -> Array | Table:
+        array = read_array(body, options)
+        if array.dtype.names is None:
+            return array
+        if array.ndim != 1 or any(array.dtype[name].kind == "V" for name in array.dtype.names):
+            raise unreadable("npy.bad_dtype", "expected a structured array to be flat rows of plain fields")
+        return Table([array[name] for name in array.dtype.names], list(array.dtype.names))
+
+    def encode(self, value: Any, options: Options) -> bytes:
+        return write_array(as_array(value))
+
+
+def read_array(body: bytes, options: Options) -> Array:
+    """A read-only view of `body`, unless its byte order is foreign."""
+    if not body.startswith(MAGIC):
+        raise unreadable("npy.bad_header", f"byte 0: expected {MAGIC!r}, found {quote(body[:6])}", byte=0)
+    if len(body) > 6 and body[6] not in (1, 2, 3):
+        raise unreadable("npy.bad_header", f"byte 6: expected version 1, 2 or 3, found {body[6]}", byte=6)
+    header_start = 10 if body[6:7] == b"\1" else 12
+    start = header_start + int.from_bytes(body[8:header_start], "little")
+    if start > min(len(body), _MAX_HEADER):
+        found = (
+            f"found {len(body)}" if start > len(body) else f"past the most that NumPy reads, {_MAX_HEADER}"
+        )
+        raise unreadable("npy.bad_header", f"byte 8: the header promises {start} bytes, {found}", byte=8)
+    dtype, shape, fortran_order = _read_header(body[header_start:start], body[6])
+    count = math.prod(shape)
+    if len(body) - start != count * dtype.itemsize:
+        expected = f"expected {count * dtype.itemsize} bytes of data for {dtype.name} {list(shape)}"
+        raise unreadable("npy.wrong_size", f"byte {start}: {expected}, found {len(body) - start}", byte=start)
+    array = np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C")
+    if dtype.kind == "b" and count and array.view(np.uint8).max() > 1:
+        raise unreadable("npy.bad_dtype", "expected booleans of 0 or 1, found another byte")
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+@lru_cache(maxsize=64)
+def _read_header(header: bytes, version: int) -> tuple[np.dtype[Any], tuple[int, ...], bool]:
+    try:
+        fields = ast.literal_eval(header.decode("utf-8" if version == 3 else "latin-1").strip())
+        dtype = npy_format.descr_to_dtype(fields["descr"])
+        shape, fortran_order = fields["shape"], fields["fortran_order"]
+        is_valid = (
+            type(shape) is tuple
+            and len(shape) <= MAX_DIMENSIONS
+            and all(type(length) is int and 0 <= length < 2**63 for length in shape)
+            and type(fortran_order) is bool
+        )
+    except Exception:  # the header is Python source, and fails in as many ways
+        is_valid = False
+    if not is_valid:
+        expected = "expected a header with descr, fortran_order and shape"
+        raise unreadable("npy.bad_header", f"byte 10: {expected}, found {quote(header.strip())}", byte=10)
+    if dtype.hasobject:
+        raise unreadable(
+            "npy.pickled",
+            "expected an array of numbers or text, found Python objects, which are pickled and never loaded. "
+            "Send a dict or ragged lists as JSON (JSONSerializer in the SageMaker SDK)",
+        )
+    if dtype.itemsize == 0 or (dtype.kind == "V" and not dtype.names):
+        raise unreadable("npy.bad_dtype", f"expected a dtype of numbers or text, found {quote(dtype.str)}")
+    return dtype, shape, fortran_order
+
+
+def write_array(array: Array) -> bytes:
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return b"".join((_write_header(array.dtype, array.shape), flat.view(np.uint8).data))
+
+
+@lru_cache(maxsize=64)
+def _write_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header, fields)
+    return header.getvalue()

@@ -1,0 +1,70 @@
+"""Rows by columns, where each column has a dtype of its own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, cast, to_column, to_numbers
+from .errors import Misfit, quote, quote_all
+
+
+@dataclass(eq=False)
+class Table:
+    columns: list[Array]
+    """Flat arrays of one length. Text is held as objects."""
+    names: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def labels(self) -> list[str]:
+        """The names, or else the positions."""
+        return self.names or [str(position) for position in range(len(self.columns))]
+
+    @classmethod
+    def from_records(cls, records: Sequence[Any]) -> "Table":
+        """Columns in the first record's order. Every record must have the same keys."""
+        first = records[0]
+        for row, record in enumerate(records):
+            if not isinstance(record, Mapping):
+                raise Misfit(
+                    "input.ragged", f"expected an object, like the first, found {quote(record)}", [row]
+                )
+            if record.keys() != first.keys():
+                problem = f"expected the first record's keys ({quote_all(first)}), found {quote_all(record)}"
+                raise Misfit("input.ragged", problem, [row])
+        return cls([to_column([record[name] for record in records]) for name in first], list(first))
+
+    def to_records(self) -> list[dict[str, Any]]:
+        labels = self.labels
+        rows = zip(*(column.tolist() for column in self.columns), strict=True)
+        return [dict(zip(labels, row, strict=True)) for row in rows]
+
+    def to_matrix(self, dtype: str | None = None) -> Array:
+        """The columns side by side, as `dtype` or else as the type that they share."""
+        if not self.columns:
+            raise Misfit("input.shape", "expected at least one column, found none")
+        return np.stack([cast_column(column, dtype, key) for key, column in self._keyed()], axis=1)
+
+    def to_pandas(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame(dict(self._keyed()))
+
+    def _keyed(self) -> Iterable[tuple[int | str, Array]]:
+        return zip(self.names, self.columns, strict=True) if self.names else enumerate(self.columns)
+
+
+def cast_column(column: Array, dtype: str | None, key: int | str) -> Array:
+    """Cast one column, so that a fault is placed by row and then column."""
+    try:
+        return to_numbers(column) if dtype is None else cast(column, dtype)
+    except Misfit as misfit:
+        raise Misfit(misfit.type, misfit.problem, (*misfit.path[:1], key, *misfit.path[1:])) from None
+
+
+def is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
