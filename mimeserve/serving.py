@@ -29,6 +29,8 @@ _ROUTINE = re.compile(
     r"|nvidia-smi not available|WARN ConfigManager .* any URL"  # the model API is off
     r"|INFO MODEL_LOG (s_name_part0|Listening on|Successfully loaded .*metrics|\[PID]|Torch worker started"
     r"|Python runtime|Connection accepted|model_name: )"
+    r"|INFO MODEL_LOG (OpenVINO is not|proceeding without onnx|Torch TensorRT not)"
+    r"|INFO MODEL_LOG .*index_to_name.json. is missing"
 )
 
 # TorchServe's name for each setting, the container's variable and its default.
