@@ -36,7 +36,9 @@ def _handler_class(folder: Folder) -> type[Handler]:
     if path is None:
         return Handler
     module = import_file(path)
-    classes = [each for each in vars(module).values() if BaseHandler in getattr(each, "__mro__", ())]
+    classes: list[type[Handler]] = [
+        each for each in vars(module).values() if BaseHandler in getattr(each, "__mro__", ())
+    ]
     own = {each for each in classes if each.__module__ == module.__name__} or set(classes) - {BaseHandler}
     leaves = [each for each in own if not any(other is not each and issubclass(other, each) for other in own)]
     if len(leaves) == 1 and issubclass(leaves[0], Handler):

@@ -1,0 +1,99 @@
+"""Requests to the bare linear model of tests/models.py, each with its answer. Every host gets them all."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, npy, read
+
+BODY = b"[[1,2,3],[4,5,6]]"
+
+
+@dataclass
+class Case:
+    body: bytes
+    content_type: str | None = JSON
+    accept: str | None = JSON
+    headers: dict = field(default_factory=dict)
+    reply_type: str = JSON
+    value: Any = field(default_factory=lambda: SCORES)
+    error: tuple | None = None
+
+    def check(self, endpoint):
+        reply = endpoint.post(self.body, self.content_type, self.accept, self.headers)
+        if self.error:
+            message = check_error(reply, *self.error)["message"]
+            assert ("pickle" in message) == (self.error[1] == "npy.pickled")
+        else:
+            assert (reply.status, reply.content_type) == (200, self.reply_type), reply.body
+            assert read(reply.body, self.reply_type) == self.value
+
+
+def form(*parts):
+    """A multipart body and its type, from (name, content type or None, content)."""
+    body = b""
+    for name, content_type, content in parts:
+        body += f'--B\r\nContent-Disposition: form-data; name="{name}"'.encode()
+        body += f'; filename="x"\r\nContent-Type: {content_type}'.encode() if content_type else b""
+        body += b"\r\n\r\n" + content + b"\r\n"
+    return body + b"--B--\r\n", "multipart/form-data; boundary=B"
+
+
+JAVA_ACCEPT = "text/html, image/gif, image/jpeg, *; q=.2, */*; q=.2"
+URLENCODED = "application/x-www-form-urlencoded"
+
+CORE = {
+    "JSON": Case(BODY),
+    "CSV": Case(b"1,2,3\n4,5,6\n", CSV),
+    "CSV of integers and floats": Case(b"1,2.0,3\n4,5.0,6\n", CSV),
+    **{f"{dtype} NPY": Case(npy(ROWS, dtype), NPY) for dtype in ("f4", "f8", "f2", "i8", "u1", ">f4")},
+    "Fortran NPY": Case(npy(np.asfortranarray(ROWS, "f4")), NPY),
+    "flat row": Case(b"[1,2,3]", value=[321, 6]),
+    "flat row to CSV": Case(b"[1,2,3]", accept=CSV, reply_type=CSV, value=[[321, 6]]),
+    "one CSV row": Case(b"1,2,3", CSV, CSV, reply_type=CSV, value=[[321, 6]]),
+    "charset": Case(BODY, "application/json; charset=utf-8"),
+    "capitals": Case(BODY, "Application/JSON"),
+    "no type": Case(BODY, None),
+    "NPY as octet-stream": Case(npy(ROWS, "f4"), "application/octet-stream"),
+    "no Accept": Case(BODY, accept=None),
+    "Accept anything": Case(BODY, accept="*/*"),
+    "Java's Accept": Case(BODY, accept=JAVA_ACCEPT),
+    "Accept list": Case(BODY, accept="application/xml, text/csv", reply_type=CSV),
+    "Accept weights": Case(BODY, accept="application/json;q=0.1, text/csv", reply_type=CSV),
+    "NPY out": Case(BODY, accept=NPY, reply_type=NPY),
+    "NaN": Case(b"[[1,NaN,3]]", value=[[None, None]]),
+    "null": Case(b"[[1,null,3]]", value=[[None, None]]),
+    "empty cell": Case(b"4,,6", CSV, value=[[None, None]]),
+    "form field": Case(*form(("data", None, BODY))),
+    "urlencoded field": Case(b"data=%5B%5B1%2C2%2C3%5D%2C%5B4%2C5%2C6%5D%5D", URLENCODED),
+    "unknown type": Case(b"<a/>", "application/xml", error=(415, "media.unsupported", "xml", CSV)),
+    "untyped CSV": Case(b"1,2,3", None, error=(415, "media.unsupported", "Content-Type")),
+    "unknown charset": Case(BODY, f"{JSON}; charset=x", error=(415, "media.unknown_charset", "'x'")),
+    "unknown Accept": Case(BODY, accept="application/xml", error=(406, "media.not_acceptable", NPY)),
+    "curl's default": Case(BODY, URLENCODED, error=(415, "media.unsupported", "Content-Type")),
+    "empty": Case(b"", error=(400, "body.empty", "empty")),
+    "cut JSON": Case(b"[[1,2,3],", error=(400, "json.syntax", JSON, "byte 9", "the end of the body")),
+    "ragged JSON": Case(b"[[1,2,3],[4,5]]", error=(422, "input.ragged", "$[1]", "3 items", "found 2")),
+    "ragged with a round total": Case(b"[[1,2,3],[4,5],[6,7,8,9]]", error=(422, "input.ragged", "$[1]")),
+    "text in JSON": Case(b'[[1,"2",3]]', error=(422, "input.not_a_number", "$[0][1]", "'2'")),
+    "JSON in a string": Case(b'"[[1,2,3]]"', error=(422, "input.not_a_number")),
+    "word in a cell": Case(b"1,2,3\n4,x,6\n", CSV, error=(400, "csv.not_a_number", "row 2, column 2", "'x'")),
+    "accent in a cell": Case("1,2,3\n4,é,6".encode(), CSV, error=(400, "csv.not_a_number", "'é'")),
+    "ragged CSV": Case(b"1,2,3\n4,5\n", CSV, error=(400, "csv.ragged", "row 2")),
+    "scalar": Case(b"3", error=(422, "model.refused", "shape []")),
+    "wrong width": Case(b"[[1,2]]", error=(422, "model.refused", "[1, 2]", "cannot be multiplied")),
+    "wrong width, float64": Case(npy([[1, 2]], "f8"), NPY, error=(422, "model.refused", "multiplied")),
+    "overflow": Case(b"[[1e39,2,3]]", error=(422, "input.out_of_range", "$[0][0]", "float32")),
+    "overflow in CSV": Case(b"1,2,3\n4,5,1e39", CSV, error=(422, "input.out_of_range", "row 2, column 3")),
+    "overflow in NPY": Case(npy([[1, 1e39, 3]]), NPY, error=(422, "input.out_of_range", "float32")),
+    "overflow of float64": Case(b"[[1e999,2,3]]", error=(400, "json.out_of_range", "1e999")),
+    "cut NPY": Case(npy(ROWS, "f4")[:-5], NPY, error=(400, "npy.wrong_size", "24 bytes", "found 19")),
+    "object NPY": Case(npy(ROWS, object), NPY, error=(400, "npy.pickled", "JSONSerializer")),
+    "JSON labelled NPY": Case(BODY, NPY, error=(400, "npy.bad_header", "looks like application/json")),
+    "invalid UTF-8": Case(b"[[1,2,\xff]]", error=(400, "text.bad_encoding", "utf-8", "byte 6")),
+}
+
+CASES = CORE
+each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
