@@ -59,6 +59,9 @@ class Folder:
         return found
 
     def handler_file(self) -> Path | None:
-        """handler.py, if it may hold a TorchServe handler: a module of that name may be just a helper."""
-        path = self.path / "handler.py"
-        return path if path.is_file() and re.search(rb"Handler\b|def handle\(", path.read_bytes()) else None
+        """The user's TorchServe handler. A module called handler.py may be just a helper, so look inside."""
+        for name in (self.manifest.get("ownHandler"), self.manifest.get("handler"), "handler.py"):
+            path = self.path / str(name)
+            if path.is_file() and re.search(rb"Handler\b|def handle\(", path.read_bytes()):
+                return path
+        return None

@@ -60,6 +60,13 @@ class Scope:
             finally:
                 active.reset(token)
 
+    def close(self) -> None:
+        """Take the model's modules and paths out of the process."""
+        with Scope._turn:
+            if Scope._current is self:
+                self._leave()
+                Scope._current = None
+
     def _leave(self) -> None:
         candidates = [name for name in list(sys.modules) if name.partition(".")[0] in self._names]
         mine = [name for name in candidates if self._is_mine(sys.modules[name])]

@@ -52,7 +52,9 @@ def manifest(files: dict[str, Path], *, name: str, version: str) -> str:
                 "expected letters, digits, '_', '.' and '-', starting with a letter or a digit"
             )
     model = _declared_model(files)
-    if model.get("handler", HANDLER) not in (HANDLER, "handler.py"):
+    if model.get("handler") in files:
+        model["ownHandler"] = model["handler"]
+    elif model.get("handler", HANDLER) != HANDLER:
         logger.warning("mimeserve replaces this model's handler, %s, which will not run", model["handler"])
     model.update(modelName=name, modelVersion=version, handler=HANDLER)
     if CONFIG in files:

@@ -16,6 +16,7 @@ import click
 
 from . import contents
 from .handler.errors import LoadError
+from .handler.folder import Folder
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
 
 LARGE_FILE = 1 << 20
@@ -60,6 +61,7 @@ def _archive_files(source: Path, name: str, version: str) -> Iterator[Files]:
     with open_model(source) as folder, tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
         files = contents.model_files(folder)
         contents.require_servable(source, files)
+        Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
         manifest.write_text(contents.manifest(files, name=name, version=version))
         handler.write_text(contents.HANDLER_SOURCE)

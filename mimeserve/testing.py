@@ -50,6 +50,7 @@ class Client:
     def __init__(self, model: str | Path) -> None:
         with ExitStack() as stack:
             self.model = LocalModel(stack.enter_context(open_model(Path(model))))
+            stack.callback(self.model.pipeline.scope.close)
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
 
     def post(
@@ -67,7 +68,7 @@ class Client:
         return Reply(response.status, response.content_type, replied, response.body)
 
     def close(self) -> None:
-        """Remove the folder that an archive was unpacked into."""
+        """Unload the model's modules, and remove the folder that an archive was unpacked into."""
         self._cleanup()
 
     def __enter__(self) -> "Client":

@@ -11,6 +11,8 @@ from ts.context import Context, RequestProcessor
 from ts.torch_handler.base_handler import BaseHandler
 
 from mimeserve.handler import Handler
+from mimeserve.packaging import package
+from mimeserve.testing import Client
 from tests.cases import BODY
 from tests.models import CSV, JSON, ROWS, SCORES, check_error, linear, make_folder
 
@@ -128,3 +130,14 @@ from mimeserve.handler import Handler
 print(torch.get_float32_matmul_precision())
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "highest"
+
+
+def test_repackaging_keeps_a_handler_of_any_name(tmp_path):
+    code = (
+        "from mimeserve.handler import *\nclass Own(Handler):\n def postprocess(self, data): return ['mine']"
+    )
+    manifest = {"MAR-INF__MANIFEST_json": '{"model": {"handler": "own.py"}}'}
+    package(make_folder(tmp_path / "m", linear(), own_py=code, **manifest), tmp_path / "m.mar")
+    with Client(tmp_path / "m.mar") as client:
+        assert client.post(BODY, JSON).json() == "mine"
+    assert "own" not in sys.modules
