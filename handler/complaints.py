@@ -10,16 +10,25 @@ from ..serializers.table import Table
 from .errors import is_out_of_memory
 from .models.base import Input
 
-_DTYPE = r"dtype|datatype|data type|scalar type|Input type|not implemented for '|can't be cast|must be long, "
+_DTYPE = (
+    r"dtype|datatype|data type|scalar type|Input type|not implemented for '|can't be cast|must be long, "
+    r"|only applicable to index tensor"
+)
 _SHAPE = (
     r"shape|\bsizes?\b|dimension|\bdims?\b|\b\d-?D\b|\bchannels\b|\bfeatures\b|should contain \d+ elements"
-    r"|numel\(\)|must be a matrix|values to unpack|elements in a list but found|Guard failed|\brank\b"
+    r"|numel\(\)|must be a matrix|elements in a list but found|Guard failed|\brank\b"
 )
-_INDEX = r"index out of range in self|out of (data )?bounds|valid range|select\(\): index|too many indices"
-_VALUE = r"Input \w* ?contains (NaN|infinity)|unknown categor|could not convert string|feature names"
+_INDEX = (
+    r"index out of range in self|index k out of range|out of (data )?bounds|valid range|select\(\): index"
+    r"|too many indices|Class values must be"
+)
+_VALUE = (
+    r"Input \w* ?contains (NaN|infinity)|unknown categor|could not convert string|feature names|Complex data"
+    r"|array element with a sequence|argument must be a string or a (real )?number"
+)
 _COMPLAINT = re.compile("|".join((_DTYPE, _SHAPE, _INDEX, _VALUE)), re.IGNORECASE)
 _DTYPE_COMPLAINT = re.compile(_DTYPE, re.IGNORECASE)
-_FRAMEWORKS = ("torch", "sklearn", "onnxruntime", "xgboost", "lightgbm")
+_MODEL_CALLS = ("torch.nn.modules.module", "sklearn.", "onnxruntime.", "xgboost.", "lightgbm.")
 # These name a fault in the model's code, whatever words they use.
 _BUGS = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)
 
@@ -29,21 +38,24 @@ def refuses_dtype(error: Exception) -> bool:
 
 
 def as_rejection(error: Exception, given: Input, in_hook: bool) -> RequestError | None:
-    """A 422 if `error` is about the input. In a hook, it must come from the framework."""
+    """A 422 if `error` is about the input. In a hook, it must come from a call of the model."""
+    if (
+        isinstance(error, _BUGS)
+        or is_out_of_memory(error)
+        or vars(error).keys() & {"error_code", "status_code"}
+    ):
+        return None
     complaint = last_line(error)
-    if isinstance(error, _BUGS) or is_out_of_memory(error) or not _COMPLAINT.search(complaint):
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    in_framework = any(module.startswith(_MODEL_CALLS) for module in modules)
+    unpacks_shape = in_framework and "values to unpack" in complaint
+    if not (unpacks_shape or _COMPLAINT.search(complaint)) or (in_hook and not in_framework):
         return None
-    if hasattr(error, "error_code") or hasattr(error, "status_code"):
-        return None
-    if in_hook:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _FRAMEWORKS:
-            return None
     return RequestError(f"the model refused {_describe(given.value)}: {complaint}", type="model.refused")
 
 
 def _describe(value: Any) -> str:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value:
         return ", ".join(f"{quote(name)}, {_describe(item)}" for name, item in list(value.items())[:8])
     if isinstance(value, Table):
         return f"an input of shape {[len(value), len(value.columns)]}"

@@ -130,19 +130,17 @@ class Pipeline:
         hooks, context, prediction = self.hooks, call.request.context, call.prediction
         if hooks.postprocess:
             call.stage = "postprocess"
-            prediction = _only_item(hooks.postprocess(context, prediction))
+            prediction = raw.only_item(hooks.postprocess(context, prediction))
         if hooks.output_fn:
             call.stage = "output_fn"
             accept = raw.toolkit_accept(call.request, self._default_accept)
             response = raw.to_response(
                 hooks.output_fn(context, prediction, accept), accept, context, self._writing
             )
-        elif (
-            hooks.postprocess
-            and isinstance(prediction, (bytes, str))
-            and context.get_response_content_type(0)
-        ):
-            response = raw.to_response(prediction, "", context, self._writing)
+        elif hooks.postprocess and _is_finished(prediction, context):
+            response = raw.to_response(
+                prediction, call.request.headers.get("accept", ""), context, self._writing
+            )
         else:
             call.stage = "encode"
             options = self._writing._replace(rows=call.input.rows if call.input else None)
@@ -164,8 +162,6 @@ class Pipeline:
         call.response = response
 
 
-def _only_item(items: Any) -> Any:
-    if not isinstance(items, (list, tuple)) or len(items) != 1:
-        found = f"{len(items)} items" if isinstance(items, (list, tuple)) else type(items).__name__
-        raise TypeError(f"expected a list of one item, the reply to this request, found {found}")
-    return items[0]
+def _is_finished(item: Any, context: Any) -> bool:
+    is_labelled_text = isinstance(item, str) and bool(context.get_response_content_type(0))
+    return is_labelled_text or isinstance(item, (bytes, bytearray))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 from ..serializers.base import Options
@@ -18,7 +19,7 @@ _TEXT_TYPES = ("application/json", "text/csv")
 WORKER_DECODES = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
 
 
-def toolkit_body(request: Request) -> tuple[str | bytearray, str | None]:
+def toolkit_body(request: Request) -> tuple[str | bytearray | None, str | None]:
     """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
     if request.content_type in _TEXT_TYPES:
         body = inflate(request.body, request.headers)
@@ -31,9 +32,9 @@ def toolkit_body(request: Request) -> tuple[str | bytearray, str | None]:
         return bytearray(request.body), request.content_type or None
     if "body" in parts:
         return bytearray(parts["body"].body), request.content_type
-    part = next(iter(parts.values()))
     if len(parts) > 1:
-        raise ValueError(f"expected one form field, or one named body, found {len(parts)}")
+        return None, request.content_type
+    (part,) = parts.values()
     return bytearray(part.body), part.content_type or None
 
 
@@ -80,6 +81,17 @@ def to_response(result: Any, accept: str, context: Any, options: Options) -> Res
     label = label or _label(accept, body)
     check_header("Content-Type", label)
     return Response(200, label, body)
+
+
+def only_item(items: Any) -> Any:
+    """What `postprocess` returned. Handlers often dump their own JSON, which must not be quoted again."""
+    if not isinstance(items, (list, tuple)) or len(items) != 1:
+        found = f"{len(items)} items" if isinstance(items, (list, tuple)) else type(items).__name__
+        raise TypeError(f"expected a list of one item, the reply to this request, found {found}")
+    if isinstance(items[0], str) and items[0].startswith(("{", "[")):
+        with suppress(ValueError):
+            return json.loads(items[0])
+    return items[0]
 
 
 def _label(accept: str, body: bytes) -> str:

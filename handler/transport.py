@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 
 from ..serializers.errors import RequestError, quote, unreadable
 from ..serializers.media import parse_media_type
+from ..serializers.text import is_charset
 from .messages import Part, Request
 
 _URLENCODED = "application/x-www-form-urlencoded"
@@ -70,6 +71,6 @@ def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
 
 def inflate(body: bytes, headers: Mapping[str, str]) -> bytes:
     encoding = headers.get("content-encoding", "").strip().lower()
-    if encoding in ("", "identity"):
+    if encoding in ("", "identity") or is_charset(encoding):  # Java clients put their charset here
         return body
     raise RequestError(f"cannot read Content-Encoding {quote(encoding)}", 415, type="media.unknown_encoding")

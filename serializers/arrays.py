@@ -17,6 +17,8 @@ MAX_DIMENSIONS = 32
 # From here on, a float64 may be the rounded form of another integer.
 EXACT_INTEGERS = 2**53
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
+# NumPy has no bfloat16, so a marked float32 carries it as far as torch.
+BFLOAT16 = np.dtype(np.float32, metadata={"bfloat16": True})
 _NUMBERS = {int, float, bool, type(None)}
 
 
@@ -69,11 +71,11 @@ def _ragged(level: list[Any], width: int, shape: list[int], path: Path) -> Misfi
 
 def cast(array: Array, dtype: str | np.dtype[Any], path: Path = ()) -> Array:
     """`array` as `dtype`. Floats may be rounded; any other loss is a `Misfit`."""
-    if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy has none, so float32 carries it
+    if isinstance(dtype, str) and dtype == "bfloat16":
         array = cast(array, "float32", path)
         too_large = np.isfinite(array) & (abs(array) >= _BFLOAT16_OVERFLOW)
         _refuse(array, too_large, path, "input.out_of_range", "a number that bfloat16 can hold")
-        return array
+        return array.view(BFLOAT16)
     target = np.dtype(dtype)
     if array.dtype == target:
         return array
@@ -90,6 +92,12 @@ def cast(array: Array, dtype: str | np.dtype[Any], path: Path = ()) -> Array:
 def to_numbers(array: Array, path: Path = ()) -> Array:
     """`array` in a numeric dtype, its own if it has one."""
     return array if array.dtype.kind in "biufc" else cast(array, "float64", path)
+
+
+def stack(arrays: Sequence[Array], axis: int) -> Array:
+    """As NumPy's, but it keeps the mark of bfloat16."""
+    stacked = np.stack(arrays, axis=axis)
+    return stacked.view(BFLOAT16) if arrays[0].dtype.metadata and stacked.dtype == BFLOAT16 else stacked
 
 
 def _to_float(array: Array, target: np.dtype[Any], path: Path) -> Array:

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from .arrays import Array, cast, to_column, to_numbers
+from .arrays import Array, cast, stack, to_column, to_numbers
 from .errors import Misfit, quote, quote_all
 
 
@@ -47,7 +45,7 @@ class Table:
         """The columns side by side, as `dtype` or else as the type that they share."""
         if not self.columns:
             raise Misfit("input.shape", "expected at least one column, found none")
-        return np.stack([cast_column(column, dtype, key) for key, column in self._keyed()], axis=1)
+        return stack([cast_column(column, dtype, key) for key, column in self._keyed()], axis=1)
 
     def to_pandas(self) -> Any:
         import pandas

@@ -46,6 +46,14 @@ def recode(utf8: bytes, charset: str) -> bytes:
         raise CannotHold(f"the reply cannot be written in the charset {quote(charset)}") from None
 
 
+def is_charset(name: str) -> bool:
+    try:
+        "".encode(_codec(name))
+    except LookupError:
+        return False
+    return True
+
+
 def _codec(charset: str) -> str:
     # Python remembers every name that it is asked for, so only known ones may reach it.
     name = _spell(charset)

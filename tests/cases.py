@@ -55,6 +55,7 @@ CORE = {
     "one CSV row": Case(b"1,2,3", CSV, CSV, reply_type=CSV, value=[[321, 6]]),
     "charset": Case(BODY, "application/json; charset=utf-8"),
     "capitals": Case(BODY, "Application/JSON"),
+    "a charset as Content-Encoding": Case(BODY, headers={"Content-Encoding": "UTF-8"}),
     "no type": Case(BODY, None),
     "NPY as octet-stream": Case(npy(ROWS, "f4"), "application/octet-stream"),
     "no Accept": Case(BODY, accept=None),

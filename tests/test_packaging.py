@@ -77,7 +77,7 @@ def test_repackaging_keeps_the_model_and_refreshes_mimeserve(tmp_path, output, c
         "requirementsFile": "r.txt",
         "configFile": "c.yml",
     }
-    theirs = dict.fromkeys([*kept.values(), "handler.py"], b"theirs")
+    theirs = dict.fromkeys([*kept.values(), "handler.py"], b"whose: theirs")
     stale = dict.fromkeys(["mimeserve/version.py", "mimeserve/gone.py", "mimeserve_handler.py"], b"stale")
     with zipfile.ZipFile(tmp_path / "old.mar", "w") as old:
         old.writestr(MANIFEST, json.dumps({"model": {**kept, "handler": "handler.py"}}))

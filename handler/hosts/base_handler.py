@@ -40,7 +40,9 @@ _STAGES = ("preprocess", "inference", "postprocess")
 class Handler(BaseHandler):  # type: ignore[misc]
     """Serves a model folder. Override `preprocess`, `inference` or `postprocess`: each gets one request."""
 
-    model: Any
+    # Defaults for a subclass whose __init__ does not call its base's.
+    model: Any = None
+    device: Any = None
     scope: Scope | None = None
     _loader: Loader | None = None
     _model: Model | None = None
@@ -109,6 +111,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
             loader = self._loader or self._start(context)
             if self._model is None or self._served is not self.model:
                 self._model = adapt(self.model, self.device)
+            if self.model is None and self.overrides("handle"):  # it keeps its model elsewhere
+                loader.hooks = replace(loader.hooks, inference=self._as_hook("inference"))
             self._served, self._pipeline = self.model, loader.build(self._model)
         return self._pipeline
 
@@ -180,6 +184,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
     def postprocess(self, data: Any) -> list[Any]:
         """A list of one item: the value to encode."""
+        if self.overrides("preprocess") and isinstance(data, torch.Tensor) and data.shape[:1] == (1,):
+            return list(super().postprocess(data))  # written for BaseHandler, where axis 0 is the batch
         return [data]
 
 

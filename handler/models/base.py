@@ -8,7 +8,7 @@ import numpy as np
 
 from ...serializers.arrays import cast, to_array, to_numbers
 from ...serializers.base import is_installed
-from ...serializers.errors import RequestError
+from ...serializers.errors import Misfit, RequestError
 from ...serializers.table import Table, is_records
 
 
@@ -22,14 +22,19 @@ class Input:
     @property
     def rows(self) -> int | None:
         """How many records the client sent. A flat list of numbers is one."""
-        value = self.value
-        if isinstance(value, dict):
-            return None
-        if hasattr(value, "ndim") and not isinstance(value, Table):
-            return int(value.shape[0]) if value.ndim > 1 else 1
-        if isinstance(value, list) and value and not isinstance(value[0], (list, dict, str)):
-            return 1
-        return len(value) if isinstance(value, (list, Table)) else None
+        return count_rows(self.value, flat_is_one=self.origin != "user")
+
+
+def count_rows(value: Any, flat_is_one: bool = True) -> int | None:
+    if isinstance(value, dict):  # named arrays, an object of columns, or one record
+        counts = {count_rows(item, flat_is_one and len(value) == 1) for item in value.values()}
+        return counts.pop() if len(counts) == 1 else None
+    if hasattr(value, "ndim"):
+        is_row = value.ndim == 1 and flat_is_one and value.dtype.kind in "biuf"
+        return 1 if is_row or value.ndim == 0 else int(value.shape[0])
+    if isinstance(value, list) and value and flat_is_one and not isinstance(value[0], (list, dict, str)):
+        return 1
+    return len(value) if isinstance(value, (list, Table)) else 1
 
 
 class Model:
@@ -56,6 +61,8 @@ class Model:
         return function
 
     def to_native(self, value: Any) -> Any:
+        if not callable(self.native):
+            value = _for_estimator(value)
         if is_records(value):
             value = Table.from_records(value)
         if isinstance(value, Table):
@@ -78,6 +85,22 @@ class Model:
             convert = tensor_maker(self.device)
         dtype = "float32" if given.origin == "text" else None
         return map_arrays(convert, numeric(given.value, dtype))
+
+
+def _for_estimator(value: Any) -> Any:
+    """An object is a lone named array or columns, unless it holds something else."""
+    if not isinstance(value, dict) or not value:
+        return value
+    try:
+        arrays = {name: to_array(item) for name, item in value.items()}
+    except Misfit:
+        return value
+    shapes = {array.shape for array in arrays.values()}
+    if len(arrays) == 1 and len(next(iter(shapes))) > 1:
+        return next(iter(value.values()))
+    if len(shapes) == 1 and len(shapes.pop()) == 1:
+        return Table(list(arrays.values()), list(arrays))
+    return value
 
 
 def _starts_with_number(value: Any) -> bool:

@@ -1,28 +1,32 @@
 """Calling a torch module."""
 
-import inspect
+import copy
 import re
 from typing import Any
 
 import numpy as np
 import torch
 
-from ...serializers.arrays import cast
-from ...serializers.errors import Misfit, RequestError, last_line, quote_all
+from ...serializers.arrays import Array, cast, to_array
+from ...serializers.errors import Misfit, last_line
 from ..complaints import refuses_dtype
 from .base import Input, Model, map_arrays, numeric
+from .forward import Forward
 from .tensors import default_device, to_tensor
 
-_WANTS_INDICES = re.compile(r"indices|expected (scalar type |dtype )?(long|int)", re.IGNORECASE)
+_WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 
 class Module(Model):
     takes_numbers = True
 
     def __init__(self, native: Any, device: Any = None) -> None:
-        super().__init__(native, device or default_device())
-        self._float_type = _float_type(native)
-        self._parameters, self._takes_dict = _forward_parameters(native)
+        super().__init__(native, torch.device(device) if device else default_device())
+        self._forward = Forward.of(native)
+        tensors = [*native.parameters(), *native.buffers()] if isinstance(native, torch.nn.Module) else []
+        floats = (str(each.dtype).removeprefix("torch.") for each in tensors if each.is_floating_point())
+        # A traced or frozen model may have constants instead of parameters.
+        self._float_type = next(floats, "float32")
 
     def prepare(self) -> None:
         self.native.to(self.device)
@@ -30,69 +34,56 @@ class Module(Model):
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
-            return self._call(self._to_device(given.value), given)
-        if given.origin == "signature":
-            return self._call(self._tensors(numeric(given.value, None)), given)
+            return self._call(given.value, given)
         return self._predict_unsigned(given)
 
     def _predict_unsigned(self, given: Input) -> Any:
         """First what the toolkit would give. Casting at once would break a model that scales uint8."""
         try:
-            first = numeric(given.value, "float32" if given.origin == "text" else None)
+            first = self._inputs(given.value, "float32" if given.origin == "text" else None)
         except Misfit as misfit:
             if misfit.type != "input.out_of_range" or self._float_type != "float64":
                 raise
-            first = numeric(given.value, "float64")
+            first = self._inputs(given.value, "float64")
         if given.origin == "typed":  # the model may write to it, and the second try needs it whole
-            first = map_arrays(np.array, first)
+            first = map_arrays(copy.copy, first)
         try:
-            return self._call(self._tensors(self._arrange(first)), given)
+            return self._call(first, given)
         except Exception as error:
             if not refuses_dtype(error):
                 raise
-            tried = {array.dtype.name for array in (first.values() if isinstance(first, dict) else [first])}
-            wants_indices = _WANTS_INDICES.search(last_line(error))
-            dtype = "int64" if wants_indices or tried == {self._float_type} else self._float_type or "int64"
-            if self._float_type is None and not wants_indices and "float32" not in tried:
-                dtype = "float32"  # a traced or frozen model has constants instead of parameters
-            if tried == {dtype}:
-                raise
-        return self._call(self._second_try(given.value, dtype), given)
+            refusal = error
+        arrays = first.values() if isinstance(first, dict) else [first]
+        tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
+        if _WANTS_INDICES.search(last_line(refusal)) and tried != {"int64"}:
+            return self._call(self._inputs(given.value, "int64"), given)
+        if tried != {self._float_type}:
+            return self._call(self._inputs(given.value, self._float_type), given)
+        try:
+            return self._call(self._inputs(given.value, "int64"), given)
+        except Exception as error:  # int64 was only a guess, so its refusal would mislead
+            raise refusal if isinstance(error, Misfit) or refuses_dtype(error) else error from None
 
-    def _second_try(self, value: Any, dtype: str) -> Any:
-        if not isinstance(value, dict) or len(value) < 2 or not self._names_inputs(value):
-            return self._tensors(self._arrange(numeric(value, dtype)), dtype)
+    def _inputs(self, value: Any, dtype: str | None) -> Any:
+        is_named = (
+            isinstance(value, dict)
+            and len(value) > 1
+            and (self._forward.takes_dict or self._forward.fits(value))
+        )
+        if not is_named:
+            return self._forward.arrange(numeric(value, dtype))
+        return {name: self._argument(name, to_array(item, [name]), dtype) for name, item in value.items()}
+
+    def _argument(self, name: str, array: Array, dtype: str | None) -> Any:
+        if scalar := self._forward.scalar_dtype(name):
+            if array.ndim:
+                raise Misfit(
+                    "input.shape", f"expected one number, found the shape {list(array.shape)}", [name]
+                )
+            return cast(array, scalar, [name]).item()
         # Of several inputs, only those sent as integers can be the indices.
-        tensors = {}
-        for name, array in numeric(value, None).items():
-            own = (self._float_type or "float32") if dtype == "int64" and array.dtype.kind == "f" else dtype
-            tensors[name] = self._tensors(cast(array, own, [name]), own)
-        return tensors
-
-    def _names_inputs(self, named: dict[str, Any]) -> bool:
-        return self._takes_dict or self._parameters is None or named.keys() <= self._parameters.keys()
-
-    def _arrange(self, arrays: Any) -> Any:
-        """Match what was sent to `forward`'s parameters."""
-        required = [name for name, needed in (self._parameters or {}).items() if needed]
-        if not isinstance(arrays, dict):
-            if len(required) < 2 and not self._takes_dict:
-                return arrays
-        elif arrays and self._names_inputs(arrays) and (self._takes_dict or arrays.keys() >= set(required)):
-            return arrays
-        elif len(required) == 1 and len(arrays) == 1:
-            return next(iter(arrays.values()))
-        elif len(required) == 1 and _are_columns(arrays):
-            return np.stack(list(arrays.values()), axis=-1)
-        found = quote_all(arrays) if isinstance(arrays, dict) else "one array"
-        expected = "an object of named arrays" if self._takes_dict else f"the inputs {quote_all(required)}"
-        raise RequestError(f"expected {expected}, found {found}", type="input.names")
-
-    def _tensors(self, arrays: Any, dtype: str | None = None) -> Any:
-        if isinstance(arrays, dict):
-            return {name: self._tensors(array, dtype) for name, array in arrays.items()}
-        tensor = to_tensor(arrays, self.device)
-        return tensor.bfloat16() if dtype == "bfloat16" else tensor
+        own = self._float_type if dtype == "int64" and array.dtype.kind == "f" else dtype
+        return numeric(array, own, (name,))
 
     def _to_device(self, data: Any) -> Any:
         if isinstance(data, np.ndarray):
@@ -102,39 +93,8 @@ class Module(Model):
         return data.to(self.device) if hasattr(data, "to") else data
 
     def _call(self, data: Any, given: Input) -> Any:
+        data = self._to_device(data)
         with torch.no_grad():
-            if isinstance(data, dict) and not self._takes_dict and self._names_inputs(data):
+            if hasattr(data, "keys") and not self._forward.takes_dict and self._forward.fits(data):
                 return self.native(**data, **given.params)
             return self.native(data, **given.params)
-
-
-def _are_columns(arrays: dict[str, Any]) -> bool:
-    """An object of columns, or one record."""
-    shapes = {array.shape for array in arrays.values()}
-    return len(shapes) == 1 and len(shapes.pop()) < 2
-
-
-def _float_type(module: Any) -> str | None:
-    tensors = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
-    return next(
-        (str(each.dtype).removeprefix("torch.") for each in tensors if each.is_floating_point()), None
-    )
-
-
-def _forward_parameters(module: Any) -> tuple[dict[str, bool] | None, bool]:
-    """Each parameter and whether it is required (None: any name will do), and whether the first is a dict."""
-    forward = getattr(getattr(module, "_orig_mod", module), "forward", module)
-    if schema := getattr(forward, "schema", None):
-        arguments = [argument for argument in schema.arguments if argument.name != "self"]
-        takes_dict = bool(arguments) and str(arguments[0].type).startswith("Dict")
-        return {argument.name: not argument.has_default_value() for argument in arguments}, takes_dict
-    try:
-        parameters = list(inspect.signature(forward).parameters.values())
-    except (TypeError, ValueError):
-        return None, False
-    if not parameters or any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in parameters):
-        return None, False
-    takes_dict = (
-        re.match(r"(<class '|typing\.)?dict", str(parameters[0].annotation), re.IGNORECASE) is not None
-    )
-    return {each.name: each.default is each.empty for each in parameters}, takes_dict

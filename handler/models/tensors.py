@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...serializers.arrays import Array
+from ...serializers.arrays import BFLOAT16, Array
 from ...serializers.errors import Misfit
 
 
@@ -24,8 +24,10 @@ def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
         tensor = torch.from_numpy(array)
     except TypeError:
         raise Misfit("input.dtype", f"expected a dtype that torch has, found {array.dtype}") from None
+    if array.dtype.metadata == BFLOAT16.metadata:
+        tensor = tensor.bfloat16()
     return tensor if device.type == "cpu" else tensor.to(device)
 
 
 def tensor_maker(device: Any) -> Callable[[Any], Any]:
-    return lambda array: to_tensor(array, device or default_device())
+    return lambda array: to_tensor(array, torch.device(device) if device else default_device())

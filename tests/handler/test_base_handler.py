@@ -141,3 +141,29 @@ def test_repackaging_keeps_a_handler_of_any_name(tmp_path):
     with Client(tmp_path / "m.mar") as client:
         assert client.post(BODY, JSON).json() == "mine"
     assert "own" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("result", "body"),
+    [
+        ("[{'top': max(row)} for row in super().postprocess(data)]", b'{"top":321.0}'),
+        ("['{\"a\": 1}']", b'{"a":1}'),
+        ("[b'PNG']", b"PNG"),
+    ],
+)
+def test_a_handler_written_for_base_handler(serve, result, body):
+    code = f"""
+        import torch
+        from mimeserve.handler import Handler
+        class Own(Handler):
+            def __init__(self):
+                pass
+            def initialize(self, context):
+                self.device = "cpu"
+                self.model = torch.jit.load(context.system_properties["model_dir"] + "/model.pt")
+            def preprocess(self, data):
+                return torch.tensor([row["body"] for row in data], dtype=torch.float32)
+            def postprocess(self, data):
+                return {result}
+        """
+    assert serve(linear(), handler_py=code).post("[1,2,3]", JSON).body == body

@@ -98,3 +98,34 @@ def test_a_failure_of_the_model_is_a_500_with_its_last_line(serve):
 def test_dropout_is_off_and_npy_keeps_the_dtype(serve):
     reply = serve(torch.nn.Dropout(0.9)).post(npy(np.ones(50), "f2"), NPY, NPY)
     assert reply.body == npy(np.ones(50), "f2")
+
+
+class Masked(torch.nn.Module):
+    def forward(self, x, mask: torch.Tensor | None = None, times: int = 1):
+        return (x if mask is None else x * mask).sum() * times
+
+
+def test_optional_and_plain_parameters(serve):
+    client = serve(Masked())
+    assert client.post('{"x": [1,2,3], "mask": [1,1,0], "times": 2}', JSON).json() == 6
+    check_error(client.post('{"x": [1,2,3], "masks": [1,1,0]}', JSON), 422, "input.names", "'masks'")
+    check_error(client.post('{"mask": [1,1,0]}', JSON), 422, "input.names")
+    check_error(client.post('{"x": [1], "times": 1.9}', JSON), 422, "input.not_an_integer", "$.times")
+    check_error(client.post('{"x": [1], "times": [1,2]}', JSON), 422, "input.shape", "$.times")
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i4", "f8"])
+def test_a_convolution_without_bias_takes_any_dtype(serve, dtype):
+    convolution = torch.nn.Conv2d(1, 1, 2, bias=False)
+    torch.nn.init.ones_(convolution.weight)
+    assert serve(convolution).post(npy(np.ones((1, 1, 2, 2)), dtype), NPY).json() == [[[[4]]]]
+
+
+def test_a_failed_guess_does_not_hide_the_first_complaint(serve):
+    broken = torch.nn.Sequential(linear(), torch.nn.Linear(2, 1).double())
+    check_error(serve(broken).post("[[1.5,2,3]]", JSON), 422, "model.refused", "Float and Double")
+
+
+@pytest.mark.parametrize("body", ['{"a": 1, "b": 2, "c": 3}', '{"x": [1,2,3]}'])
+def test_one_named_row_gets_one_line(serve, body):
+    assert serve(linear()).post(body, JSON, CSV).body == b"321.0,6.0\n"

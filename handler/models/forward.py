@@ -1,0 +1,70 @@
+"""Matching what was sent to the parameters of a module's `forward`."""
+
+import inspect
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...serializers.arrays import stack
+from ...serializers.errors import RequestError, quote_all
+
+_SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
+
+
+@dataclass(frozen=True)
+class Forward:
+    annotations: dict[str, str] = field(default_factory=dict)
+    required: tuple[str, ...] = ()
+    takes_any_name: bool = True
+
+    @classmethod
+    def of(cls, module: Any) -> "Forward":
+        forward = getattr(getattr(module, "_orig_mod", module), "forward", module)
+        if schema := getattr(forward, "schema", None):
+            arguments = schema.arguments[1:]
+            required = tuple(each.name for each in arguments if not each.has_default_value())
+            return cls({each.name: str(each.type) for each in arguments}, required, False)
+        try:
+            parameters = inspect.signature(forward).parameters.values()
+        except (TypeError, ValueError):
+            return cls()
+        named = [each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+        return cls(
+            {each.name: inspect.formatannotation(each.annotation).strip("'") for each in named},
+            tuple(each.name for each in named if each.default is each.empty),
+            any(each.kind is each.VAR_KEYWORD for each in parameters),
+        )
+
+    @property
+    def takes_dict(self) -> bool:
+        return next(iter(self.annotations.values()), "").lower().startswith(("dict", "mapping"))
+
+    def fits(self, named: dict[str, Any]) -> bool:
+        """Whether `named` can be passed as keyword arguments."""
+        is_known = self.takes_any_name or named.keys() <= self.annotations.keys()
+        return bool(named) and is_known and named.keys() >= set(self.required)
+
+    def scalar_dtype(self, name: str) -> str | None:
+        """The dtype of a parameter that is a plain number, not a tensor."""
+        return _SCALAR_DTYPES.get(re.sub(r"Optional\[|\]| \| None", "", self.annotations.get(name, "")))
+
+    def arrange(self, arrays: Any) -> Any:
+        """One array for a one-input model, named arrays for any other, or a 422."""
+        takes_one = len(self.required) < 2 and not self.takes_dict
+        if not isinstance(arrays, dict):
+            if takes_one:
+                return arrays
+        elif self.takes_dict or self.fits(arrays):
+            return arrays
+        # If a key names one of several parameters, the others are mistakes, not columns.
+        elif takes_one and (len(self.annotations) < 2 or not arrays.keys() & self.annotations.keys()):
+            shapes = {array.shape for array in arrays.values()}
+            if len(arrays) == 1:
+                return next(iter(arrays.values()))
+            if len(shapes) == 1 and len(shapes.pop()) < 2:  # an object of columns, or one record
+                return stack(list(arrays.values()), axis=-1)
+        found = quote_all(arrays) if isinstance(arrays, dict) else "one array"
+        expected = (
+            "an object of named arrays" if self.takes_dict else f"the inputs {quote_all(self.annotations)}"
+        )
+        raise RequestError(f"expected {expected}, found {found}", type="input.names")
