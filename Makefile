@@ -6,10 +6,12 @@ PIP := $(BIN)/python -m pip install --quiet
 
 .PHONY: test quick lint demo
 
-test: .venv/dev.stamp .envs/sagemaker-inference.stamp
+ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
+
+test: .venv/dev.stamp $(ENVS)
 	$(BIN)/pytest $(ARGS)
 
-quick: .venv/dev.stamp
+quick: .venv/dev.stamp $(ENVS)
 	$(BIN)/pytest -m "not server" $(ARGS)
 
 lint: .venv/dev.stamp
@@ -38,4 +40,27 @@ demo: .venv/demo.stamp
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.
 .envs/sagemaker-inference.stamp: | .venv/package.stamp
 	$(PIP) --no-deps --upgrade --target .envs/sagemaker-inference sagemaker-inference==1.10.1
+	touch $@
+
+# What serves requests in SageMaker's scikit-learn images.
+.envs/sagemaker-containers.stamp: | .venv/package.stamp
+	$(PIP) --no-deps --upgrade --target .envs/sagemaker-containers sagemaker-containers==2.8.6.post2 \
+		inotify_simple==1.2.1 paramiko bcrypt pynacl invoke
+	touch $@
+
+# The SageMaker SDK's two major versions share a name, so each has an environment of its own.
+# It holds the SDK and what that imports beyond .venv's packages, which it borrows.
+SDK_IMPORTS := google-pasta mock omegaconf antlr4-python3-runtime==4.9.3 platformdirs pytz schema \
+	smdebug-rulesconfig tblib
+SDK_2 := sagemaker==2.257.7 sagemaker-core==1.0.78 pathos dill multiprocess pox ppft
+SDK_3 := sagemaker-serve==1.27.0 sagemaker-core==2.27.0 sagemaker-train==1.27.0 \
+	paramiko bcrypt pynacl invoke
+SITE := -c "import site; print(site.getsitepackages()[0])"
+
+.envs/sdk%.stamp: | .venv/package.stamp
+	$(BIN)/python -m venv --clear --without-pip .envs/sdk$*
+	$(BIN)/python -m pip --python .envs/sdk$*/bin/python install --quiet --no-deps --no-compile \
+		$(SDK_$*) $(SDK_IMPORTS)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
+		> "$$(.envs/sdk$*/bin/python $(SITE))/borrowed.pth"
 	touch $@

@@ -9,14 +9,17 @@ from typing import Any
 
 from .errors import LoadError, loading
 
-# Every version of the file has these. A user's own hooks may well import the SDK or open serve.pkl.
+ENTRY_MARK = "# Written by mimeserve."
+_ENTRY_END = b"import model_fn, transform_fn  # noqa: E402, F401"  # or else somebody has added to it
+# Every version of the SDK's file has these. A user's own hooks may well import the SDK or open serve.pkl.
 _SDK_PROGRAM = (b"sagemaker.serve.", b"serve.pkl", b"def _run_preflight_diagnostics(")
 
 
-def is_sdk_program(path: Path) -> bool:
-    """Whether this is the inference.py that the SageMaker SDK's ModelBuilder writes, which we replace."""
+def is_replaced_program(path: Path) -> bool:
+    """Whether this inference.py is ModelBuilder's or our own entry point, and so has no hooks of the user's."""
     source = path.read_bytes()
-    return all(mark in source for mark in _SDK_PROGRAM)
+    is_entry = source.startswith(ENTRY_MARK.encode()) and source.rstrip().endswith(_ENTRY_END)
+    return is_entry or all(mark in source for mark in _SDK_PROGRAM)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Folder:
         chosen = os.environ.get("SAGEMAKER_PROGRAM")
         stem = (chosen or "inference").removesuffix(".py").replace(".", "/")
         places = [path / name for path in self.import_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
-        found = next((place for place in places if place.is_file() and not is_sdk_program(place)), None)
+        found = next((place for place in places if place.is_file() and not is_replaced_program(place)), None)
         if found is None and stem != "inference":
             raise LoadError(
                 f"SAGEMAKER_PROGRAM names {chosen}, which is in neither {self.path}/code nor {self.path}"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from . import contents
+from . import bundling, contents
 from .handler.errors import LoadError
 from .handler.folder import Folder
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
@@ -62,6 +62,7 @@ def _archive_files(source: Path, name: str, version: str) -> Iterator[Files]:
         files = contents.model_files(folder)
         contents.require_servable(source, files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
+        files = bundling.complete(files, Path(scratch))
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
         manifest.write_text(contents.manifest(files, name=name, version=version))
         handler.write_text(contents.HANDLER_SOURCE)

@@ -1,6 +1,7 @@
 """Hooks for the SageMaker toolkit's own `Transformer`, which calls them one at a time."""
 
 import os
+import sys
 import uuid
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..models.base import Model
 from ..models.discovery import adapt
 from ..pipeline import Call, Pipeline
 from ..scope import Scope
-from . import worker
+from . import flask_worker, worker
 
 # The toolkit hands back only the model's own object, so what goes with it is kept here, by its id.
 _loaded: dict[int, tuple[Loader, Model]] = {}
@@ -87,6 +88,8 @@ def _request(data: Any, content_type: str | None, accept: str, context: Any, ind
     body = data.encode() if isinstance(data, str) else bytes(data or b"")
     headers = {"content-type": content_type or "", "accept": accept or ""}
     if not getattr(context, "request_processor", None):
+        if flask_worker.is_serving():
+            headers = flask_worker.headers(headers["content-type"], headers["accept"])
         request_id = str(uuid.uuid4())
         return Request(body, headers, request_id, _no_context().for_request(headers, request_id))
     request = worker.to_request({} if data is None else {"body": body}, context, index)
@@ -106,14 +109,20 @@ def _reply(response: Response, context: Any, index: int) -> Any:
         worker.send(response, context, index)
         # The toolkit writes every returned type to the first request.
         return response.body, context.get_response_content_type(0)
+    if flask_worker.is_serving():
+        return flask_worker.to_reply(response)
     if response.error is not None:
-        raise response.error
+        # Multi Model Server runs an older toolkit, which passes no context.
+        raise _toolkit_error(response) if "mms" in sys.modules else response.error
     return response.body, response.content_type
 
 
 def _toolkit_error(response: Response) -> Exception:
     """Only the toolkit's own exception keeps its status there. Its text must be ASCII, as ours is."""
     assert response.error is not None
+    if flask_worker.is_serving():
+        flask_worker.replace_failure(response)
+        return response.error
     if not is_installed("sagemaker_inference"):
         return response.error
     from sagemaker_inference.errors import GenericInferenceToolkitError
@@ -136,8 +145,8 @@ def _codecs(context: Any) -> Pipeline:
     if key not in _pipelines:
         loader = _loader(None, context)
         model = Model(None, _device(context))
-        model.takes_numbers = True
-        _pipelines[key] = Pipeline(model, loader.hooks, loader.settings, loader.scope)
+        model.wants = "numbers"
+        _pipelines[key] = loader.assemble(model)
     return _pipelines[key]
 
 
