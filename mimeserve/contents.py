@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .handler.errors import LoadError
+from .handler.models.discovery import PATTERNS
 from .sources import MAR_SUFFIX, TAR_SUFFIXES
 from .version import __version__
 
@@ -22,7 +23,7 @@ CONFIG = "model-config.yaml"
 REQUIREMENTS = "code/requirements.txt"
 
 # A folder needs one of these. Whether it loads is only known where it is served, with the model's packages.
-SERVABLE = ("code/*.py", "inference.py", "handler.py", "*.pt", "*.pth")
+SERVABLE = ("code/*.py", "inference.py", "handler.py", *PATTERNS)
 
 _JUNK_FOLDERS = {"__pycache__", "__MACOSX"}
 _JUNK_FILES = {".DS_Store", ".env", ".git", ".gitattributes", ".gitignore"}
@@ -72,6 +73,8 @@ def manifest(files: dict[str, Path], *, name: str, version: str) -> str:
 
 def require_servable(source: Path, files: dict[str, Path]) -> None:
     if "serializedFile" in _declared_model(files):
+        return
+    if CONFIG in files and b"model_file" in files[CONFIG].read_bytes():  # it may name a file anywhere
         return
     # Path.match anchors at the right, so give both sides a root.
     if not any(Path("/", name).match(f"/{pattern}") for name in files for pattern in SERVABLE):

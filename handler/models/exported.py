@@ -1,0 +1,85 @@
+"""A program written by `torch.export`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_unflatten
+
+from ...serializers.errors import RequestError, quote_all
+from ..folder import Folder
+from ..settings import Settings
+from ..signatures import Spec, Tensor, Tensors
+from .base import Input
+from .module import Module
+from .parameters import require_known
+from .tensors import default_device, to_tensor
+
+
+def load(path: Path, folder: Folder, settings: Settings, device: Any) -> "Exported":
+    with path.open("rb") as file:  # given a path, torch insists on the suffix .pt2
+        program = torch.export.load(file)
+    model = Exported(_module_on(program, device or default_device()), device)
+    model.loader = "exported"
+    return model
+
+
+def _module_on(program: Any, device: Any) -> Any:
+    """The graph names devices too, so moving the weights is not enough."""
+    try:
+        from torch.export.passes import move_to_device_pass
+    except ImportError:  # before torch 2.5
+        return program.module().to(device)
+    return move_to_device_pass(program, torch.device(device)).module()
+
+
+class Exported(Module):
+    def __init__(self, native: Any, device: Any = None) -> None:
+        super().__init__(native, device)
+        module = native if isinstance(native, torch.nn.Module) else native.module()
+        self._structure = module._in_spec
+        inputs = (node for node in module.graph.nodes if node.op == "placeholder")
+        self._samples = {node.name: node.meta.get("val") for node in inputs}
+        """Fake tensors, symbolic integers, and the constants that export has fixed."""
+        self._specs = {name: spec for name, sample in self._samples.items() if (spec := _spec_of(sample))}
+        if len(self._specs) == 1:
+            ((name, spec),) = self._specs.items()
+            self.signature = Tensor(spec, name)
+        elif self._specs:
+            self.signature = Tensors(self._specs)
+
+    def prepare(self) -> None:
+        """No `eval`: export has fixed the mode, and the module refuses the call."""
+        if isinstance(self.native, torch.nn.Module):
+            self.native.to(self.device)
+        else:
+            self.native = _module_on(self.native, self.device)
+
+    def predict(self, given: Input) -> Any:
+        if given.origin != "signature" or not isinstance(given.value, (dict, np.ndarray)):
+            return super().predict(given)
+        require_known(given.params)
+        arrays = given.value if isinstance(given.value, dict) else {"input": given.value}
+        if len(arrays) != len(self._specs):
+            message = f"expected the inputs {quote_all(self._specs)}, found {quote_all(arrays)}"
+            raise RequestError(message, type="input.names")
+        if arrays.keys() != self._specs.keys():
+            arrays = dict(zip(self._specs, arrays.values(), strict=True))
+        leaves = [self._leaf(sample, arrays.get(name)) for name, sample in self._samples.items()]
+        # The program takes each input only as it was exported: by position, by keyword, or nested.
+        arguments, keywords = tree_unflatten(leaves, self._structure)
+        with torch.no_grad():
+            return self.native(*arguments, **keywords)
+
+    def _leaf(self, sample: Any, array: Any) -> Any:
+        if array is None:
+            return sample
+        return to_tensor(array, self.device) if isinstance(sample, torch.Tensor) else array.item()
+
+
+def _spec_of(sample: Any) -> Spec | None:
+    if isinstance(sample, torch.Tensor):
+        shape = tuple(size if isinstance(size, int) else -1 for size in sample.shape)
+        return Spec(str(sample.dtype).removeprefix("torch."), shape)
+    return Spec("int64", ()) if isinstance(sample, torch.SymInt) else None

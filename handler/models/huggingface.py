@@ -1,0 +1,147 @@
+"""A folder written by `save_pretrained`, served as a transformers pipeline of text."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...serializers.errors import Misfit, RequestError, Step, last_line, quote, quote_all
+from ...serializers.table import Table
+from ..errors import LoadError
+from ..folder import Folder
+from ..settings import Settings
+from .base import Input, Model
+from .parameters import blaming
+
+# Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
+# sound are left out: their pipelines would take a client's text as a path or a URL to open.
+_TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "text-classification": ("AutoModelForSequenceClassification", ("ForSequenceClassification",)),
+    "zero-shot-classification": ("AutoModelForSequenceClassification", ()),
+    "token-classification": ("AutoModelForTokenClassification", ("ForTokenClassification",)),
+    "question-answering": ("AutoModelForQuestionAnswering", ("ForQuestionAnswering",)),
+    "fill-mask": ("AutoModelForMaskedLM", ("ForMaskedLM",)),
+    "text-generation": ("AutoModelForCausalLM", ("ForCausalLM", "LMHeadModel")),
+    "text2text-generation": ("AutoModelForSeq2SeqLM", ("ForConditionalGeneration",)),
+    "summarization": ("AutoModelForSeq2SeqLM", ()),
+    "translation": ("AutoModelForSeq2SeqLM", ("MTModel",)),
+    "feature-extraction": ("AutoModel", ("Model",)),
+}
+_ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
+_OBJECT_KEYS = {
+    "text-classification": ("text", "text_pair"),
+    "question-answering": ("question", "context"),
+    "text-generation": ("role", "content"),
+}
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.spm")
+
+
+def load(path: Path, folder: Folder, settings: Settings, device: Any) -> "TextPipeline":
+    task = settings.task or _infer_task(path)
+    if _family(task) not in _TASKS:
+        raise LoadError(f"task: expected one of {', '.join(_TASKS)}, found {task}; others need a model_fn")
+    if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
+        raise LoadError(f"{path} has no tokenizer: call the tokenizer's save_pretrained on the same folder")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    import transformers
+
+    from .tensors import default_device
+
+    options = {"trust_remote_code": False, "local_files_only": True}
+    kind = getattr(transformers, _TASKS[_family(task)][0])
+    network, report = kind.from_pretrained(path, output_loading_info=True, **options)
+    # transformers fills these with random numbers. No pipeline of a bare encoder reads its pooler.
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
+    library: Any = transformers
+    tokenizer = library.AutoTokenizer.from_pretrained(path, **options)
+    device = device or default_device()
+    pipeline = library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
+    model = TextPipeline(pipeline, device)
+    model.loader = f"huggingface ({task})"
+    return model
+
+
+def _infer_task(path: Path) -> str:
+    architectures = json.loads((path / "config.json").read_bytes()).get("architectures") or []
+    for task, (_, endings) in _TASKS.items():
+        if any(name.endswith(endings) for name in architectures):
+            return task
+    raise LoadError(
+        f"no text task is known for the architectures in {path / 'config.json'} ({quote_all(architectures)}): "
+        f"set handler.task to one of {', '.join(_TASKS)}, or write a model_fn"
+    )
+
+
+def _family(task: str) -> str:
+    return "translation" if task.startswith("translation_") else _ALIASES.get(task, task)
+
+
+class TextPipeline(Model):
+    def __init__(self, native: Any, device: Any = None) -> None:
+        super().__init__(native, device)
+        self._task = _family(native.task or "")
+        self._keys = _OBJECT_KEYS.get(self._task, ())
+
+    def predict(self, given: Input) -> Any:
+        if given.origin == "user":
+            return self.native(given.value, **given.params)
+        if self._task not in _TASKS:
+            raise RequestError(
+                f"a pipeline for {quote(self._task)} needs an input_fn", 500, type="server.failed"
+            )
+        texts = self._texts(_plain(given.value))
+        if self._task == "zero-shot-classification" and "candidate_labels" not in given.params:
+            raise RequestError("expected the parameter candidate_labels", type="input.parameters")
+        try:
+            with blaming(given.params):
+                return self.native(texts, **given.params)
+        except Exception as error:
+            if type(error).__name__ != "PipelineException":  # such as a text with no mask to fill
+                raise
+            raise RequestError(
+                f"the model refused the text: {last_line(error)}", type="model.refused"
+            ) from None
+
+    def _texts(self, value: Any) -> Any:
+        if isinstance(value, dict) and len(value) == 1:  # a lone named input
+            ((name, value),) = value.items()
+            return self._checked(_plain(value), (name,))
+        if isinstance(value, dict) and value and all(isinstance(item, list) for item in value.values()):
+            if len(set(map(len, value.values()))) > 1:
+                raise Misfit("input.ragged", "expected columns of one length")
+            value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+        return self._checked(value, ())
+
+    def _checked(self, value: Any, path: tuple[Step, ...]) -> Any:
+        if isinstance(value, list) and value:
+            return [self._item(item, (*path, index)) for index, item in enumerate(value)]
+        item = self._item(value, path)
+        return [item] if isinstance(item, dict) and self._task == "text-generation" else item
+
+    def _item(self, item: Any, path: tuple[Step, ...]) -> Any:
+        if isinstance(item, dict) and self._keys and item.keys() == set(self._keys):
+            return {key: _text(item[key], (*path, key), "text") for key in self._keys}
+        expected = f"an object with the keys {quote_all(self._keys)}"
+        if self._task == "question-answering":
+            raise Misfit("input.names", f"expected {expected}, found {quote(item)}", path)
+        if isinstance(item, (dict, list)) and len(item) == 1:  # a row of a one-column table
+            step, item = next(iter(item.items() if isinstance(item, dict) else enumerate(item)))
+            path = (*path, step)
+        return _text(item, path, f"text or {expected}" if self._keys else "text")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Table):
+        return value.to_records() if value.names else list(map(list, zip(*value.columns, strict=True)))
+    if isinstance(value, dict):
+        return {name: item.tolist() if isinstance(item, np.ndarray) else item for name, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _text(item: Any, path: tuple[Step, ...], expected: str) -> str:
+    if not isinstance(item, str):
+        raise Misfit("input.not_text", f"expected {expected}, found {quote(item)}", path)
+    return item

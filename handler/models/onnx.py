@@ -1,0 +1,97 @@
+"""An ONNX model, run by onnxruntime."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import cast, to_array
+from ...serializers.errors import RequestError, quote_all
+from ...serializers.table import Table, cast_column
+from ..errors import LoadError
+from ..folder import Folder
+from ..settings import Settings
+from ..signatures import Spec, Tensor, Tensors
+from .base import Input, Model
+from .parameters import require_known
+
+_TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
+_DTYPES = {"float": "float32", "double": "float64", "string": "str"}
+
+
+def load(path: Path, folder: Folder, settings: Settings, device: Any) -> "Session":
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    providers = choose_providers(onnxruntime.get_available_providers(), device)
+    model = Session(onnxruntime.InferenceSession(str(path), providers=providers), device)
+    model.loader = "onnx"
+    return model
+
+
+def choose_providers(available: list[str], device: Any) -> list[Any]:
+    kind, _, index = str(device or "cuda").partition(":")
+    if kind == "cuda" and "CUDAExecutionProvider" in available:
+        return [("CUDAExecutionProvider", {"device_id": int(index or 0)}), "CPUExecutionProvider"]
+    return ["CPUExecutionProvider"]
+
+
+class Session(Model):
+    def __init__(self, native: Any, device: Any = None) -> None:
+        super().__init__(native, device)
+        self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
+        self._outputs = [each.name for each in native.get_outputs()]
+        if all(spec.dtype != "str" for spec in self._specs.values()):
+            self.wants = "numbers"
+        if len(self._specs) == 1:
+            ((name, spec),) = self._specs.items()
+            self.signature = Tensor(spec, name)
+        elif self._specs:
+            self.signature = Tensors(self._specs)
+
+    def prepare(self) -> None:
+        for each in self.native.get_inputs():
+            if self._specs[each.name].dtype is None:
+                raise LoadError(f"no request can fill {each.name}, a {each.type}: add a predict_fn")
+
+    def predict(self, given: Input) -> Any:
+        require_known(given.params)
+        results = self.native.run(None, self._feed(given.value))
+        return results[0] if len(results) == 1 else dict(zip(self._outputs, results, strict=True))
+
+    def _feed(self, value: Any) -> dict[str, Any]:
+        """A signature in the settings, or a hook, may have chosen other names and dtypes than the graph's."""
+        specs = self._specs
+        if isinstance(value, Table):
+            value = self._from_table(value)
+        arrays = value if isinstance(value, dict) else {"input": value}
+        if not arrays.keys() <= specs.keys():
+            if len(arrays) != len(specs) or (len(specs) > 1 and arrays.keys() & specs.keys()):
+                message = f"expected the inputs {quote_all(specs)}, found {quote_all(arrays)}"
+                raise RequestError(message, type="input.names")
+            arrays = dict(zip(specs, arrays.values(), strict=True))
+        return {name: _as_input(item, name, specs[name]) for name, item in arrays.items()}
+
+    def _from_table(self, table: Table) -> Any:
+        if len(self._specs) == 1:
+            return table.to_matrix(next(iter(self._specs.values())).dtype)
+        arrays = {}
+        for name, column in zip(table.labels, table.columns, strict=True):
+            spec = self._specs.get(name, Spec())
+            column = cast_column(column, spec.dtype, name) if spec.dtype else column
+            arrays[name] = column[:, None] if len(spec.shape or ()) == 2 else column
+        return arrays
+
+
+def _as_input(item: Any, name: str, spec: Spec) -> Any:
+    array = np.asarray(item) if hasattr(item, "__array__") else to_array(item, [name])
+    return cast(array, spec.dtype, [name]) if spec.dtype else array
+
+
+def _spec_of(node: Any) -> Spec:
+    match = _TENSOR.fullmatch(node.type)
+    # onnxruntime reports an unknown rank as it does a scalar.
+    shape = tuple(size if isinstance(size, int) else -1 for size in node.shape or ()) or None
+    dtype = _DTYPES.get(match[1], match[1]) if match else None
+    return Spec(dtype, shape, optional=node.type.startswith("optional"))

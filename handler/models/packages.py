@@ -1,0 +1,41 @@
+"""Naming the package that a model needs and the server lacks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import LoadError, loading
+
+_EXTRAS = {
+    "joblib": "sklearn",
+    "mlflow": "mlflow",
+    "onnxruntime": "onnx",
+    "pandas": "pandas",
+    "safetensors": "safetensors",
+    "sklearn": "sklearn",
+    "skops": "sklearn",
+    "transformers": "huggingface",
+}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn any failure to load `path` into a `LoadError`, with the remedy for the common ones."""
+    with loading(f"loading {path}"):
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            extra = _EXTRAS.get(error.name or "")
+            remedy = (
+                f"install mimeserve[{extra}]"
+                if extra
+                else "add its package to code/requirements.txt, or its file to code/"
+            )
+            raise LoadError(f"{path} needs the module {error.name or error}: {remedy}") from error
+        except AttributeError as error:
+            if "__main__" not in str(error):
+                raise
+            raise LoadError(
+                f"{path} refers to a class or function of the script that saved it ({error}): "
+                "define that in a module under code/ and save the model again, or save it with cloudpickle"
+            ) from error

@@ -1,0 +1,40 @@
+"""An estimator or a callable, saved by pickle, cloudpickle or joblib."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+from ..folder import Folder
+from ..settings import Settings
+from .base import Model
+from .discovery import adapt
+
+
+def load(path: Path, folder: Folder, settings: Settings, device: Any) -> Model:
+    model = adapt(unpickle(path), device)
+    model.loader = "pickled"
+    return model
+
+
+def unpickle(path: Path) -> Any:
+    """Any suffix may hide joblib's format. Other files need no joblib, and load faster without it."""
+    with path.open("rb") as file:
+        if file.peek(1)[:1] == pickle.PROTO:
+            try:
+                return _PlainUnpickler(file).load()
+            except _NeedsJoblib:
+                pass
+    import joblib
+
+    return joblib.load(path)
+
+
+class _NeedsJoblib(Exception):
+    pass
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("joblib.numpy_pickle"):
+            raise _NeedsJoblib
+        return super().find_class(module, name)
