@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -48,6 +48,9 @@ class Hooks:
                 f"{module.__file__} has transform_fn and {', '.join(sorted(beside))}: keep one kind"
             )
         return cls(**{name: _bind(name, fn) for name, fn in own.items()})
+
+    def over(self, defaults: "Hooks") -> "Hooks":
+        return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
 
 
 def _bind(name: str, function: Callable[..., Any]) -> Hook:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .errors import LoadError, loading
+from .examples import warm_up
 from .folder import Folder
 from .hooks import Hook, Hooks
 from .models.base import Model
@@ -12,6 +13,7 @@ from .models.discovery import adapt, load_model
 from .pipeline import Pipeline
 from .scope import Scope, import_file
 from .settings import Settings
+from .signatures import from_settings
 
 
 class Loader:
@@ -23,6 +25,7 @@ class Loader:
         self.scope = scope or Scope(folder.import_paths)
         self.settings = Settings.read(getattr(context, "model_yaml_config", None) or folder.config())
         self.hooks = Hooks()
+        self._signature = None if self.settings.input is None else from_settings(self.settings.input)
 
     def import_hooks(self, **overrides: Hook) -> None:
         if program := self.folder.program():
@@ -41,7 +44,7 @@ class Loader:
             if self.hooks.model_fn:
                 model = adapt(self._run("model_fn", model_dir), device)
             else:
-                model = load_model(self.folder, device)
+                model = load_model(self.folder, self.settings, device)
             self._run("model_warmup_fn", model_dir, model.native)
         return model
 
@@ -50,6 +53,7 @@ class Loader:
             return hook(self.context, *arguments) if (hook := getattr(self.hooks, name)) else None
 
     def build(self, model: Model) -> Pipeline:
+        """The pipeline around `model`, warmed up."""
         hooks = self.hooks
         if not (hooks.predict_fn or hooks.transform_fn or hooks.inference):
             if not callable(model.native) and not hasattr(model.native, "predict") and type(model) is Model:
@@ -61,4 +65,12 @@ class Loader:
                 model.prepare()
         if self.settings.tf32 and "torch" in sys.modules:
             sys.modules["torch"].set_float32_matmul_precision("high")
-        return Pipeline(model, hooks, self.settings, self.scope)
+        pipeline = self.assemble(model)
+        warm_up(pipeline, self.folder)
+        return pipeline
+
+    def assemble(self, model: Model) -> Pipeline:
+        hooks = self.hooks.over(model.hooks)
+        # A hook that predicts expects what the toolkit gave it, which only the settings may change.
+        inferred = None if hooks.predict_fn or hooks.inference else model.signature
+        return Pipeline(model, hooks, self.settings, self.scope, self._signature or inferred)

@@ -9,6 +9,7 @@ from ..serializers.base import Options
 from ..serializers.errors import Misfit
 from ..serializers.negotiation import Offer
 from ..serializers.predictions import to_value
+from ..serializers.shaping import only_row
 from . import raw
 from .complaints import as_rejection
 from .errors import blame
@@ -18,6 +19,7 @@ from .models.base import Input, Model
 from .reading import Body, find_body
 from .scope import Scope
 from .settings import Settings
+from .signatures import Signature
 
 
 @dataclass(slots=True)
@@ -34,15 +36,22 @@ class Call:
 
 
 class Pipeline:
-    def __init__(self, model: Model, hooks: Hooks, settings: Settings, scope: Scope) -> None:
+    def __init__(
+        self, model: Model, hooks: Hooks, settings: Settings, scope: Scope, signature: Signature | None
+    ) -> None:
         self.model = model
         self.hooks = hooks
         self.settings = settings
         self.scope = scope
         self.formats = scope.formats
-        self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", "")
-        self._reading = Options(wants="numbers" if model.takes_numbers else "any")
-        self._writing = Options({"nonfinite": settings.nonfinite})
+        self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
+        self.signature = signature
+        wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else model.wants
+        self.reading = signature.options if signature else Options(wants=wants)
+        self._writing = Options(
+            {"nonfinite": settings.nonfinite, **model.reply_params},
+            line_per_row=os.environ.get("SAGEMAKER_BATCH", "").lower() == "true",
+        )
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One response for each request. Never raises."""
@@ -53,15 +62,16 @@ class Pipeline:
         return [call.response for call in calls if call.response is not None]
 
     def with_hooks(self, hooks: Hooks) -> "Pipeline":
-        return Pipeline(self.model, hooks, self.settings, self.scope)
+        return Pipeline(self.model, hooks, self.settings, self.scope, self.signature)
 
     def decode_for_hook(self, call: Call) -> Any:
         """Only the reading side, for user code that calls it by itself. Raises `RequestError`."""
-        self._decode(call)
-        assert call.body is not None and call.input is not None
         try:
+            self._decode(call)
+            assert call.input is not None
             return self.model.for_hook(call.input)
         except Misfit as misfit:
+            assert call.body is not None
             raise call.body.locate(misfit) from None
 
     def encode_for_hook(self, call: Call) -> Response:
@@ -107,8 +117,14 @@ class Pipeline:
             self._decode(call)
 
     def _decode(self, call: Call) -> None:
-        call.body = find_body(call.request, self.formats, self._reading)
-        call.input = Input(call.body.decode(self.formats), "text" if call.body.decoder.is_text else "typed")
+        call.body = find_body(call.request, self.formats, self.reading)
+        value = call.body.decode(self.formats)
+        if self.signature is None:
+            has_dtypes = not call.body.decoder.is_text and not isinstance(value, list)
+            call.input = Input(value, "typed" if has_dtypes else "text")
+        else:
+            value, is_flat = self.signature.conform(value)
+            call.input = Input(value, "signature", is_flat=is_flat)
 
     def _predict(self, call: Call) -> None:
         assert call.input is not None
@@ -142,11 +158,25 @@ class Pipeline:
                 prediction, call.request.headers.get("accept", ""), context, self._writing
             )
         else:
-            call.stage = "encode"
-            options = self._writing._replace(rows=call.input.rows if call.input else None)
-            body, label = self.formats.write(to_value(prediction), call.offers, options)
-            response = Response(200, label, body)
+            response = self._encode(call, prediction)
         self._finish(call, response)
+
+    def _encode(self, call: Call, prediction: Any) -> Response:
+        call.stage = "encode"
+        value, given = to_value(prediction), call.input
+        if given and given.is_flat:
+            value = only_row(value)
+        if (
+            isinstance(value, str)
+            and self.model.raw_text
+            and self.settings.raw_text
+            and call.offers[0].label == "application/json"
+        ):
+            return Response(200, "application/json", value.encode())
+        body, label = self.formats.write(
+            value, call.offers, self._writing._replace(rows=given.rows if given else None)
+        )
+        return Response(200, label, body)
 
     def _transform(self, call: Call) -> None:
         assert self.hooks.transform_fn is not None

@@ -40,7 +40,7 @@ def find_body(request: Request, formats: Registry, options: Options) -> Body:
             part = Part(part.body, "")
     else:
         raise RequestError(f"expected one form field, found {quote_all(parts)}", type="input.names")
-    name, params = parse_media_type(part.content_type)
+    name, params = parse_media_type("file-path/raw-bytes" if options.wants == "bytes" else part.content_type)
     return Body(
         part.body, formats.decoder(name, part.body), options._replace(params=params) if params else options
     )

@@ -23,7 +23,13 @@ _BOOLEANS = {
 
 @dataclass(frozen=True)
 class Settings:
+    input: Mapping[str, Any] | None = None
     example: str = ""
+    model_file: str = ""
+    model_class: str = ""
+    task: str = ""
+    raw_bytes: bool = False
+    raw_text: bool = True
     nonfinite: Literal["null", "literal"] = "null"
     tf32: bool = False
     profile: bool = False

@@ -11,17 +11,11 @@ import click
 
 from . import packaging, serving
 from .handler.errors import LoadError, log
+from .serializers.extensions import type_of_file
 from .version import __version__
 
 if TYPE_CHECKING:
     from .testing import Client
-
-# For `invoke`. A file with any other extension is sent without a type, and recognised by its first bytes.
-CONTENT_TYPES = {
-    ".csv": "text/csv",
-    ".json": "application/json",
-    ".npy": "application/x-npy",
-}
 
 model_argument = click.argument("model", type=click.Path(exists=True, path_type=Path))
 
@@ -100,7 +94,7 @@ def invoke(
     The reply goes to standard output. The exit status is 1 if it is an error.
     """
     if content_type is None and "content-type" not in map(str.lower, headers):
-        content_type = CONTENT_TYPES.get(Path(file.name).suffix.lower())
+        content_type = type_of_file(file.name)
     body = file.read()
     _clean_up_on_sigterm()
     with _reserve_stdout() as stdout:
@@ -109,6 +103,22 @@ def invoke(
         stdout.write(reply.body)
     if reply.status >= 400:
         sys.exit(1)
+
+
+@main.command()
+@model_argument
+def check(model: Path) -> None:
+    """Load MODEL, show its signature and try its example in every pair of formats.
+
+    The exit status is 1 if a pair fails.
+    """
+    from .checking import report
+
+    _clean_up_on_sigterm()
+    with _reserve_stdout() as stdout, _load(model) as client:
+        text, passed = report(client)
+        stdout.write(text.encode())
+    sys.exit(0 if passed else 1)
 
 
 def _load(model: Path) -> "Client":

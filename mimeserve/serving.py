@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import mimetypes
 import os
 import re
 import shlex
@@ -19,11 +18,11 @@ from typing import Any
 import yaml
 
 from .handler.errors import LoadError
+from .serializers.extensions import type_of_file
 from .torchserve import LOAD_ERROR, ServerError, TorchServe
 
 MODEL_NAME = "model"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_EXAMPLE_TYPES = {".npy": "application/x-npy", ".npz": "application/x-npz", ".jsonl": "application/jsonlines"}
 _ROUTINE = re.compile(
     r"INFO (?!MODEL_LOG)|WARNING: sun\.|Model server st|Torchserve stopped|.* non-default JVM parameters"
     r"|nvidia-smi not available|WARN ConfigManager .* any URL"  # the model API is off
@@ -164,7 +163,7 @@ def _usage(url: str, folder: Path) -> str:
         return f"  curl {url}/ping\nA prediction request has this form:\n  " + request.format(
             "application/json", "@REQUEST.json"
         )
-    content_type = _EXAMPLE_TYPES.get(example.suffix) or mimetypes.guess_type(example.name)[0]
+    content_type = type_of_file(example.name)
     text = example.read_bytes().strip().decode("latin-1")
     fits_inline = example.suffix == ".json" and len(text) < 200 and text.isascii() and text.isprintable()
     body = shlex.quote(text if fits_inline else f"@{example}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .dates import to_dates
 from .errors import Misfit, Step, quote
 
 Array = NDArray[Any]
@@ -81,6 +82,8 @@ def cast(array: Array, dtype: str | np.dtype[Any], path: Path = ()) -> Array:
         return array
     if target.kind == "U":
         return _to_text(array, path)
+    if target.kind == "M":
+        return _to_dates(array, target, path)
     if array.dtype.kind == "O":
         return _from_objects(array, target, path)
     if array.dtype.kind not in "biuf":
@@ -154,6 +157,18 @@ def _to_text(array: Array, path: Path) -> Array:
     array = array.astype(object, copy=False)
     _refuse_first(array, lambda item: not isinstance(item, str) and not is_missing(item), path, *_NOT_TEXT)
     return array
+
+
+def _to_dates(array: Array, target: np.dtype[Any], path: Path) -> Array:
+    if array.dtype.kind == "M":
+        dates = array.astype(target)
+        changed = (dates.astype(array.dtype) != array) & ~np.isnat(array)
+        _refuse(array, changed, path, "input.not_a_date", f"a time that {target} can hold")
+        return dates
+    try:
+        return to_dates(array.ravel().tolist(), target).reshape(array.shape)
+    except Misfit as misfit:
+        raise Misfit(misfit.type, misfit.problem, _path_to(int(misfit.path[0]), array.shape, path)) from None
 
 
 _NOT_TEXT = ("input.not_text", "text")

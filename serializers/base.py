@@ -8,16 +8,26 @@ from typing import Any, Literal, NamedTuple
 
 from .errors import Misfit, RequestError, quote
 
+Wants = Literal["any", "numbers", "text", "json", "bytes"]
+
 
 class Options(NamedTuple):
     """What is known about one body, beyond its bytes."""
 
     params: Mapping[str, str] = MappingProxyType({})
     """The media type's parameters, with lower-case names."""
-    wants: Literal["any", "numbers", "json"] = "any"
-    """Reading: the value should be arrays of numbers, or a plain JSON value."""
+    wants: Wants = "any"
+    """Reading: what the value should be made of. `json` is a plain JSON value, with no arrays."""
+    columns: Mapping[str, str | None] = MappingProxyType({})
+    """Reading: the declared names, each with its dtype if that is known."""
+    required: frozenset[str] = frozenset()
+    """Reading: those of the declared names that must be there."""
+    shape: tuple[int, ...] | None = None
+    """Reading: the declared shape of a lone array."""
     rows: int | None = None
     """Writing: how many rows the request had, if that is known."""
+    line_per_row: bool = False
+    """Writing: batch transform will join the reply to the request line by line."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

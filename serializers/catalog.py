@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 
 from .base import Options, Serializer
-from .csv import Csv
+from .csv import Csv, Tsv
 from .formats import Registry
 from .json import Json
 from .media import parse_media_type
 from .npy import Npy
+from .plain_text import PlainText
 from .predictions import to_value
+from .raw_bytes import RawBytes
+from .tensor_pt import TensorPt
 
 # The order breaks ties when Accept allows several formats.
-_shared = Registry([Json(), Csv(), Npy()])
+_shared = Registry([Json(), Csv(), Npy(), TensorPt(), PlainText(), Tsv(), RawBytes()])
 
 # A model sets its own copy here while it loads and while it answers.
 active: ContextVar[Registry] = ContextVar("registry", default=_shared)

@@ -1,52 +1,135 @@
 """CSV: always rows by columns."""
 
-import csv
-import io
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
-from .arrays import Array, to_column
+import numpy as np
+
+from .arrays import Array
 from .base import Options, Serializer
-from .csv_cells import read_number
+from .csv_cells import find_decimal, is_missing, is_number, read_numbers
+from .csv_layout import decimal_param
+from .csv_sheet import Sheet
 from .csv_writer import dump
-from .errors import Misfit, RequestError, quote, unreadable
-from .text import to_text
+from .dates import to_dates
+from .errors import Misfit, RequestError
+from .names import match_names
+from .table import Table
+
+_NUMBER, _TEXT = "float64", "str"
+_HEADER_HINT = ". If the body has a header above columns of text, add header=present to Content-Type"
 
 
 class Csv(Serializer):
     media_type = "text/csv"
-    aliases = ("application/csv",)
+    aliases: tuple[str, ...] = ("application/csv", "text/x-csv", "text/comma-separated-values")
     is_text = True
 
-    def decode(self, body: bytes, options: Options) -> Array:
-        rows = _rows(body, options)
-        if not rows:
-            raise unreadable("body.empty", "the body is empty but for white space")
-        width = len(rows[0][1])
-        numbers = []
-        for row, cells in rows:
-            if len(cells) != width:
-                raise unreadable(
-                    "csv.ragged", f"row {row}: expected {width} cells, found {len(cells)}", row=row
-                )
-            for column, cell in enumerate(cells, 1):
-                try:
-                    numbers.append(read_number(cell))
-                except ValueError:
-                    message = f"row {row}, column {column}: expected a number, found {quote(cell)}"
-                    raise unreadable("csv.not_a_number", message, row=row, column=column) from None
-        return to_column(numbers).reshape(-1, width)
+    def decode(self, body: bytes, options: Options) -> Array | Table:
+        """One array for bare numbers, and a table if there are names or text."""
+        sheet = Sheet(body, options)
+        dtypes = _dtypes(sheet, options)
+        decimal = decimal_param(options) or _decimal(sheet, dtypes)
+        if sheet.names is None and all(map(_may_be_number, dtypes)):
+            try:
+                return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)
+            except Misfit as misfit:
+                if None not in dtypes:
+                    raise _fault(sheet, *divmod(int(misfit.path[0]), sheet.width), misfit, options) from None
+        columns = []
+        for place, dtype in zip(sheet.places, dtypes, strict=True):
+            try:
+                columns.append(_read_column(sheet, place, dtype, decimal, options))
+            except Misfit as misfit:
+                raise _fault(sheet, int(misfit.path[0]), place, misfit, options) from None
+        return Table(columns, sheet.names)
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
-        if len(misfit.path) != 2:
-            return misfit
-        row, column = _rows(body, options)[int(misfit.path[0])][0], int(misfit.path[1]) + 1
-        message = f"row {row}, column {column}: {misfit.problem}"
-        return RequestError(message, type=misfit.type, location={"row": row, "column": column})
+        steps = misfit.path[::-1] if misfit.path and isinstance(misfit.path[0], str) else misfit.path
+        if len(steps) == 2 and isinstance(steps[0], int):
+            sheet = Sheet(body, options)
+            with suppress(Misfit, LookupError, StopIteration):
+                index, key = steps
+                names = sheet.names or []
+                place = key if isinstance(key, int) else names.index(match_names([key], names)[key])
+                return sheet.fault(
+                    int(index), sheet.places[place], misfit.type, misfit.problem, misfit.status
+                )
+        return misfit if misfit.path else RequestError(misfit.problem, type=misfit.type)
 
     def encode(self, value: Any, options: Options) -> bytes:
         return dump(value, options)
 
 
-def _rows(body: bytes, options: Options) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(to_text(body, options), newline=""), strict=True)
-    return [(row, cells) for row, cells in enumerate(reader, 1) if cells]
+class Tsv(Csv):
+    media_type = "text/tab-separated-values"
+    aliases = ("text/tsv",)
+
+    def decode(self, body: bytes, options: Options) -> Array | Table:
+        return super().decode(body, _with_tabs(options))
+
+    def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
+        return super().locate(misfit, body, _with_tabs(options))
+
+    def encode(self, value: Any, options: Options) -> bytes:
+        return super().encode(value, _with_tabs(options))
+
+
+def _with_tabs(options: Options) -> Options:
+    return options._replace(params={"delimiter": "tab", **options.params})
+
+
+def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
+    """Each column's dtype, or None to go by its cells."""
+    declared = options.columns
+    if sheet.names is not None and (matched := match_names(declared, sheet.names)):
+        by_sent_name = {sent: declared[name] for name, sent in matched.items()}
+        return [by_sent_name.get(name, _TEXT) for name in sheet.names]  # the rest will be dropped
+    for names in (list(declared), [name for name in declared if name in options.required]):
+        if sheet.names is None and len(names) == sheet.width:
+            return [declared[name] for name in names]
+    is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
+    return [_NUMBER if is_numeric else _TEXT if options.wants == "text" else None] * len(sheet.places)
+
+
+def _may_be_number(dtype: str | None) -> bool:
+    return dtype is None or not dtype.startswith(("str", "datetime"))
+
+
+def _decimal(sheet: Sheet, dtypes: list[str | None]) -> str:
+    if "," not in sheet.text or (sheet.layout.delimiter == "," and '"' not in sheet.text):
+        return "."
+    places = [place for place, dtype in zip(sheet.places, dtypes, strict=True) if _may_be_number(dtype)]
+    cells = (
+        sheet.cells if len(places) == sheet.width else list(chain.from_iterable(map(sheet.column, places)))
+    )
+    try:
+        return find_decimal(cells, sheet.layout.delimiter) if "," in "".join(cells) else "."
+    except Misfit as misfit:
+        index, place = divmod(sheet.cells.index(str(misfit.path[0])), sheet.width)
+        raise sheet.fault(index, place, misfit.type, misfit.problem) from None
+
+
+def _read_column(sheet: Sheet, place: int, dtype: str | None, decimal: str, options: Options) -> Array:
+    cells = sheet.column(place)
+    if dtype is not None and dtype.startswith("datetime"):
+        return to_dates(cells, np.dtype(dtype), options.choice("dates", "dmy", "mdy"))
+    if dtype != _TEXT:
+        try:
+            return read_numbers(cells, decimal)
+        except Misfit:
+            # With no names to go by, a word among numbers is a mistake or a header, not a column of text.
+            if dtype or (
+                not sheet.names and any(is_number(cell) and not is_missing(cell) for cell in set(cells))
+            ):
+                raise
+    return np.fromiter(cells, dtype=object, count=len(cells))
+
+
+def _fault(sheet: Sheet, index: int, place: int, misfit: Misfit, options: Options) -> RequestError:
+    may_be_text = options.wants != "numbers" and not options.columns
+    hint = _HEADER_HINT if may_be_text else ""
+    if index == 0 and sheet.names is None and not may_be_text:
+        hint = ". If this row is a header, add header=present to Content-Type"
+    return sheet.fault(index, place, misfit.type, misfit.problem + hint)

@@ -67,7 +67,8 @@ class Registry:
         raise self.unsupported(problem) if body or name not in UNTYPED else empty_body()
 
     def unsupported(self, problem: str) -> RequestError:
-        message = f"{problem}: set Content-Type to one of {_names(self.decoders)}"
+        typed = (each for each in self.decoders if each.media_type not in UNTYPED)
+        message = f"{problem}: set Content-Type to one of {_names(typed)}"
         return RequestError(message, 415, type="media.unsupported")
 
     def recognise(self, body: bytes) -> Serializer | None:
@@ -77,7 +78,7 @@ class Registry:
     def read(self, decoder: Serializer, body: bytes, options: Options) -> Any:
         """Decode, so that any failure is a 4xx that names the format."""
         try:
-            if not body:
+            if not body and options.wants != "bytes":
                 raise empty_body()
             return decoder.decode(body, options)
         except RequestError as error:

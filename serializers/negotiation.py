@@ -6,6 +6,9 @@ from typing import NamedTuple
 from .base import Serializer
 from .media import MediaRange, parse_accept
 
+# The SageMaker SDK's PandasDeserializer sends exactly this, and reads a header.
+_PANDAS_CLIENT = {"text/csv, application/json": "text/csv; header=present, application/json"}
+
 
 class Offer(NamedTuple):
     serializer: Serializer
@@ -16,7 +19,7 @@ class Offer(NamedTuple):
 
 def negotiate(accept: str, default: str, encoders: Iterable[Serializer]) -> list[Offer]:
     """Rank by weight, then by how specific the range is, then by its place, then by `default`."""
-    ranges = parse_accept(accept.strip() or "*/*")
+    ranges = parse_accept(_PANDAS_CLIENT.get(accept, accept).strip() or "*/*")
     defaults = parse_accept(default)
     takes_anything = any(media.name == "*/*" and media.weight for media in ranges)
     ranked = []

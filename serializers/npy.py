@@ -21,7 +21,7 @@ _MAX_HEADER = 10_000  # NumPy's own bound
 
 class Npy(Serializer):
     media_type = "application/x-npy"
-    aliases = ("application/npy", "application/x-numpy")
+    aliases: tuple[str, ...] = ("application/npy", "application/x-numpy")
 
     def recognises(self, body: bytes) -> bool:
         return body.startswith(MAGIC)

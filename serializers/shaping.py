@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, to_array, to_column
+from .base import Options
 from .errors import CannotHold, Misfit
 from .predictions import SCALARS
 from .table import Table, is_records
@@ -101,6 +102,26 @@ def _is_nested(value: Any) -> bool:
 
 def _scalar(item: Any) -> Any:
     return item.item() if isinstance(item, np.ndarray) and item.ndim == 0 else item
+
+
+def require_line_per_row(lines: int, options: Options) -> None:
+    if options.line_per_row and options.rows not in (None, lines):
+        raise CannotHold(
+            f"batch transform needs one line for each of {options.rows} records, and there are {lines}"
+        )
+
+
+def only_row(value: Any) -> Any:
+    """The reply to one flat row: the value without its batch axis, wherever it has one."""
+    if isinstance(value, dict):
+        return {name: only_row(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(only_row, value))
+    if isinstance(value, Table) and len(value) == 1 and len(set(value.labels)) == len(value.columns):
+        return {name: only_row(column) for name, column in zip(value.labels, value.columns, strict=True)}
+    if isinstance(value, np.ndarray) and value.shape[:1] == (1,):
+        return value[0] if value.ndim == 1 and value.dtype.kind == "O" else value[0, ...]
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def describe(value: Any) -> str:

@@ -50,6 +50,8 @@ class Table:
     def to_pandas(self) -> Any:
         import pandas
 
+        if len(set(self.labels)) < len(self.columns):
+            raise Misfit("input.names", f"expected distinct column names, found {quote_all(self.labels)}")
         return pandas.DataFrame(dict(self._keyed()))
 
     def _keyed(self) -> Iterable[tuple[int | str, Array]]:

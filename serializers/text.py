@@ -38,6 +38,13 @@ def to_text(body: bytes, options: Options, fallback: str | None = None) -> str:
         raise unreadable("text.bad_encoding", f"byte {byte}: {found}", byte=byte) from None
 
 
+def to_utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise CannotHold("the prediction holds text that is not valid Unicode") from None
+
+
 def recode(utf8: bytes, charset: str) -> bytes:
     try:
         codec = _codec(charset)

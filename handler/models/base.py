@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 
 from ...serializers.arrays import cast, to_array, to_numbers
-from ...serializers.base import is_installed
+from ...serializers.base import Wants, is_installed
 from ...serializers.errors import Misfit, RequestError
 from ...serializers.table import Table, is_records
+from ..hooks import Hooks
+from ..signatures import Signature
 
 
 @dataclass(slots=True)
@@ -18,11 +21,13 @@ class Input:
     origin: Literal["text", "typed", "signature", "user"]
     """Who chose its dtypes: nobody, the client, the signature or a hook."""
     params: Mapping[str, Any] = field(default_factory=dict)
+    is_flat: bool = False
+    """It was sent as one flat row, and the signature made a batch of it."""
 
     @property
     def rows(self) -> int | None:
         """How many records the client sent. A flat list of numbers is one."""
-        return count_rows(self.value, flat_is_one=self.origin != "user")
+        return count_rows(self.value, flat_is_one=self.origin in ("text", "typed"))
 
 
 def count_rows(value: Any, flat_is_one: bool = True) -> int | None:
@@ -41,7 +46,15 @@ class Model:
     """An estimator or a callable. Loaders of other kinds subclass this."""
 
     loader = "model_fn"
-    takes_numbers = False
+    # What the artifact knows of its own input and output.
+    signature: Signature | None = None
+    example: Any = None
+    wants: Wants = "any"
+    reply_type = ""
+    reply_params: Mapping[str, str] = MappingProxyType({})
+    raw_text = False
+    """Its clients expect text unquoted, even as application/json."""
+    hooks = Hooks()
 
     def __init__(self, native: Any, device: Any = None) -> None:
         self.native = native
@@ -52,7 +65,10 @@ class Model:
         """Called once, unless a hook predicts instead."""
 
     def predict(self, given: Input) -> Any:
-        value = given.value if given.origin == "user" else self.to_native(given.value)
+        is_ready = given.origin == "user" or (
+            given.origin == "signature" and isinstance(given.value, (list, dict))
+        )
+        value = given.value if is_ready else self.to_native(given.value)
         return self.function(value, **given.params)
 
     @property
@@ -76,15 +92,23 @@ class Model:
 
     def for_hook(self, given: Input) -> Any:
         """What the toolkit would give `predict_fn`: a tensor on the device, or without torch an array."""
-        if given.origin == "user" or isinstance(given.value, (str, bytes)):
-            return given.value
+        value = given.value
+        if given.origin == "user" or isinstance(value, (str, bytes)):
+            return value
         convert: Callable[[Any], Any] = writable
         if is_installed("torch"):
             from .tensors import tensor_maker
 
             convert = tensor_maker(self.device)
-        dtype = "float32" if given.origin == "text" else None
-        return map_arrays(convert, numeric(given.value, dtype))
+        if given.origin != "signature":
+            return map_arrays(convert, numeric(value, "float32" if given.origin == "text" else None))
+        if isinstance(value, Table):
+            return self.to_native(value)
+        return map_arrays(lambda item: convert(item) if _is_numbers(item) else item, value)
+
+
+def _is_numbers(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind in "biufc"
 
 
 def _for_estimator(value: Any) -> Any:

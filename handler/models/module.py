@@ -9,6 +9,7 @@ import torch
 
 from ...serializers.arrays import Array, cast, to_array
 from ...serializers.errors import Misfit, last_line
+from ...serializers.table import Table
 from ..complaints import refuses_dtype
 from .base import Input, Model, map_arrays, numeric
 from .forward import Forward
@@ -18,7 +19,7 @@ _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 
 class Module(Model):
-    takes_numbers = True
+    wants = "numbers"
 
     def __init__(self, native: Any, device: Any = None) -> None:
         super().__init__(native, torch.device(device) if device else default_device())
@@ -35,7 +36,36 @@ class Module(Model):
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             return self._call(given.value, given)
+        if given.origin == "signature":
+            return self._predict_signed(given)
         return self._predict_unsigned(given)
+
+    def to_native(self, value: Any) -> Any:
+        """A table is one tensor: of its columns' dtype if they share one, else of the model's float type."""
+        if isinstance(value, Table):
+            dtypes = {column.dtype for column in value.columns}
+            is_integers = all(dtype.kind in "biu" for dtype in dtypes)
+            value = value.to_matrix(
+                None if len(dtypes) == 1 else "int64" if is_integers else self._float_type
+            )
+        return self._to_device(value)
+
+    def _predict_signed(self, given: Input) -> Any:
+        data, forward = self.to_native(given.value), self._forward
+        is_named = (
+            isinstance(data, dict) and data and all(isinstance(item, torch.Tensor) for item in data.values())
+        )
+        if not is_named or forward.takes_dict:
+            return self._call(data, given)
+        if forward.fits(data):
+            return self._call(
+                {name: item.item() if forward.scalar_dtype(name) else item for name, item in data.items()},
+                given,
+            )
+        if len(data) > 1 and len(forward.annotations) == 1:
+            return self._call(data, given)
+        with torch.no_grad():
+            return self.native(*data.values(), **given.params)
 
     def _predict_unsigned(self, given: Input) -> Any:
         """First what the toolkit would give. Casting at once would break a model that scales uint8."""

@@ -32,7 +32,7 @@ def test_media_type(header, name, params):
         ("*/*, application/x-npy", NPY),
         ("text/csv;q=.2, application/x-npy;Q=0.3", NPY),
         ("application/json;q=0, */*", CSV),
-        ("text/*;q=0.9, text/csv;q=0.1, application/x-npy;q=0.5, text/plain;q=0", NPY),
+        ("application/*;q=0.9, application/json;q=0.1, text/csv;q=0.5", NPY),
         ("nonsense, application/json;q=high, application/x-npy;q=2, text/csv", CSV),
         ('a/b;x="1,text/csv", application/x-npy', NPY),
         ("application/npy", "application/npy"),

@@ -1,0 +1,108 @@
+"""What the kinds of signature share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import Array, Path, cast, to_column
+from ...serializers.base import Options
+from ...serializers.errors import Misfit, quote, quote_all
+from ...serializers.names import match_names
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One input or column. With no dtype or no shape, any will do, and -1 is any length."""
+
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    default: Any = ...
+    optional: bool = False
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not ...
+
+    @property
+    def is_required(self) -> bool:
+        return not (self.optional or self.has_default)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype is not None and not self.dtype.startswith(("str", "datetime"))
+
+    def cast(self, array: Array, path: Path = ()) -> Array:
+        return array if self.dtype is None else cast(array, self.dtype, path)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == len(self.shape) and all(wanted in (-1, found) for wanted, found in pairs)
+
+    def sample(self) -> Array:
+        shape = [1 if length == -1 else length for length in self.shape or ()]
+        filler = 0 if self.is_numeric or self.dtype is None else "a" if self.dtype == "str" else "2000-01-01"
+        return self.cast(np.full(shape, filler))
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else f" {list(self.shape)}"
+        tail = f" = {self.default!r}" if self.has_default else " (optional)" if self.optional else ""
+        return f"{self.dtype or 'any'}{shape}{tail}"
+
+
+class Signature(ABC):
+    @property
+    @abstractmethod
+    def options(self) -> Options:
+        """What decoders may know of it."""
+
+    @abstractmethod
+    def conform(self, value: Any) -> tuple[Any, bool]:
+        """What the model gets, and whether `value` was one flat row. Raises a 422."""
+
+    def sample(self) -> Any:
+        """A value that fits, if one can be made up."""
+        return None
+
+
+def declare(specs: Mapping[str, Spec]) -> Options:
+    return Options(
+        columns={name: spec.dtype for name, spec in specs.items()},
+        required=frozenset(name for name, spec in specs.items() if spec.is_required),
+    )
+
+
+def find(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = ()) -> dict[str, str]:
+    """The sent name for each declared one. All the required names that are missing are reported together."""
+    sent = list(sent)
+    found = match_names(specs, sent, path)
+    missing = [name for name, spec in specs.items() if spec.is_required and name not in found]
+    if missing or not found:
+        raise Misfit("input.names", f"missing {quote_all(missing or specs)}; found {quote_all(sent)}", path)
+    return found
+
+
+def gather(specs: Mapping[str, Spec], records: list[Any]) -> dict[str, list[Any]]:
+    """Records as a list of values for each declared name. Each record may leave out what is not required."""
+    values: dict[str, list[Any]] = {name: [] for name in specs}
+    seen: set[str] = set()
+    keys, found = None, {}
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise Misfit("input.ragged", f"expected an object, like the first, found {quote(record)}", [row])
+        if record.keys() != keys:
+            keys, found = record.keys(), find(specs, record, [row])
+            seen.update(found)
+        for name, spec in specs.items():
+            values[name].append(
+                record[found[name]] if name in found else spec.default if spec.has_default else None
+            )
+    return {name: items for name, items in values.items() if name in seen}
+
+
+def filled(spec: Spec, rows: int) -> Array:
+    return np.repeat(to_column([spec.default]), rows)

@@ -1,0 +1,109 @@
+"""The signature of a table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import Array, to_array, to_column
+from ...serializers.base import Options
+from ...serializers.errors import Misfit, quote, quote_all
+from ...serializers.names import match_names
+from ...serializers.table import Table, is_records
+from .base import Signature, Spec, declare, filled, find, gather
+
+
+@dataclass(frozen=True)
+class Columns(Signature):
+    specs: Mapping[str, Spec]
+
+    @property
+    def options(self) -> Options:
+        is_numeric = all(spec.is_numeric for spec in self.specs.values())
+        return declare(self.specs)._replace(wants="numbers" if is_numeric else "any")
+
+    def conform(self, value: Any) -> tuple[Table, bool]:
+        sent, is_flat = self._by_name(value)
+        rows = len(next(iter(sent.values()))[1])
+        columns = {}
+        for name, spec in self.specs.items():
+            if name in sent:
+                columns[name] = _cast(spec, *sent[name], is_flat)
+            elif spec.has_default:
+                columns[name] = spec.cast(filled(spec, rows))
+        return Table(list(columns.values()), list(columns)), is_flat
+
+    def _by_name(self, value: Any) -> tuple[dict[str, tuple[tuple[Any, ...], Array]], bool]:
+        """Each sent column with its path, in which `...` stands for the row."""
+        if is_records(value):
+            return {
+                name: ((..., name), to_column(items)) for name, items in gather(self.specs, value).items()
+            }, False
+        if isinstance(value, dict):
+            is_lone_array = len(value) == 1 and isinstance(next(iter(value.values())), (list, np.ndarray))
+            if is_lone_array and len(self.specs) > 1 and not match_names(self.specs, list(value)):
+                return self._by_name(*value.values())
+            return self._from_object(value)
+        if isinstance(value, Table) and value.names:
+            columns = dict(zip(value.names, value.columns, strict=True))
+            return {
+                name: ((..., key), columns[key]) for name, key in find(self.specs, value.names).items()
+            }, False
+        unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._split(value)
+        required = [name for name, spec in self.specs.items() if spec.is_required]
+        names = next(
+            (names for names in (list(self.specs), required) if len(names) == len(unnamed) > 0), None
+        )
+        if names is None:
+            expected = f"expected {len(self.specs)} columns ({quote_all(self.specs)})"
+            raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
+        return {name: ((..., place), unnamed[place]) for place, name in enumerate(names)}, is_flat
+
+    def _from_object(self, value: dict[str, Any]) -> tuple[dict[str, tuple[tuple[Any, ...], Array]], bool]:
+        """An object of columns, or one record."""
+        keys = find(self.specs, value)
+        arrays = {name: to_array(value[key], [key]) for name, key in keys.items()}
+        first = next(iter(arrays.values()))
+        for name, array in arrays.items():
+            if array.ndim > 1 or array.shape != first.shape:
+                expected = (
+                    f"a list of {len(first)} values, like the first column"
+                    if first.ndim == 1
+                    else "one value"
+                )
+                raise Misfit(
+                    "input.shape", f"expected {expected}, found the shape {list(array.shape)}", [keys[name]]
+                )
+        return {
+            name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()
+        }, first.ndim == 0
+
+    def _split(self, value: Any) -> tuple[list[Array], bool]:
+        array = to_array(value)
+        if array.ndim > 2:
+            raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
+        if array.ndim == 1 and len(self.specs) == 1:
+            return [array], False
+        return list(np.atleast_2d(array).T), array.ndim < 2
+
+    def sample(self) -> Table:
+        return Table([spec.sample().reshape(1) for spec in self.specs.values()], list(self.specs))
+
+    def __str__(self) -> str:
+        return "columns " + ", ".join(f"{name}: {spec}" for name, spec in self.specs.items())
+
+
+def _cast(spec: Spec, path: tuple[Any, ...], column: Array, is_flat: bool) -> Array:
+    try:
+        if spec.dtype is not None:
+            return spec.cast(column)
+        if column.dtype.kind != "O":
+            return column
+        for row, item in enumerate(column):
+            if isinstance(item, (list, dict)) and spec.shape is None:
+                raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])
+        return to_column(column.tolist())
+    except Misfit as misfit:
+        steps = [misfit.path[0] if step is ... else step for step in path if not (is_flat and step is ...)]
+        raise Misfit(misfit.type, misfit.problem, steps) from None

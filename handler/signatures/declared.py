@@ -1,0 +1,95 @@
+"""Signatures from the settings, and from a sample of the input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import Array, to_array
+from ...serializers.errors import Misfit
+from ...serializers.predictions import to_value
+from ...serializers.table import Table
+from ..errors import LoadError
+from .base import Signature, Spec
+from .columns import Columns
+from .schema import JsonSchema
+from .tensors import Tensor, Tensors
+
+_NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+_DTYPES = {
+    **{name: name for name in ("bool", *_NUMBERS, "float16", "bfloat16", "float32", "float64", "str")},
+    "string": "str",
+    "int": "int64",
+    "float": "float64",
+    "date": "datetime64[D]",
+    "datetime": "datetime64[us]",
+    "datetime64": "datetime64[us]",
+    **{f"datetime64[{unit}]": f"datetime64[{unit}]" for unit in ("D", "s", "ms", "us", "ns")},
+}
+
+
+def from_settings(section: Mapping[str, Any]) -> Signature:
+    if len(section) != 1 or not section.keys() <= {"tensor", "tensors", "columns", "json"}:
+        found = ", ".join(map(str, section)) or "none"
+        raise LoadError(f"handler.input: expected one of tensor, tensors, columns and json, found {found}")
+    ((kind, body),) = section.items()
+    place = f"handler.input.{kind}"
+    if kind == "tensor":
+        return Tensor(_spec(body, place, ("dtype", "shape")))
+    if not isinstance(body, dict) or (not body and kind != "json"):
+        raise LoadError(f"{place}: expected keys and values, found {body!r}")
+    if kind == "json":
+        return JsonSchema(body)
+    if unquoted := [name for name in body if isinstance(name, bool)]:
+        raise LoadError(f"{place}: YAML read a name as {unquoted[0]}: put it in quotes")
+    keys = ("dtype", "default", "optional", *(["shape"] if kind == "tensors" else []))
+    specs = {str(name): _spec(spec, f"{place}.{name}", keys) for name, spec in body.items()}
+    return Tensors(specs) if kind == "tensors" else Columns(specs)
+
+
+def _spec(given: Any, place: str, keys: tuple[str, ...]) -> Spec:
+    given = given if isinstance(given, dict) else {"dtype": given}
+    if unknown := [key for key in given if key not in keys]:
+        raise LoadError(f"{place}.{unknown[0]} is not a setting: expected {', '.join(keys)}")
+    dtype, shape, optional = given.get("dtype"), given.get("shape"), given.get("optional", False)
+    if dtype is not None and str(dtype) not in _DTYPES:
+        raise LoadError(f"{place}: expected a dtype ({', '.join(_DTYPES)}), found {dtype!r}")
+    if shape is not None and not (isinstance(shape, list) and all(type(n) is int and n >= -1 for n in shape)):
+        raise LoadError(f"{place}.shape: expected a list of lengths, with -1 for any, found {shape!r}")
+    if not isinstance(optional, bool):
+        raise LoadError(f"{place}.optional: expected true or false, found {optional!r}")
+    default = to_value(given["default"]) if "default" in given else ...
+    spec = Spec(dtype and _DTYPES[dtype], None if shape is None else tuple(shape), default, optional)
+    try:
+        if spec.has_default:
+            spec.cast(to_array(spec.default))
+    except Misfit as misfit:
+        raise LoadError(f"{place}.default: {misfit.problem}") from None
+    return spec
+
+
+def from_sample(sample: Any) -> Signature | None:
+    value = to_value(sample)
+    if isinstance(value, Table):
+        return Columns(
+            {name: Spec(_dtype(column)) for name, column in zip(value.labels, value.columns, strict=True)}
+        )
+    if isinstance(value, np.ndarray):
+        return Tensor(_like(value, sample))
+    if isinstance(value, dict) and value and all(isinstance(item, np.ndarray) for item in value.values()):
+        return Tensors({name: _like(item, sample[name]) for name, item in value.items()})
+    return None
+
+
+def _like(array: Array, original: Any) -> Spec:
+    dtype = "bfloat16" if "bfloat16" in str(getattr(original, "dtype", "")) else _dtype(array)
+    # Integers are often tokens, whose count varies from one request to the next.
+    is_sequence = array.ndim == 2 and array.dtype.kind in "iub"
+    return Spec(dtype, (-1, -1) if is_sequence else (-1, *array.shape[1:]) if array.ndim else ())
+
+
+def _dtype(array: Array) -> str | None:
+    if array.dtype.kind in "biufM":
+        return array.dtype.name
+    kinds = set(map(type, array.ravel().tolist())) - {type(None)}
+    return "str" if kinds == {str} else None

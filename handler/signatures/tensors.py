@@ -1,0 +1,160 @@
+"""Signatures of one array, or of several by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import Array, Path, stack, to_array
+from ...serializers.base import Options
+from ...serializers.errors import Misfit, quote_all
+from ...serializers.names import match_names
+from ...serializers.table import Table, is_records
+from .base import Signature, Spec, declare, find, gather
+
+
+@dataclass(frozen=True)
+class Tensor(Signature):
+    spec: Spec
+    name: str | None = None
+
+    @property
+    def options(self) -> Options:
+        if self.spec.is_numeric:
+            return Options(wants="numbers", shape=self.spec.shape)
+        return Options(wants="text" if self.spec.dtype else "any", shape=self.spec.shape)
+
+    def conform(self, value: Any) -> tuple[Array, bool]:
+        path: Path = ()
+        if is_records(value):
+            value = self._from_records(value)
+        if isinstance(value, Table):
+            value = _matrix(value, self.spec)
+        elif isinstance(value, dict):
+            named = match_names([self.name], list(value)) if self.name else {}
+            if named or len(value) == 1:
+                path = [named[self.name] if named and self.name else next(iter(value))]
+                value = value[path[0]]
+            else:
+                value = self._from_columns(value)
+        return fit(to_array(value, path), self.spec, path)
+
+    def _from_records(self, records: list[Any]) -> Any:
+        table = Table.from_records(records)
+        is_of_arrays = len(table.columns) == 1 and isinstance(table.columns[0][0], (list, np.ndarray))
+        return table.columns[0].tolist() if is_of_arrays else table
+
+    def _from_columns(self, named: dict[str, Any]) -> Array:
+        arrays = [self.spec.cast(to_array(item, [name]), [name]) for name, item in named.items()]
+        if len({array.shape for array in arrays}) != 1 or arrays[0].ndim > 1:
+            raise Misfit(
+                "input.names", f"expected one array, {self.spec}, found the names {quote_all(named)}"
+            )
+        return stack(arrays, axis=-1)
+
+    def sample(self) -> Array | None:
+        return None if self.spec.shape is None else self.spec.sample()
+
+    def __str__(self) -> str:
+        return f"tensor {self.spec}"
+
+
+@dataclass(frozen=True)
+class Tensors(Signature):
+    specs: Mapping[str, Spec]
+
+    @property
+    def options(self) -> Options:
+        is_numeric = all(spec.is_numeric for spec in self.specs.values())
+        shape = self.specs[self._lone].shape if self._lone else None
+        declared = declare(self.specs) if not self._lone or len(shape or ()) == 1 else Options()
+        return declared._replace(wants="numbers" if is_numeric else "any", shape=shape)
+
+    @property
+    def _lone(self) -> str | None:
+        """The input that an unnamed array can only be meant for."""
+        required = [name for name, spec in self.specs.items() if spec.is_required] or list(self.specs)
+        return required[0] if len(required) == 1 else None
+
+    def conform(self, value: Any) -> tuple[dict[str, Array], bool]:
+        named, keys = self._by_name(value)
+        arrays, flat = {}, {}
+        for name, item in named.items():
+            path = [keys[name]] if name in keys else []
+            arrays[name], flat[name] = fit(to_array(item, path), self.specs[name], path)
+        batched = [name for name in arrays if (self.specs[name].shape or (0,))[0] == -1]
+        rows = len(arrays[batched[0]]) if batched else 1
+        if any(flat.values()) and (many := next((name for name in batched if len(arrays[name]) != 1), None)):
+            name = next(name for name in flat if flat[name])
+            raise Misfit(
+                "input.shape", f"expected {len(arrays[many])} rows, like {many!r}, found one flat row", [name]
+            )
+        for name, spec in self.specs.items():
+            if name not in arrays and spec.has_default:
+                arrays[name] = _default(name, spec, arrays[batched[0]].shape if batched else (rows,))
+        return {name: arrays[name] for name in self.specs if name in arrays}, any(flat.values())
+
+    def _by_name(self, value: Any) -> tuple[dict[str, Any], dict[str, str]]:
+        """The sent inputs under their declared names, and the names that they were sent by."""
+        lone = self._lone
+        if is_records(value) and (not lone or match_names(self.specs, list(value[0]))):
+            return gather(self.specs, value), {}
+        if isinstance(value, Table) and value.names and (not lone or match_names(self.specs, value.names)):
+            keys = find(self.specs, value.names)
+            columns = dict(zip(value.names, value.columns, strict=True))
+            is_matrix = {name: len(self.specs[name].shape or ()) == 2 for name in keys}
+            return {
+                name: columns[key][:, None] if is_matrix[name] else columns[key] for name, key in keys.items()
+            }, {}
+        if isinstance(value, dict) and (not lone or match_names(self.specs, list(value))):
+            keys = find(self.specs, value)
+            return {name: value[key] for name, key in keys.items()}, keys
+        if lone is None:
+            raise Misfit(
+                "input.names", f"expected the named inputs {quote_all(self.specs)}, found one without a name"
+            )
+        array, is_flat = Tensor(self.specs[lone]).conform(value)
+        return {lone: array[0, ...] if is_flat else array}, {}
+
+    def sample(self) -> dict[str, Array]:
+        return {name: spec.sample() for name, spec in self.specs.items()}
+
+    def __str__(self) -> str:
+        return "tensors " + ", ".join(f"{name}: {spec}" for name, spec in self.specs.items())
+
+
+def fit(array: Array, spec: Spec, path: Path) -> tuple[Array, bool]:
+    """The array in the spec's dtype and shape, and whether it was one flat row."""
+    array = spec.cast(array, path)
+    if spec.shape is None or spec.fits(array.shape):
+        return array, False
+    if array.size == 0 and array.ndim == 1 and len(spec.shape) > 1:
+        raise Misfit("input.shape", f"expected the shape {list(spec.shape)}, found an empty list", path)
+    if spec.fits((1, *array.shape)):
+        return array[None], True
+    # CSV has no flat arrays, so one row or one column stands for one.
+    if array.ndim == 2 and 1 in array.shape and spec.fits((array.size,)):
+        return array.reshape(-1), False
+    raise Misfit("input.shape", f"expected the shape {list(spec.shape)}, found {list(array.shape)}", path)
+
+
+def _matrix(table: Table, spec: Spec) -> Array:
+    if spec.dtype is None and any(column.dtype.kind not in "biuf" for column in table.columns):
+        return stack([column.astype(object) for column in table.columns], axis=1)
+    return table.to_matrix(spec.dtype)
+
+
+def _default(name: str, spec: Spec, like: tuple[int, ...]) -> Array:
+    """The default, repeated to fill its shape. Open lengths follow the first input that was sent."""
+    default = spec.cast(to_array(spec.default))
+    if spec.shape is None:
+        return default.copy()
+    lengths = [*like, *[1] * len(spec.shape)]
+    shape = [lengths[axis] if length == -1 else length for axis, length in enumerate(spec.shape)]
+    try:
+        return np.broadcast_to(default, shape).copy()
+    except ValueError:
+        raise Misfit(
+            "input.names", f"missing {name!r}, whose default does not fill the shape {shape}"
+        ) from None

@@ -1,0 +1,138 @@
+"""Finding the separator and the header of a CSV body."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from .base import Options, bad_parameter
+from .csv_cells import is_missing, is_number
+from .errors import unreadable
+from .names import fold
+
+Record = tuple[int, list[str]]
+"""A row's number, counted as a spreadsheet would, and its cells."""
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[ ,;]*(?=[\r\n])', re.IGNORECASE)
+_NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
+_HEAD_ROWS, _HEAD_CELLS = 20, 100
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    first_row: int
+    """The number of the first row that may hold data."""
+    header: list[str] | None
+    must_be_numeric: bool = False
+    """The header is one only on condition that the rows under it are numbers."""
+
+
+def delimiter_param(options: Options) -> str | None:
+    given = options.params.get("delimiter")
+    delimiter = given and _NAMED_MARKS.get(given.lower(), given)
+    if delimiter is not None and (len(delimiter) != 1 or delimiter not in ",;\t|: ^~"):
+        raise bad_parameter("delimiter", "comma, semicolon, tab, pipe, space or one of ,;|:^~", str(given))
+    return delimiter
+
+
+def decimal_param(options: Options) -> str | None:
+    given = options.choice("decimal", "point", "comma", ".", ",")
+    return given and ("." if given in (".", "point") else ",")
+
+
+def header_param(options: Options) -> bool | None:
+    given = options.choice("header", "present", "absent", "true", "false")
+    return None if given is None else given in ("present", "true")
+
+
+def find_layout(text: str, options: Options) -> Layout:
+    sep_line = _SEP_LINE.match(text)
+    skipped = 1 if sep_line else 0
+    delimiter = delimiter_param(options) or (sep_line[1] if sep_line else _find_delimiter(text, options))
+    head = _head(text, delimiter, skipped)
+    found = None if header_param(options) is False or not head else _find_header(head, options)
+    if found is None:
+        return Layout(delimiter, skipped + 1, None)
+    (row, cells), must_be_numeric = found
+    return Layout(delimiter, row + 1, [cell.strip() for cell in cells], must_be_numeric)
+
+
+def reader(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Record]:
+    return enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1)
+
+
+def _head(text: str, delimiter: str, skipped: int = 0) -> list[Record]:
+    """The first rows that are not blank. Faults are left for the full reading to report."""
+    lines = (line[0] for line in _LINE.finditer(text))
+    head: list[Record] = []
+    with suppress(csv.Error):
+        records = islice(reader(lines, delimiter, strict=False), skipped, 10 * _HEAD_ROWS)
+        head.extend(islice((record for record in records if any(map(str.strip, record[1]))), _HEAD_ROWS))
+    return head
+
+
+def _find_delimiter(text: str, options: Options) -> str:
+    candidates = [mark for mark in ",;\t" if mark == "," or mark in text]
+    if decimal_param(options) == ",":
+        candidates = [*candidates[1:], ","] if '"' in text else candidates[1:] or [";"]
+    if len(candidates) == 1:
+        return candidates[0]
+    scores = {mark: _score([cells for _, cells in _head(text, mark)], options) for mark in candidates}
+    best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    if scores[best] == scores[second] and scores[best][2]:
+        message = f"cannot tell whether {best!r} or {second!r} separates the cells: add a delimiter parameter"
+        raise unreadable("csv.ambiguous", f"{message} (comma, semicolon or tab) to Content-Type")
+    return best
+
+
+def _score(rows: list[list[str]], options: Options) -> tuple[int, bool, bool, float]:
+    """How well a separator does: names found, the declared width, an even width, the share of numbers."""
+    if not rows:
+        return 0, False, False, 0
+    width = len(rows[-1])
+    table = rows[next(place for place, cells in enumerate(rows) if len(cells) == width) :]
+    is_even = all(len(cells) == width for cells in table)
+    cells = [cell for row in table for cell in row[:_HEAD_CELLS]]
+    names = max(len(_declared_names(row[:_HEAD_CELLS], options)) for row in rows)
+    is_declared_width = (
+        is_even and width == len(options.columns) and (width > 1 or options.wants != "numbers")
+    )
+    return names, is_declared_width, is_even and width > 1, sum(map(is_number, cells)) / len(cells)
+
+
+def _declared_names(cells: list[str], options: Options) -> set[str]:
+    sent = set(map(fold, set(cells))) if options.columns else set()
+    return {name for name in options.columns if fold(name) in sent}
+
+
+def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | None:
+    """Rows above a header are dropped as titles, so each must look like one. No row is lost to a guess."""
+    width = max(len(cells) for _, cells in head)
+    for place, (row, cells) in enumerate(head):
+        names = _declared_names(cells, options)
+        has_numbers = any(is_number(cell) and not is_missing(cell) for cell in cells)
+        # Names that are numerals, as pandas' default ones are, could as well be data.
+        if names and (not has_numbers or (names >= options.required and not all(map(is_number, names)))):
+            return (row, cells), False
+        below = head[place + 1] if place + 1 < len(head) else None
+        is_narrow = len(cells) < width or (width > 1 and not any(map(str.strip, cells[1:])))
+        is_set_off = below is not None and below[0] > row + 1 and bool(_declared_names(below[1], options))
+        if below and (is_narrow or is_set_off) and (not has_numbers or options.columns):
+            continue
+        if header_param(options):
+            return (row, cells), False
+        return ((row, cells), True) if below and _tops_numbers(cells, below[1], options) else None
+    return None
+
+
+def _tops_numbers(cells: list[str], below: list[str], options: Options) -> bool:
+    if len(cells) < 2 or (options.columns and options.wants != "numbers") or options.wants == "text":
+        return False
+    # pandas leaves its index unnamed, and spreadsheets leave trailing separators.
+    names = cells[0 if cells[0].strip() else 1 :]
+    while not names[-1].strip():
+        names.pop()
+    return not any(map(is_number, names)) and any(map(is_number, below))

@@ -1,0 +1,94 @@
+"""A CSV body as a grid of text, which can say where each cell was."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from .base import Options
+from .csv_layout import Record, find_layout, reader
+from .errors import RequestError, unreadable
+from .text import to_text
+
+_INDEX_NAMES = ("", "Unnamed: 0")
+
+# The module's bound is on one cell, for the whole process. The body's size bounds ours.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
+
+class Sheet:
+    def __init__(self, body: bytes, options: Options) -> None:
+        text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
+        self.layout = find_layout(text, options)
+        self.text = _unpad(text, self.layout.delimiter)
+        self.cells, self.width = self._read()
+        """Row after row, without the header."""
+        self.places = list(range(self.width))
+        """The positions of the columns that hold data."""
+        header = self.layout.header
+        if header is not None:
+            if header[0] in _INDEX_NAMES and any(header[1:]):
+                del self.places[0]
+            while (
+                len(self.places) > 1 and not header[self.places[-1]] and not any(self.column(self.places[-1]))
+            ):
+                self.places.pop()
+        self.names = None if header is None else [header[place] for place in self.places]
+
+    def column(self, place: int) -> list[str]:
+        return self.cells[place :: self.width]
+
+    def _records(self) -> Iterator[Record]:
+        records = reader(io.StringIO(self.text, newline=""), self.layout.delimiter, strict=True)
+        return islice(records, self.layout.first_row - 1, None)
+
+    def _read(self) -> tuple[list[str], int]:
+        cells: list[str] = []
+        width = len(self.layout.header or ())
+        row, blank_row = self.layout.first_row - 1, None
+        try:
+            for row, record in self._records():
+                if not record:
+                    blank_row = blank_row or (row if cells else None)
+                elif len(record) != (width := width or len(record)):
+                    raise _ragged(row, width, len(record), self.layout.delimiter)
+                elif width == 1 and blank_row:
+                    message = (
+                        'in a one-column body, an empty line may be a missing value: remove it, or write ""'
+                    )
+                    raise unreadable("csv.ambiguous", f"row {blank_row}: {message}", row=blank_row)
+                else:
+                    cells += record
+        except csv.Error as error:
+            problem = {"unexpected end of data": "expected a closing quote, found the end of the body"}.get(
+                str(error),
+                "expected a separator after a closing quote" if "expected after" in str(error) else error,
+            )
+            raise unreadable("csv.syntax", f"row {row + 1}: {problem}", row=row + 1) from None
+        if not cells:
+            raise unreadable("body.empty", "the body is empty but for a header or white space")
+        return cells, width
+
+    def fault(self, index: int, place: int, type: str, problem: str, status: int = 400) -> RequestError:
+        """An error about the cell in data row `index`, counted from 0, and in the body's column `place`."""
+        row, _ = next(islice((record for record in self._records() if record[1]), index, None))
+        message = f"row {row}, column {place + 1}: {problem}"
+        return RequestError(message, status, type=type, location={"row": row, "column": place + 1})
+
+
+def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError:
+    message = f"row {row}: expected {expected} cells, like the rows above, found {found}"
+    if found > expected and delimiter == ",":
+        message += ". Quote a cell that holds a comma, or add decimal=comma to Content-Type"
+    return unreadable("csv.ragged", message, row=row)
+
+
+def _unpad(text: str, delimiter: str) -> str:
+    """Drop the spaces that end a cell or fill a line, outside quotes. The reader drops leading ones."""
+    if not any(pad + end in text for pad in " \t" for end in (delimiter, "\r", "\n") if pad != delimiter):
+        return text.rstrip(" ")
+    ends, pads = re.escape(delimiter) + r"\r\n", " " if delimiter == "\t" else " \t"
+    quoted = rf'(?<![^{ends}]) *"[^"]*(?:""[^"]*)*"'
+    padding = rf"(?<![{pads}])[{pads}]+(?![^{ends}])"
+    return re.sub(f"({quoted})|{padding}", r"\1", text) if '"' in text else re.sub(padding, "", text)

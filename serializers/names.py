@@ -1,0 +1,34 @@
+"""Matching the names that a client sent to the declared ones."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from .arrays import Path
+from .errors import Misfit, quote_all
+
+
+def fold(name: str) -> str:
+    """A name without what people vary: letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def match_names(declared: Iterable[str], sent: list[str], path: Path = ()) -> dict[str, str]:
+    """The sent name for each declared one that has one. An exact match wins; a doubtful one is refused."""
+    names, counts = dict.fromkeys(declared), Counter(sent)
+    loose: dict[str, list[str]] = {}
+    if not names.keys() <= counts.keys():
+        for name in sent:
+            if name not in names:
+                loose.setdefault(fold(name), []).append(name)
+    found: dict[str, str] = {}
+    taken = set()
+    for name in names:
+        candidates = [name] * counts[name] or (loose.get(fold(name), []) if loose else [])
+        if len(candidates) > 1:
+            raise Misfit("input.names", f"expected {name!r} once, found {quote_all(candidates)}", path)
+        if candidates and candidates[0] not in taken:
+            found[name] = candidates[0]
+            taken.add(candidates[0])
+    return found
