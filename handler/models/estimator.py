@@ -82,7 +82,7 @@ def _dtypes(step: Any, count: int) -> Dtypes:
 def _delegates(step: Any, count: int) -> list[Any]:
     if hasattr(step, "transformer_list"):
         return [each for _, each in step.transformer_list if each != "drop"]
-    held = next((each for name in _DELEGATES if (each := getattr(step, name, None)) is not None), [])
+    held: Any = next((each for name in _DELEGATES if (each := getattr(step, name, None)) is not None), [])
     if hasattr(step, "estimators_features_"):  # each of these gets its own choice of columns
         return []
     items = held if isinstance(held, list) else [held]

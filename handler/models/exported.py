@@ -37,7 +37,7 @@ def _module_on(program: Any, device: Any) -> Any:
 class Exported(Module):
     def __init__(self, native: Any, device: Any = None) -> None:
         super().__init__(native, device)
-        module = native if isinstance(native, torch.nn.Module) else native.module()
+        module: Any = native if isinstance(native, torch.nn.Module) else native.module()
         self._structure = module._in_spec
         inputs = (node for node in module.graph.nodes if node.op == "placeholder")
         self._samples = {node.name: node.meta.get("val") for node in inputs}

@@ -1,7 +1,10 @@
 """A folder written by `save_pretrained`, served as a transformers pipeline of text."""
 
+import inspect
 import json
 import os
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from ..errors import LoadError
 from ..folder import Folder
 from ..settings import Settings
 from .base import Input, Model
-from .parameters import blaming
+from .parameters import bad_parameters, blaming, require_known
 
 # Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
 # sound are left out: their pipelines would take a client's text as a path or a URL to open.
@@ -34,6 +37,11 @@ _OBJECT_KEYS = {
     "text-classification": ("text", "text_pair"),
     "question-answering": ("question", "context"),
     "text-generation": ("role", "content"),
+}
+# Parameters that a pipeline takes without naming them.
+_UNNAMED_PARAMETERS = {
+    "text-classification": ("truncation", "padding", "max_length"),
+    "zero-shot-classification": ("candidate_labels", "hypothesis_template", "multi_label"),
 }
 _VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.spm")
 
@@ -70,7 +78,7 @@ def _infer_task(path: Path) -> str:
         if any(name.endswith(endings) for name in architectures):
             return task
     raise LoadError(
-        f"no text task is known for the architectures in {path / 'config.json'} ({quote_all(architectures)}): "
+        f"no text task is known for the architectures in {path} ({quote_all(architectures)}): "
         f"set handler.task to one of {', '.join(_TASKS)}, or write a model_fn"
     )
 
@@ -85,6 +93,22 @@ class TextPipeline(Model):
         self._task = _family(native.task or "")
         self._keys = _OBJECT_KEYS.get(self._task, ())
 
+    @cached_property
+    def _parameters(self) -> list[str]:
+        """What a client may set. A pipeline ignores some other names, and loads code for others."""
+        named = inspect.signature(self.native._sanitize_parameters).parameters
+        names = {*named, *_UNNAMED_PARAMETERS.get(self._task, ()), "batch_size"}
+        if self.native.model.can_generate():
+            names.update(self.native.model.generation_config.to_dict())
+        return sorted(name for name in names if not name.endswith("kwargs") and not name.startswith("_"))
+
+    def _check(self, params: Mapping[str, Any]) -> None:
+        require_known(params, self._parameters)
+        if not isinstance(params.get("top_k"), int | None):  # a classifier would ignore it
+            raise bad_parameters(f"parameter top_k: expected an integer, found {quote(params['top_k'])}")
+        if self._task == "zero-shot-classification" and "candidate_labels" not in params:
+            raise bad_parameters("expected the parameter candidate_labels")
+
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             return self.native(given.value, **given.params)
@@ -93,8 +117,7 @@ class TextPipeline(Model):
                 f"a pipeline for {quote(self._task)} needs an input_fn", 500, type="server.failed"
             )
         texts = self._texts(_plain(given.value))
-        if self._task == "zero-shot-classification" and "candidate_labels" not in given.params:
-            raise RequestError("expected the parameter candidate_labels", type="input.parameters")
+        self._check(given.params)
         try:
             with blaming(given.params):
                 return self.native(texts, **given.params)

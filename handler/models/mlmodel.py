@@ -58,13 +58,16 @@ class MLmodel:
         if not path.is_file() or kind not in ("dataframe", "ndarray", "json_object"):
             return None
         data = json.loads(path.read_bytes())
+        if self._example.get("params"):
+            data = data["inputs"]
         if isinstance(data, dict) and kind == "dataframe":
             names = data.get("columns")
             columns = [to_column(column) for column in zip(*data["data"], strict=True)]
             return Table(columns, names and list(map(str, names)))
         if kind != "ndarray":
             return data
-        data = data.get("inputs", data) if isinstance(data, dict) and len(self._inputs) < 2 else data
+        if isinstance(data, dict) and data.keys() == {"inputs"}:  # as older versions wrap it
+            data = data["inputs"]
         if isinstance(data, dict):
             return {name: to_array(item) for name, item in data.items()}
         return to_array(data)

@@ -1,0 +1,76 @@
+import json
+
+import pytest
+import torch
+
+from mimeserve.handler.errors import LoadError
+from mimeserve.testing import Client
+from tests.artifacts import NET, WRITERS, linear_folder
+from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, make_folder, write
+
+WEIGHTS = linear().state_dict()
+TWO_CLASSES = NET + "\n    class Block(torch.nn.Module): pass"
+
+
+@pytest.mark.parametrize("loader", WRITERS)
+def test_every_format(tmp_path, loader):
+    client = Client(linear_folder(tmp_path, loader))
+    assert client.model.pipeline.model.loader == loader
+    for kind in (JSON, CSV, NPY):
+        assert client.post(write(ROWS, kind), kind).json() == SCORES
+    assert client.post("[[1, 2]]", JSON).status == 422
+
+
+@pytest.mark.parametrize(
+    ("saved", "files"),
+    [
+        (WEIGHTS, {"code__model_py": NET}),
+        (WEIGHTS, {"code__nets_py": TWO_CLASSES, "config": {"handler": {"model_class": "nets:Net"}}}),
+        (WEIGHTS, {"model_py": TWO_CLASSES, "config": {"handler": {"model_class": "model.Net"}}}),
+        ({"epoch": 3, "model_state_dict": WEIGHTS}, {"model_py": NET}),
+        ({"module.weight": WEIGHTS["weight"]}, {"model_py": NET}),
+        (torch.nn.Sequential(linear(), torch.nn.Dropout(0.99)), {}),
+    ],
+)
+def test_saved(tmp_path, saved, files):
+    torch.save(saved, make_folder(tmp_path, **files) / "model.pt")
+    with Client(tmp_path) as client:
+        assert client.post(json.dumps(ROWS), JSON).json() == SCORES
+
+
+@pytest.mark.parametrize(
+    ("saved", "files", "message"),
+    [
+        (WEIGHTS, {}, "only weights.*model_class"),
+        (WEIGHTS, {"model_py": TWO_CLASSES}, "found Block, Net.*model_class"),
+        (WEIGHTS, {"model_py": NET.replace("(self)", "(self, width)")}, r"Net\(\).*width.*defaults"),
+        (WEIGHTS, {"config": {"handler": {"model_class": "absent:Net"}}}, "model_class absent:Net"),
+        ({**WEIGHTS, "bias": torch.ones(2)}, {"model_py": NET}, "does not fit Net.*Unexpected.*bias"),
+        ({}, {"model_py": NET}, "does not fit Net.*Missing.*weight"),
+        (torch.ones(2), {}, "holds a Tensor"),
+    ],
+)
+def test_refusal(tmp_path, saved, files, message):
+    torch.save(saved, make_folder(tmp_path, **files) / "model.pt")
+    with pytest.raises(LoadError, match=message):
+        Client(tmp_path)
+
+
+class Scaled(torch.nn.Module):
+    def forward(self, ids, power, *, scale):
+        return ids**power * scale
+
+
+@pytest.mark.parametrize("returned", [None, "program", "program.module()"])
+def test_exported_inputs_keep_their_places(tmp_path, returned):
+    program = torch.export.export(Scaled(), (torch.tensor([1, 2]), 2), {"scale": torch.ones(2)})
+    hook = f"""
+        import torch
+        def model_fn(folder):
+            program = torch.export.load(folder + "/net.pt2")
+            return {returned}
+    """
+    torch.export.save(program, make_folder(tmp_path, inference=returned and hook) / "net.pt2")
+    client = Client(tmp_path)
+    assert client.post('{"scale": [0.5, 2], "ids": [3, 4]}', JSON).json() == [4.5, 32]
+    check_error(client.post('{"scale": [1, 2], "ids": [3.5, 4]}', JSON), 422, "input.not_an_integer", "ids")
