@@ -16,7 +16,7 @@ _SDK_PROGRAM = (b"sagemaker.serve.", b"serve.pkl", b"def _run_preflight_diagnost
 
 
 def is_replaced_program(path: Path) -> bool:
-    """Whether this inference.py is ModelBuilder's or our own entry point, and so has no hooks of the user's."""
+    """Whether this inference.py is ModelBuilder's or our own entry point: neither has the user's hooks."""
     source = path.read_bytes()
     is_entry = source.startswith(ENTRY_MARK.encode()) and source.rstrip().endswith(_ENTRY_END)
     return is_entry or all(mark in source for mark in _SDK_PROGRAM)

@@ -24,7 +24,8 @@ import sys
 from pathlib import Path
 
 # The scikit-learn images run a copy of this file, away from the model.
-_roots = [*Path(__file__).resolve().parents[1:3], Path(os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml"), "model")]
+_base = os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml")
+_roots = [*Path(__file__).resolve().parents[1:3], Path(_base, "model")]
 sys.path[:0] = [str(root) for root in _roots if (root / "{contents.HANDLER}").is_file()][:1]
 
 from mimeserve.sagemaker import model_fn, transform_fn  # noqa: E402, F401
@@ -33,7 +34,8 @@ from mimeserve.sagemaker import model_fn, transform_fn  # noqa: E402, F401
 _PROGRAMS = [
     f"{place}inference{form}" for place in ("code/", "", "shared_libs/") for form in (".py", "/__init__.py")
 ]
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".cloudpickle", ".joblib", ".pt", ".pth")
+_TORCH_SUFFIXES = (".pt", ".pth", ".pt2")
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".cloudpickle", ".joblib", *_TORCH_SUFFIXES)
 _SDK_REQUIREMENT = re.compile(rb"\s*sagemaker([-_](core|serve|train|mlops))?(?![\w.-])", re.IGNORECASE)
 _SDK_IMPORT = re.compile(rb"""\b(import|from)\s+(\w+\s*,\s*)*sagemaker\b|["']sagemaker["'.]|serve\.pkl""")
 
@@ -50,7 +52,9 @@ def complete(files: Files, scratch: Path) -> Files:
         kept = b"".join(line for line in lines if not _SDK_REQUIREMENT.match(line))
         if kept.strip():
             files[contents.REQUIREMENTS] = _write(scratch / "requirements", kept)
-    if not files.keys() & {*_PROGRAMS, "handler.py"}:
+    # Images that have torch read the manifest.
+    is_torch = SERVE_PKL not in files and any(name.endswith(_TORCH_SUFFIXES) for name in files)
+    if not is_torch and not files.keys() & {*_PROGRAMS, "handler.py"}:
         files[ENTRY] = _write(scratch / "entry", ENTRY_SOURCE.encode())
     return files
 

@@ -1,4 +1,4 @@
-"""SageMaker's scikit-learn images call hooks from a Flask view, with no context, and make any exception a 500."""
+"""SageMaker's scikit-learn images call hooks from a Flask view, where any exception is a 500."""
 
 import sys
 from typing import Any

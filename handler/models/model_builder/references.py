@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 # Classes that have working stand-ins.
 _REPLACED = {"InferenceSpec", "CustomPayloadTranslator", "SchemaBuilder", "Framework"}
 # Where a SchemaBuilder keeps the SDK's own serializers, which are never called here.
-_UNUSED_ATTRIBUTE = re.compile(r"_?(input|output)_(de)?serializer|_deserializer")
+_UNUSED_ATTRIBUTE = re.compile(r"_?(input|output|numpy)_(de)?serializer|_deserializer")
 _SDK_MODULE = re.compile(r"sagemaker(\.\w+)*")
 _BOOKKEEPING = ("FRAME", "PROTO")
 _LONGEST_NAME = 200

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....serializers.errors import Misfit, quote
 from ....serializers.predictions import to_value
+from ....serializers.table import Table, is_records
 from ...hooks import Hook, Hooks
 from ...signatures import from_sample
 from ...signatures.schema import to_plain
@@ -78,7 +79,8 @@ class Built(Model):
     def to_native(self, value: Any) -> Any:
         """The same kind of thing as the sample."""
         if self._takes == "json":
-            return to_plain(value)
+            is_rows = isinstance(self._sample_input, list) and not is_records(self._sample_input)
+            return to_plain(Table(value.columns) if is_rows and isinstance(value, Table) else value)
         if self._takes == "text":
             return self._to_text(to_plain(value))
         value = super().to_native(value)
