@@ -21,7 +21,7 @@ def blaming(params: Mapping[str, Any]) -> Iterator[None]:
     """For a model that does not declare its parameters, and so is the only judge of them."""
     try:
         yield
-    except (TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         if not params:
             raise
         message = f"the model refused the request with the parameters {quote_all(params)}: {last_line(error)}"
