@@ -37,8 +37,8 @@ class Built(Model):
         super().__init__(inner.native, inner.device)
         self.loader = f"ModelBuilder ({holds})"
         self._inner = inner
-        self._sample_input = getattr(schema, "sample_input", None)
-        self._sample_output = getattr(schema, "sample_output", None)
+        self._sample_input: Any = getattr(schema, "sample_input", None)
+        self._sample_output: Any = getattr(schema, "sample_output", None)
         self._takes, self._gives = _kind(schema, "input"), _kind(schema, "output")
         self.hooks = Hooks(
             input_fn=_reader(schema.custom_input_translator) if self._takes == "custom" else None,
