@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from .errors import Misfit, RequestError, quote
+from .limits import Limits
 
 Wants = Literal["any", "numbers", "text", "json", "bytes"]
 
@@ -24,6 +25,8 @@ class Options(NamedTuple):
     """Reading: those of the declared names that must be there."""
     shape: tuple[int, ...] | None = None
     """Reading: the declared shape of a lone array."""
+    limits: Limits = Limits()
+    """Reading: what a body may unpack to."""
     rows: int | None = None
     """Writing: how many rows the request had, if that is known."""
     line_per_row: bool = False
