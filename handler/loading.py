@@ -63,6 +63,7 @@ class Loader:
                 )
             with loading("preparing the model"):
                 model.prepare()
+                model.expect(self._signature or model.signature)
         if self.settings.tf32 and "torch" in sys.modules:
             sys.modules["torch"].set_float32_matmul_precision("high")
         pipeline = self.assemble(model)

@@ -16,7 +16,7 @@ from .errors import blame
 from .hooks import Hooks
 from .messages import Request, Response
 from .models.base import Input, Model
-from .reading import Body, find_body
+from .reading import Body, read_body
 from .scope import Scope
 from .settings import Settings
 from .signatures import Signature
@@ -47,10 +47,12 @@ class Pipeline:
         self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
         self.signature = signature
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else model.wants
-        self.reading = signature.options if signature else Options(wants=wants)
+        is_batch = os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
+        self.reading = (signature.options if signature else Options(wants=wants))._replace(
+            line_per_row=is_batch
+        )
         self._writing = Options(
-            {"nonfinite": settings.nonfinite, **model.reply_params},
-            line_per_row=os.environ.get("SAGEMAKER_BATCH", "").lower() == "true",
+            {"nonfinite": settings.nonfinite, **model.reply_params}, line_per_row=is_batch
         )
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
@@ -106,25 +108,26 @@ class Pipeline:
         request, hooks = call.request, self.hooks
         call.stage = "decode"
         if hooks.preprocess:
-            row = raw.worker_row(request)
+            row = raw.worker_row(request, self.reading.limits)
             call.stage = "preprocess"
             call.input = Input(hooks.preprocess(request.context, [row]), "user")
         elif hooks.input_fn:
-            arguments = raw.toolkit_body(request)
+            arguments = raw.toolkit_body(request, self.reading.limits)
             call.stage = "input_fn"
             call.input = Input(hooks.input_fn(request.context, *arguments), "user")
         else:
             self._decode(call)
 
     def _decode(self, call: Call) -> None:
-        call.body = find_body(call.request, self.formats, self.reading)
-        value = call.body.decode(self.formats)
+        body = call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
         if self.signature is None:
-            has_dtypes = not call.body.decoder.is_text and not isinstance(value, list)
-            call.input = Input(value, "typed" if has_dtypes else "text")
+            call.input = Input(body.value, "typed" if body.has_dtypes else "text")
         else:
-            value, is_flat = self.signature.conform(value)
+            value, is_flat = self.signature.conform(body.value)
             call.input = Input(value, "signature", is_flat=is_flat)
+
+    def _options_of_input(self, name: str) -> Options:
+        return self.signature.options_of(name) if self.signature else self.reading
 
     def _predict(self, call: Call) -> None:
         assert call.input is not None
@@ -181,7 +184,7 @@ class Pipeline:
     def _transform(self, call: Call) -> None:
         assert self.hooks.transform_fn is not None
         request = call.request
-        arguments = raw.toolkit_body(request)
+        arguments = raw.toolkit_body(request, self.reading.limits)
         accept = raw.toolkit_accept(request, self._default_accept)
         call.stage = "transform_fn"
         result = self.hooks.transform_fn(request.context, self.model.native, *arguments, accept)

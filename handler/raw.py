@@ -8,6 +8,7 @@ from typing import Any
 from ..serializers.base import Options
 from ..serializers.errors import CannotHold
 from ..serializers.json_writer import dump
+from ..serializers.limits import Limits
 from ..serializers.media import parse_accept
 from ..serializers.predictions import to_value
 from ..serializers.text import to_text
@@ -19,15 +20,15 @@ _TEXT_TYPES = ("application/json", "text/csv")
 WORKER_DECODES = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
 
 
-def toolkit_body(request: Request) -> tuple[str | bytearray | None, str | None]:
+def toolkit_body(request: Request, limits: Limits) -> tuple[str | bytearray | None, str | None]:
     """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
     if request.content_type in _TEXT_TYPES:
-        body = inflate(request.body, request.headers)
+        body = inflate(request, limits)
         try:
             return body.decode(), request.content_type
         except UnicodeDecodeError:
             return to_text(body, Options()), request.content_type
-    parts = fields(request)
+    parts = fields(request, limits)
     if parts is None:
         return bytearray(request.body), request.content_type or None
     if "body" in parts:
@@ -43,9 +44,12 @@ def toolkit_accept(request: Request, default: str) -> str:
     return (default or "application/json") if accept in ("", "*/*") else accept
 
 
-def worker_row(request: Request, decode: bool = WORKER_DECODES) -> dict[str, Any]:
+def worker_row(request: Request, limits: Limits, decode: bool = WORKER_DECODES) -> dict[str, Any]:
     """The request as TorchServe's worker gives it to `preprocess`."""
-    parts = fields(request) or {"body": Part(request.body, request.content_type), **(request.parts or {})}
+    parts = fields(request, limits) or {
+        "body": Part(request.body, request.content_type),
+        **(request.parts or {}),
+    }
     return {name: _worker_value(part) if decode else bytearray(part.body) for name, part in parts.items()}
 
 

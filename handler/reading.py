@@ -1,26 +1,31 @@
 """From a request to the value in it."""
 
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..serializers.base import Options, Serializer
-from ..serializers.errors import Misfit, RequestError, quote_all
+from ..serializers.errors import Misfit, RequestError, quote
 from ..serializers.formats import Registry
 from ..serializers.media import parse_media_type
+from ..serializers.table import Table
 from .messages import Part, Request
 from .transport import fields, inflate
 
 
 @dataclass(slots=True)
 class Body:
-    """A request's payload and the format that it is in."""
+    """A request's value, and where it came from."""
 
+    value: Any
     content: bytes
     decoder: Serializer
     options: Options
 
-    def decode(self, formats: Registry) -> Any:
-        return formats.read(self.decoder, self.content, self.options)
+    @property
+    def has_dtypes(self) -> bool:
+        return not self.decoder.is_text and not isinstance(self.value, list)
 
     def locate(self, misfit: Misfit) -> RequestError:
         """Say where in the body the value's fault is."""
@@ -29,18 +34,56 @@ class Body:
         return RequestError(message, error.status, type=error.type, location=error.location)
 
 
-def find_body(request: Request, formats: Registry, options: Options) -> Body:
-    parts = fields(request)
+class _Form(Serializer):
+    media_type = "multipart/form-data"
+
+
+def read_body(
+    request: Request, formats: Registry, options: Options, of_input: Callable[[str], Options]
+) -> Body:
+    """`of_input` gives the options for one part of a form whose parts are named inputs."""
+    parts = fields(request, options.limits)
     if parts is None:
-        part = Part(inflate(request.body, request.headers), request.content_type)
-    elif len(parts) == 1:
+        return _read(Part(inflate(request, options.limits), request.content_type), formats, options)
+    if len(parts) == 1:
         (part,) = parts.values()
-        # Clients label a plain field as text, whatever it holds.
-        if parse_media_type(part.content_type).name == "text/plain" and formats.recognise(part.body):
-            part = Part(part.body, "")
-    else:
-        raise RequestError(f"expected one form field, found {quote_all(parts)}", type="input.names")
+        return _read(_retyped(part, formats, options, is_alone=True), formats, options)
+    values, form = {}, _Form()
+    form.is_text = True
+    for name, part in parts.items():
+        try:
+            own = of_input(name)._replace(limits=options.limits)
+            body = _read(_retyped(part, formats, own, is_alone=False), formats, own)
+            values[name] = body.value.to_matrix() if isinstance(body.value, Table) else body.value
+        except RequestError as error:
+            error.message = f"form field {quote(name)}: {error.message}"
+            raise
+        form.is_text &= not body.has_dtypes
+    return Body(values, b"", form, options)
+
+
+def _read(part: Part, formats: Registry, options: Options) -> Body:
     name, params = parse_media_type("file-path/raw-bytes" if options.wants == "bytes" else part.content_type)
-    return Body(
-        part.body, formats.decoder(name, part.body), options._replace(params=params) if params else options
-    )
+    decoder = formats.decoder(name, part.body)
+    options = options._replace(params=params) if params else options
+    return Body(formats.read(decoder, part.body, options), part.body, decoder, options)
+
+
+def _retyped(part: Part, formats: Registry, options: Options, is_alone: bool) -> Part:
+    """A field that is not a file has no type, or `text/plain` whatever it holds."""
+    name = parse_media_type(part.content_type).name
+    if name not in ("", "text/plain") or options.wants == "bytes":
+        return part
+    if options.wants != "text":
+        if formats.recognise(part.body):
+            return Part(part.body, "")
+        if not is_alone and _is_json_scalar(part.body):
+            return Part(part.body, "application/json")
+    return Part(part.body, part.content_type or ("" if options.wants == "numbers" else "text/plain"))
+
+
+def _is_json_scalar(body: bytes) -> bool:
+    try:
+        return len(body) < 100 and isinstance(json.loads(body), (int, float))
+    except ValueError:
+        return False

@@ -1,11 +1,15 @@
 """What wraps a body on its way here: forms and compression."""
 
+import gzip
+import io
+import zlib
 from collections.abc import Mapping
 from email.parser import BytesHeaderParser
 from email.utils import collapse_rfc2231_value
 from urllib.parse import parse_qsl
 
-from ..serializers.errors import RequestError, quote, unreadable
+from ..serializers.errors import RequestError, last_line, quote, unreadable
+from ..serializers.limits import Limits, too_large
 from ..serializers.media import parse_media_type
 from ..serializers.text import is_charset
 from .messages import Part, Request
@@ -16,19 +20,21 @@ FORMS = (_URLENCODED, _MULTIPART)
 _MAX_PARTS = 1000
 
 
-def fields(request: Request) -> Mapping[str, Part] | None:
+def fields(request: Request, limits: Limits) -> Mapping[str, Part] | None:
     """The fields of a form, or None if the request is not one."""
     name, params = parse_media_type(request.content_type)
     if name == _MULTIPART:
         parts = (
-            _multipart(request.body, params.get("boundary", "")) if request.parts is None else request.parts
+            _multipart(inflate(request, limits), params.get("boundary", ""))
+            if request.parts is None
+            else request.parts
         )
         if not parts:
             raise unreadable("body.empty", f"{name}: the form is empty")
         return parts
     if name != _URLENCODED:
         return None
-    parts = _urlencoded(request.body) if request.parts is None else request.parts
+    parts = _urlencoded(inflate(request, limits)) if request.parts is None else request.parts
     if not any(parts[field].body for field in ("data", "body") if field in parts):
         message = (
             f"the body came as {name}, which is curl's default, and has no field named data: "
@@ -69,8 +75,20 @@ def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
     return parts
 
 
-def inflate(body: bytes, headers: Mapping[str, str]) -> bytes:
-    encoding = headers.get("content-encoding", "").strip().lower()
+def inflate(request: Request, limits: Limits) -> bytes:
+    """The body without its Content-Encoding."""
+    encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding in ("", "identity") or is_charset(encoding):  # Java clients put their charset here
-        return body
-    raise RequestError(f"cannot read Content-Encoding {quote(encoding)}", 415, type="media.unknown_encoding")
+        return request.body
+    if encoding not in ("gzip", "x-gzip"):
+        message = f"cannot read the Content-Encoding {quote(encoding)}: send gzip, or none"
+        raise RequestError(message, 415, type="media.unknown_encoding")
+    # What comes out is a body like any other.
+    name = min("body_bytes", "decompressed_bytes", key=lambda name: getattr(limits, name))
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(request.body)).read(getattr(limits, name) + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise unreadable("gzip.malformed", f"Content-Encoding is gzip, but: {last_line(error)}") from None
+    if len(body) > getattr(limits, name):
+        raise too_large(name, getattr(limits, name), "more after gzip")
+    return body

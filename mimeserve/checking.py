@@ -9,7 +9,7 @@ from .serializers.base import Options, Serializer
 from .serializers.errors import CannotHold, RequestError
 from .serializers.media import parse_media_type
 from .serializers.predictions import to_value
-from .serializers.table import Table
+from .serializers.table import Table, is_records
 from .testing import Client, Reply
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
@@ -26,9 +26,13 @@ def report(client: Client) -> tuple[str, bool]:
         "",
     ]
     made_up = pipeline.signature.sample() if pipeline.signature else None
-    example = find_example(pipeline, client.model.folder) or as_body(made_up, pipeline)
+    given = find_example(pipeline, client.model.folder)
+    example = given or as_body(made_up, pipeline)
     if example is None:
         return "\n".join([*lines, _NO_EXAMPLE, ""]), True
+    if given is None and (refusal := client.post(*example)).status == 422:
+        lines.append(f"The model refused a sample made up from the signature: {refusal.json()['message']}")
+        return "\n".join([*lines, "Add an example.json to the folder.", ""]), True
     hooks = pipeline.hooks
     owns_reply = hooks.output_fn or hooks.transform_fn
     accepts = ["*/*"] if owns_reply else [each.media_type for each in pipeline.formats.encoders]
@@ -64,7 +68,7 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _rewrite(value: Any, serializer: Serializer, pipeline: Pipeline) -> Part | None:
     """None unless the format gives the same input back: CSV, for one, has no flat arrays."""
-    has_names = isinstance(value, (dict, Table)) or (isinstance(value, list) and isinstance(value[0], dict))
+    has_names = isinstance(value, (dict, Table)) or is_records(value)
     params = {"nonfinite": "literal", "header": "present" if has_names else "absent"}
     try:
         body = serializer.encode(value, Options(params))
@@ -83,7 +87,7 @@ def _outline(value: Any) -> Any:
         return value.labels, len(value)
     if isinstance(value, dict):
         return {name: _outline(item) for name, item in value.items()}
-    if isinstance(value, list) and value and isinstance(value[0], dict):
+    if is_records(value):
         return list(value[0]), len(value)
     return getattr(value, "shape", value if isinstance(value, list) else type(value))
 

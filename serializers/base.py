@@ -30,7 +30,7 @@ class Options(NamedTuple):
     rows: int | None = None
     """Writing: how many rows the request had, if that is known."""
     line_per_row: bool = False
-    """Writing: batch transform will join the reply to the request line by line."""
+    """Batch transform will join the reply to the request line by line."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

@@ -1,5 +1,6 @@
 """CSV: always rows by columns."""
 
+import json
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -13,7 +14,7 @@ from .csv_layout import decimal_param
 from .csv_sheet import Sheet
 from .csv_writer import dump
 from .dates import to_dates
-from .errors import Misfit, RequestError
+from .errors import Misfit, RequestError, unreadable
 from .names import match_names
 from .table import Table
 
@@ -33,10 +34,12 @@ class Csv(Serializer):
         decimal = decimal_param(options) or _decimal(sheet, dtypes)
         if sheet.names is None and all(map(_may_be_number, dtypes)):
             try:
-                return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)
+                return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)[:, : len(dtypes)]
             except Misfit as misfit:
                 if None not in dtypes:
                     raise _fault(sheet, *divmod(int(misfit.path[0]), sheet.width), misfit, options) from None
+        if _is_json(sheet.text):
+            raise unreadable("csv.syntax", "row 1: expected cells, found JSON", row=1)
         columns = []
         for place, dtype in zip(sheet.places, dtypes, strict=True):
             try:
@@ -80,6 +83,15 @@ def _with_tabs(options: Options) -> Options:
     return options._replace(params={"delimiter": "tab", **options.params})
 
 
+def _is_json(text: str) -> bool:
+    """JSON would pass for columns of text."""
+    with suppress(ValueError, RecursionError):
+        if (text := text.strip()).startswith(("[", "{")):
+            end = json.JSONDecoder().raw_decode(text)[1]
+            return text[end : end + 1] in "\r\n"
+    return False
+
+
 def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
     """Each column's dtype, or None to go by its cells."""
     declared = options.columns
@@ -87,7 +99,7 @@ def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
         by_sent_name = {sent: declared[name] for name, sent in matched.items()}
         return [by_sent_name.get(name, _TEXT) for name in sheet.names]  # the rest will be dropped
     for names in (list(declared), [name for name in declared if name in options.required]):
-        if sheet.names is None and len(names) == sheet.width:
+        if sheet.names is None and len(names) == len(sheet.places):
             return [declared[name] for name in names]
     is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
     return [_NUMBER if is_numeric else _TEXT if options.wants == "text" else None] * len(sheet.places)

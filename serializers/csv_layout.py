@@ -98,9 +98,15 @@ def _score(rows: list[list[str]], options: Options) -> tuple[int, bool, bool, fl
     cells = [cell for row in table for cell in row[:_HEAD_CELLS]]
     names = max(len(_declared_names(row[:_HEAD_CELLS], options)) for row in rows)
     is_declared_width = (
-        is_even and width == len(options.columns) and (width > 1 or options.wants != "numbers")
+        is_even and width == declared_width(options) and (width > 1 or options.wants != "numbers")
     )
     return names, is_declared_width, is_even and width > 1, sum(map(is_number, cells)) / len(cells)
+
+
+def declared_width(options: Options) -> int | None:
+    if options.columns or options.shape is None:
+        return len(options.columns) or None
+    return options.shape[1] if len(options.shape) == 2 else 1 if options.wants == "text" else None
 
 
 def _declared_names(cells: list[str], options: Options) -> set[str]:
@@ -118,14 +124,20 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
         if names and (not has_numbers or (names >= options.required and not all(map(is_number, names)))):
             return (row, cells), False
         below = head[place + 1] if place + 1 < len(head) else None
-        is_narrow = len(cells) < width or (width > 1 and not any(map(str.strip, cells[1:])))
-        is_set_off = below is not None and below[0] > row + 1 and bool(_declared_names(below[1], options))
-        if below and (is_narrow or is_set_off) and (not has_numbers or options.columns):
+        if below and _is_title(cells, width, has_numbers, below[0] > row + 1, options):
             continue
         if header_param(options):
             return (row, cells), False
         return ((row, cells), True) if below and _tops_numbers(cells, below[1], options) else None
     return None
+
+
+def _is_title(cells: list[str], width: int, has_numbers: bool, is_set_off: bool, options: Options) -> bool:
+    if len(cells) < width:
+        return not has_numbers or bool(options.columns)
+    if width == 1:
+        return not has_numbers and is_set_off and options.wants == "numbers"
+    return not has_numbers and not any(map(str.strip, cells[1:]))  # padded by a spreadsheet
 
 
 def _tops_numbers(cells: list[str], below: list[str], options: Options) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from .base import Options
-from .csv_layout import Record, find_layout, reader
+from .csv_layout import Record, declared_width, find_layout, reader
 from .errors import RequestError, unreadable
 from .text import to_text
 
@@ -20,21 +20,34 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 class Sheet:
     def __init__(self, body: bytes, options: Options) -> None:
         text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
+        if "\0" in text:
+            row = text.count("\n", 0, text.index("\0")) + 1
+            message = (
+                f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
+            )
+            raise unreadable("csv.syntax", message, row=row)
         self.layout = find_layout(text, options)
         self.text = _unpad(text, self.layout.delimiter)
         self.cells, self.width = self._read()
         """Row after row, without the header."""
+        # Spreadsheets pad a sheet with separators, below and to the right.
+        while self.width > 1 and len(self.cells) > self.width and not options.line_per_row:
+            if any(self.cells[-self.width :]):
+                break
+            del self.cells[-self.width :]
         self.places = list(range(self.width))
         """The positions of the columns that hold data."""
         header = self.layout.header
-        if header is not None:
-            if header[0] in _INDEX_NAMES and any(header[1:]):
-                del self.places[0]
-            while (
-                len(self.places) > 1 and not header[self.places[-1]] and not any(self.column(self.places[-1]))
-            ):
-                self.places.pop()
+        if header is not None and header[0] in _INDEX_NAMES and any(header[1:]):
+            del self.places[0]
+        while self._is_spare(self.places[-1], options) and not any(self.column(self.places[-1])):
+            self.places.pop()
         self.names = None if header is None else [header[place] for place in self.places]
+
+    def _is_spare(self, place: int, options: Options) -> bool:
+        if self.layout.header is None:
+            return 0 < (declared_width(options) or 0) <= place
+        return len(self.places) > 1 and not self.layout.header[place]
 
     def column(self, place: int) -> list[str]:
         return self.cells[place :: self.width]

@@ -45,6 +45,12 @@ def items(array: Array) -> Array:
     if array.dtype.kind == "M":
         text = np.datetime_as_string(array, unit="auto" if _whole_days(array) else None)
         return np.where(np.isnat(array), np.array(None), np.asarray(text).astype(object))
+    if array.dtype.kind == "m":  # an ISO 8601 duration
+        seconds = np.ravel(array / np.timedelta64(1, "s")).tolist()
+        spelled = [
+            f"{'-' * (each < 0)}PT{np.format_float_positional(abs(each), trim='-')}S" for each in seconds
+        ]
+        return np.where(np.isnat(array), np.array(None), np.array(spelled, object).reshape(array.shape))
     if array.dtype.kind not in "UOT":
         raise CannotHold(f"it has no way to write the dtype {array.dtype}")
     return array

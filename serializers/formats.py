@@ -1,5 +1,6 @@
 """Serializers keyed by MIME type."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ from .negotiation import Offer, negotiate
 from .text import recode
 
 UNTYPED = ("", "application/octet-stream", "binary/octet-stream")
+_NUMBER_ROWS = re.compile(rb"(?:[^\n\0]{0,2000}\n)?[-+\d.eE ]{1,40}[,;\t][-+\d.eE ]")
 
 
 class Registry:
@@ -88,10 +90,22 @@ class Registry:
         except Exception as error:
             failure = unreadable("body.unreadable", last_line(error))
         failure.message = f"{decoder.media_type}: {failure.message}"
-        likely = self.recognise(body) if failure.status == 400 else None
-        if likely is not None and likely is not decoder and not decoder.recognises(body):
-            failure.message += f". The body looks like {likely.media_type}"
+        if failure.status == 400 and (likely := self._looks_like(body, decoder)):
+            failure.message += f". The body looks like {likely}"
         raise failure
+
+    def _looks_like(self, body: bytes, failed: Serializer) -> str | None:
+        if body.startswith(b"\x1f\x8b"):
+            return "gzip: add the header Content-Encoding: gzip"
+        likely = self.recognise(body) or (self._by_name.get("text/csv") if _NUMBER_ROWS.match(body) else None)
+        if likely is None or isinstance(failed, type(likely)) or failed.recognises(body):
+            return None
+        if likely.is_text and len(body) < 100_000:  # a first bracket is weak evidence
+            try:
+                likely.decode(body, Options())
+            except Exception:
+                return None
+        return likely.media_type
 
     def _offers(self, accept: str, default: str = "") -> Sequence[Offer]:
         """The formats that `accept` allows, best first, or a 406."""

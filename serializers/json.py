@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,18 @@ from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, to_array
 from .base import Options, Serializer
 from .errors import RequestError, quote, unreadable
 from .json_writer import dump
+from .limits import too_large
 from .text import to_text
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
+_NEXT_LINE = re.compile(rb"[\]}][ \t\r\0]{0,100}\n[\s\0]{0,100}[\[{]")
 # Every JSON value that is not a number or a list holds one of these.
 _NOT_NUMBERS = '"{ul'
+_EXPECTED = {
+    "Expecting value": "expected a value",
+    "Expecting ',' delimiter": "expected ',' or a closing bracket",
+    "Extra data": "expected nothing more",
+}
 
 
 class Json(Serializer):
@@ -24,34 +33,58 @@ class Json(Serializer):
     is_text = True
 
     def recognises(self, body: bytes) -> bool:
-        return _OPENING.match(body) is not None
+        return _OPENING.match(body) is not None and not has_lines(body)
 
     def decode(self, body: bytes, options: Options) -> Any:
-        return parse(to_text(body, options), options)
+        """Rectangular lists of numbers become one array, unless a plain value is wanted."""
+        text = json_text(body, options)
+        with _explained():
+            if options.wants == "json" or any(mark in text for mark in _NOT_NUMBERS):
+                return _careful.decode(text)
+            value = json.loads(text)
+            array = _to_array(value)
+            if array is not None and (array.dtype.kind != "f" or not (abs(array) >= EXACT_INTEGERS).any()):
+                return array
+            # A huge number may have been rounded or have overflowed, so look closer.
+            value = _careful.decode(text)
+        exact = None if array is None else to_array(value)
+        return value if exact is None or exact.dtype.kind == "O" else exact
 
     def encode(self, value: Any, options: Options) -> bytes:
         return dump(value, options)
 
 
-def parse(text: str, options: Options) -> Any:
-    """Rectangular lists of numbers become one array, unless a plain value is wanted."""
-    try:
-        if options.wants == "json" or any(mark in text for mark in _NOT_NUMBERS):
-            return json.loads(text, parse_float=_float)
-        value = json.loads(text)
-        array = _to_array(value)
-        if array is not None and (array.dtype.kind != "f" or not (abs(array) >= EXACT_INTEGERS).any()):
-            return array
-        # A huge number may have been rounded or have overflowed, so look closer.
-        value = json.loads(text, parse_float=_float)
-        exact = None if array is None else to_array(value)
-        return value if exact is None or exact.dtype.kind == "O" else exact
-    except json.JSONDecodeError as error:
-        raise _syntax_error(error) from None
-    except RecursionError:
-        raise RequestError("the value is nested too deeply", 413, type="limit.depth") from None
-    except ValueError:
-        raise unreadable("json.out_of_range", "found an integer with thousands of digits") from None
+def has_lines(body: bytes) -> bool:
+    """Whether the first line ends one value and the next starts another, as only JSON Lines does."""
+    end = body.find(b"\n")
+    return end > 0 and bool(_OPENING.match(body) and _NEXT_LINE.search(body, max(end - 100, 0), end + 102))
+
+
+def json_text(body: bytes, options: Options) -> str:
+    # JSON starts in ASCII, so zero bytes give away UTF-16 and UTF-32 that have no mark.
+    if b"\0" in body[:2] and "charset" not in options.params:
+        options = options._replace(params={"charset": json.detect_encoding(body)})
+    text = to_text(body, options)
+    if not text or text.isspace():
+        raise unreadable("body.empty", "the body is empty but for white space")
+    return text
+
+
+def parse_lines(text: str) -> list[Any]:
+    values, start = [], 0
+    with _explained():
+        try:
+            for line in text.split("\n"):
+                if item := line.strip(" \t"):
+                    value, end = _careful.raw_decode(item)
+                    if end < len(item):
+                        raise json.JSONDecodeError("Extra data", item, end)
+                    values.append(value)
+                start += len(line) + 1
+        except json.JSONDecodeError as error:
+            place = start + line.index(item) + error.pos
+            raise json.JSONDecodeError(error.msg, text[: start + len(line) + 1], place) from None
+    return values
 
 
 def _float(text: str) -> float:
@@ -59,6 +92,9 @@ def _float(text: str) -> float:
     if math.isinf(number):
         raise unreadable("json.out_of_range", f"expected a number that float64 can hold, found {quote(text)}")
     return number
+
+
+_careful = json.JSONDecoder(parse_float=_float)
 
 
 def _to_array(value: Any) -> Array | None:
@@ -69,16 +105,23 @@ def _to_array(value: Any) -> Array | None:
     return array if array.size and 0 < array.ndim <= MAX_DIMENSIONS and array.dtype.kind in "iuf" else None
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise _syntax_error(error) from None
+    except RecursionError:
+        raise too_large("depth", Options().limits.depth) from None
+    except ValueError:
+        raise unreadable("json.out_of_range", "found an integer with thousands of digits") from None
+
+
 def _syntax_error(error: json.JSONDecodeError) -> RequestError:
     rest = error.doc[error.pos : error.pos + 20]
     found = quote(rest) if rest else "the end of the body"
-    expected = {
-        "Expecting value": "expected a value",
-        "Expecting ',' delimiter": "expected ',' or a closing bracket",
-        "Extra data": "expected the end of the body",
-    }.get(error.msg, error.msg.replace("Expecting", "expected").removesuffix(" at").removesuffix(" starting"))
+    others = error.msg.replace("Expecting", "expected").removesuffix(" at").removesuffix(" starting")
     byte = len(error.doc[: error.pos].encode())
-    message = f"line {error.lineno}, column {error.colno} (byte {byte}): {expected}, found {found}"
-    if not error.doc.strip():
-        return unreadable("body.empty", "the body is empty but for white space")
+    place = f"line {error.lineno}, column {error.colno} (byte {byte})"
+    message = f"{place}: {_EXPECTED.get(error.msg, others)}, found {found}"
     return unreadable("json.syntax", message, byte=byte, line=error.lineno, column=error.colno)

@@ -4,7 +4,9 @@ import dataclasses
 import datetime
 import decimal
 import enum
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator, KeysView, Mapping, ValuesView
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -31,7 +33,7 @@ def to_value(prediction: Any) -> Any:
         return {_key(key): to_value(item) for key, item in prediction.items()}
     if isinstance(prediction, tuple):
         return tuple(map(to_value, prediction))
-    if isinstance(prediction, (list, set, frozenset, range, Iterator)):
+    if isinstance(prediction, (list, set, frozenset, range, Iterator, ValuesView, KeysView)):
         items = list(prediction)
         return items if set(map(type, items)) <= SCALARS else list(map(to_value, items))
     return _from_object(prediction)
@@ -42,6 +44,12 @@ def _from_object(thing: Any) -> Any:
         return {field.name: to_value(getattr(thing, field.name)) for field in dataclasses.fields(thing)}
     if hasattr(thing, "iloc"):
         return _from_pandas(thing)
+    if type(thing).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    if isinstance(thing, (uuid.UUID, PurePath)) or type(thing).__name__ in ("Interval", "Period"):
+        return str(thing)
+    if isinstance(thing, datetime.timedelta):
+        return np.asarray(np.timedelta64(thing))
     if isinstance(thing, enum.Enum):
         return to_value(thing.value)
     if isinstance(thing, (datetime.date, datetime.time)):
@@ -83,12 +91,13 @@ def _from_tensor(tensor: Any) -> Array:
 
 
 def _from_pandas(data: Any) -> Array | Table:
+    is_labelled = len(data) > 0 and data.index.dtype.kind not in "iu"  # by more than row numbers
     if data.ndim == 2:
-        if any(name is not None for name in data.index.names):  # a named index is data
+        if is_labelled or any(name is not None for name in data.index.names):
             data = data.reset_index()
         columns = [_from_series(column) for _, column in data.items()]
         return Table(columns, [str(name) for name in data.columns])
-    return _from_series(data)
+    return _from_pandas(data.to_frame(data.name or "value")) if is_labelled else _from_series(data)
 
 
 def _from_series(series: Any) -> Array:

@@ -1,5 +1,7 @@
 """Requests to the bare linear model of tests/models.py, each with its answer. Every host gets them all."""
 
+import gzip
+import io
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +41,12 @@ def form(*parts):
         body += f'; filename="x"\r\nContent-Type: {content_type}'.encode() if content_type else b""
         body += b"\r\n\r\n" + content + b"\r\n"
     return body + b"--B--\r\n", "multipart/form-data; boundary=B"
+
+
+def npz(**arrays):
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    return buffer.getvalue()
 
 
 JAVA_ACCEPT = "text/html, image/gif, image/jpeg, *; q=.2, */*; q=.2"
@@ -96,5 +104,31 @@ CORE = {
     "invalid UTF-8": Case(b"[[1,2,\xff]]", error=(400, "text.bad_encoding", "utf-8", "byte 6")),
 }
 
-CASES = CORE
+GZIP = {"Content-Encoding": "gzip"}
+LINES = "application/jsonlines"
+
+FORMATS = {
+    "CSV header": Case(b"a,b,c\n1,2,3\n4,5,6\n", CSV),
+    "byte order mark and CRLF": Case(b"\xef\xbb\xbf1,2,3\r\n4,5,6\r\n", CSV),
+    "decimal commas": Case(b"1,0;2,0;3,0\n4,0;5,0;6,0\n", CSV),
+    "title": Case(b"Scores\n\na,b,c\n1,2,3\n4,5,6\n", CSV),
+    "Latin-1": Case(b"\xe9,b,c\n1,2,3\n4,5,6\n", "text/csv; charset=iso-8859-1"),
+    "UTF-16 JSON": Case(BODY.decode().encode("utf-16"), "application/vnd.rows+json"),
+    "JSON Lines": Case(b"[1,2,3]\n[4,5,6]", LINES),
+    "NPZ": Case(npz(x=np.array(ROWS, "f4")), "application/x-npz"),
+    "gzip": Case(gzip.compress(BODY), headers=GZIP),
+    "upload": Case(*form(("data", CSV, b"1,2,3\n4,5,6\n"))),
+    "upload by magic bytes": Case(*form(("any name", "application/octet-stream", npy(ROWS)))),
+    "bad first row": Case(b"1,x,3\n4,5,6\n", CSV, error=(400, "csv.not_a_number", "row 1")),
+    "JSON Lines as JSON": Case(b"[1,2,3]\n[4,5,6]", error=(400, "json.syntax", LINES)),
+    "CSV as JSON": Case(b"1,2,3\n4,5,6", error=(400, "json.syntax", "looks like text/csv")),
+    "NPY as CSV": Case(npy(ROWS), CSV, error=(400, "csv.syntax", f"looks like {NPY}")),
+    "JSON as text": Case(BODY, "text/plain", error=(400, "text.not_numbers", f"looks like {JSON}")),
+    "bad line": Case(b'[1,2,3]\n\n[4,"x",6]', LINES, error=(422, "input.not_a_number", "line 3, $[1]")),
+    "undeclared gzip": Case(gzip.compress(BODY), error=(400, "text.bad_encoding", "Content-Encoding")),
+    "cut gzip": Case(gzip.compress(BODY)[:-5], headers=GZIP, error=(400, "gzip.malformed")),
+    "brotli": Case(BODY, headers={"Content-Encoding": "br"}, error=(415, "media.unknown_encoding", "gzip")),
+}
+
+CASES = CORE | FORMATS
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)

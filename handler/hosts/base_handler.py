@@ -157,7 +157,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
         def explain(context: Any, data: Any) -> Any:
             self.context, self.explain = context, True
-            return self.explain_handle(data, [worker_row(request)])
+            return self.explain_handle(data, [worker_row(request, pipeline.reading.limits)])
 
         hooks = replace(pipeline.hooks, inference=explain, postprocess=lambda _, insights: insights)
         return pipeline.with_hooks(hooks)([request])[0]

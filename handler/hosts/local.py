@@ -52,7 +52,9 @@ class LocalModel:
         """Call an overridden `handle` as the worker would."""
 
         def transform(context: Any, *_: Any) -> Any:
-            (reply,) = self._handler.handle([worker_row(request, decode=False)], context)
+            (reply,) = self._handler.handle(
+                [worker_row(request, self.pipeline.reading.limits, decode=False)], context
+            )
             return reply
 
         return self.pipeline.with_hooks(Hooks(transform_fn=transform))([request])[0]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...serializers.arrays import stack
 from ...serializers.errors import RequestError, quote_all
+from ..errors import LoadError
 
 _SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
 
@@ -43,6 +44,21 @@ class Forward:
         """Whether `named` can be passed as keyword arguments."""
         is_known = self.takes_any_name or named.keys() <= self.annotations.keys()
         return bool(named) and is_known and named.keys() >= set(self.required)
+
+    def bind(self, declared: list[str]) -> dict[str, str] | None:
+        """The parameter for each declared input: its namesake, else the one in its place. None: one dict."""
+        parameters = list(self.annotations)
+        if self.takes_dict or (len(parameters) == 1 < len(declared) and not self.takes_any_name):
+            return None
+        if self.fits(dict.fromkeys(declared)):
+            return {name: name for name in declared}
+        bound = dict(zip(declared, parameters, strict=False))
+        is_misplaced = any(name in parameters and name != parameter for name, parameter in bound.items())
+        if is_misplaced or not len(self.required) <= len(declared) <= len(parameters):
+            raise LoadError(
+                f"the signature has {quote_all(declared)}, but forward takes {quote_all(parameters)}"
+            )
+        return bound
 
     def scalar_dtype(self, name: str) -> str | None:
         """The dtype of a parameter that is a plain number, not a tensor."""

@@ -11,6 +11,7 @@ from ...serializers.arrays import Array, cast, to_array
 from ...serializers.errors import Misfit, last_line
 from ...serializers.table import Table
 from ..complaints import refuses_dtype
+from ..signatures import Signature, Tensor, Tensors
 from .base import Input, Model, map_arrays, numeric
 from .forward import Forward
 from .tensors import default_device, to_tensor
@@ -20,6 +21,8 @@ _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 class Module(Model):
     wants = "numbers"
+    _is_open = False
+    _names: dict[str, str] | None = None
 
     def __init__(self, native: Any, device: Any = None) -> None:
         super().__init__(native, torch.device(device) if device else default_device())
@@ -41,31 +44,28 @@ class Module(Model):
         return self._predict_unsigned(given)
 
     def to_native(self, value: Any) -> Any:
-        """A table is one tensor: of its columns' dtype if they share one, else of the model's float type."""
-        if isinstance(value, Table):
-            dtypes = {column.dtype for column in value.columns}
-            is_integers = all(dtype.kind in "biu" for dtype in dtypes)
-            value = value.to_matrix(
-                None if len(dtypes) == 1 else "int64" if is_integers else self._float_type
-            )
-        return self._to_device(value)
+        return self._to_device(self._matrix(value) if isinstance(value, Table) else value)
+
+    def _matrix(self, table: Table) -> Array:
+        """In the columns' dtype if they share one, else in the model's float type."""
+        dtypes = {column.dtype for column in table.columns}
+        is_integers = all(dtype.kind in "biu" for dtype in dtypes)
+        return table.to_matrix(None if len(dtypes) == 1 else "int64" if is_integers else self._float_type)
+
+    def expect(self, signature: Signature | None) -> None:
+        self._is_open = isinstance(signature, Tensor) and signature.spec.dtype is None
+        self._names = self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
 
     def _predict_signed(self, given: Input) -> Any:
-        data, forward = self.to_native(given.value), self._forward
-        is_named = (
-            isinstance(data, dict) and data and all(isinstance(item, torch.Tensor) for item in data.values())
-        )
-        if not is_named or forward.takes_dict:
-            return self._call(data, given)
-        if forward.fits(data):
-            return self._call(
-                {name: item.item() if forward.scalar_dtype(name) else item for name, item in data.items()},
-                given,
-            )
-        if len(data) > 1 and len(forward.annotations) == 1:
-            return self._call(data, given)
-        with torch.no_grad():
-            return self.native(*data.values(), **given.params)
+        value = given.value
+        if isinstance(value, Table) or self._is_open:  # the signature does not give the tensor's dtype
+            matrix = self._matrix(value) if isinstance(value, Table) else value
+            return self._predict_unsigned(Input(matrix, "typed", given.params))
+        if self._names is None:
+            return self._call(value, given)
+        named = {self._names[name]: array for name, array in value.items()}
+        plain = {name: array.item() for name, array in named.items() if self._forward.scalar_dtype(name)}
+        return self._call(named | plain, given)
 
     def _predict_unsigned(self, given: Input) -> Any:
         """First what the toolkit would give. Casting at once would break a model that scales uint8."""

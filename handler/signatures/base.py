@@ -10,7 +10,7 @@ import numpy as np
 from ...serializers.arrays import Array, Path, cast, to_column
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
-from ...serializers.names import match_names
+from ...serializers.names import fold, match_names
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,12 @@ class Spec:
     @property
     def is_numeric(self) -> bool:
         return self.dtype is not None and not self.dtype.startswith(("str", "datetime"))
+
+    @property
+    def options(self) -> Options:
+        return Options(
+            wants="numbers" if self.is_numeric else "text" if self.dtype else "any", shape=self.shape
+        )
 
     def cast(self, array: Array, path: Path = ()) -> Array:
         return array if self.dtype is None else cast(array, self.dtype, path)
@@ -63,6 +69,12 @@ class Signature(ABC):
     @abstractmethod
     def conform(self, value: Any) -> tuple[Any, bool]:
         """What the model gets, and whether `value` was one flat row. Raises a 422."""
+
+    def options_of(self, name: str) -> Options:
+        """What decoders may know of one input, sent as a field of a form."""
+        specs = getattr(self, "specs", {})
+        spec = next((spec for declared, spec in specs.items() if fold(declared) == fold(name)), None)
+        return Options() if spec is None else spec.options
 
     def sample(self) -> Any:
         """A value that fits, if one can be made up."""

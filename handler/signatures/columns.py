@@ -103,7 +103,11 @@ def _cast(spec: Spec, path: tuple[Any, ...], column: Array, is_flat: bool) -> Ar
         for row, item in enumerate(column):
             if isinstance(item, (list, dict)) and spec.shape is None:
                 raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])
-        return to_column(column.tolist())
+        return (
+            np.full(len(column), np.nan)
+            if all(item is None for item in column)
+            else to_column(column.tolist())
+        )
     except Misfit as misfit:
         steps = [misfit.path[0] if step is ... else step for step in path if not (is_flat and step is ...)]
         raise Misfit(misfit.type, misfit.problem, steps) from None

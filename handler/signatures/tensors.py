@@ -21,9 +21,7 @@ class Tensor(Signature):
 
     @property
     def options(self) -> Options:
-        if self.spec.is_numeric:
-            return Options(wants="numbers", shape=self.spec.shape)
-        return Options(wants="text" if self.spec.dtype else "any", shape=self.spec.shape)
+        return self.spec.options
 
     def conform(self, value: Any) -> tuple[Array, bool]:
         path: Path = ()
@@ -103,10 +101,9 @@ class Tensors(Signature):
         if isinstance(value, Table) and value.names and (not lone or match_names(self.specs, value.names)):
             keys = find(self.specs, value.names)
             columns = dict(zip(value.names, value.columns, strict=True))
-            is_matrix = {name: len(self.specs[name].shape or ()) == 2 for name in keys}
-            return {
-                name: columns[key][:, None] if is_matrix[name] else columns[key] for name, key in keys.items()
-            }, {}
+            # A column is never a flat row.
+            shapes = {name: (-1, 1) if len(self.specs[name].shape or ()) == 2 else (-1,) for name in keys}
+            return {name: columns[key].reshape(shapes[name]) for name, key in keys.items()}, {}
         if isinstance(value, dict) and (not lone or match_names(self.specs, list(value))):
             keys = find(self.specs, value)
             return {name: value[key] for name, key in keys.items()}, keys
@@ -131,11 +128,19 @@ def fit(array: Array, spec: Spec, path: Path) -> tuple[Array, bool]:
         return array, False
     if array.size == 0 and array.ndim == 1 and len(spec.shape) > 1:
         raise Misfit("input.shape", f"expected the shape {list(spec.shape)}, found an empty list", path)
+    if array.ndim < 2 and spec.shape == (-1, 1):  # a column, or one value of it
+        return array.reshape(-1, 1), array.ndim == 0
     if spec.fits((1, *array.shape)):
         return array[None], True
-    # CSV has no flat arrays, so one row or one column stands for one.
-    if array.ndim == 2 and 1 in array.shape and spec.fits((array.size,)):
-        return array.reshape(-1), False
+    # CSV has no flat arrays, so a column stands for one, and so does a row of numbers.
+    if array.ndim == 2 and spec.fits((array.size,)):
+        if array.shape[1] == 1 or (len(array) == 1 and spec.dtype != "str"):
+            return array.reshape(-1), False
+        if spec.dtype == "str":
+            problem = (
+                f"expected one text in each row, found {array.shape[1]}. In CSV, quote text that has a comma"
+            )
+            raise Misfit("input.shape", problem, path)
     raise Misfit("input.shape", f"expected the shape {list(spec.shape)}, found {list(array.shape)}", path)
 
 

@@ -212,3 +212,37 @@ def test_the_example_runs_at_load(serve):
     assert client.post("[1]", JSON).json() == [[[7, 8, 9]], [[7, 8, 9]], [1]]
     with pytest.raises(LoadError, match=r"gone\.csv"):
         serve(linear(), config={"handler": {"example": "gone.csv"}})
+
+
+class Shifted(torch.nn.Module):
+    def forward(self, x, scale: float = 1.0, shift: float = 0.0):
+        return x * scale + shift
+
+
+def test_inputs_bind_to_parameters_once(signed):
+    optional = {"dtype": "float32", "optional": True}
+    client = signed({"tensors": {"data": "float32", "s": optional, "t": optional}}, Shifted())
+    assert client.post('{"data": [2], "t": 10}', JSON).json() == [12]
+    with pytest.raises(LoadError, match="forward takes 'x', 'scale', 'shift'"):
+        signed({"tensors": {"shift": "float32", "data": "float32"}}, Shifted())
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [{"columns": dict.fromkeys("abc", dtype)} for dtype in ("float", "int")]
+    + [{"tensor": {"shape": [-1, 3]}}],
+)
+def test_a_dtype_that_is_not_the_tensors_own_is_cast_for_the_model(signed, signature):
+    assert signed(signature, linear()).post("1,2,3\n4,5,6", CSV).json() == SCORES
+
+
+@pytest.mark.parametrize("body", ['[{"a": 1, "b": 2}]', '{"a": [1], "b": [2]}', '{"a": [[1]], "b": [[2]]}'])
+def test_inputs_of_one_column(signed, body):
+    client = signed({"tensors": {name: {"dtype": "int64", "shape": [-1, 1]} for name in "ab"}})
+    assert client.post(body, JSON).json() == {"a": [[1]], "b": [[2]]}
+
+
+def test_a_line_of_text_is_one_row(signed):
+    client = signed({"tensor": {"dtype": "str", "shape": [-1]}})
+    assert client.post('good; day\n"a, b"', CSV).json() == ["good; day", "a, b"]
+    check_error(client.post("good, day", CSV), 422, "input.shape", "quote")

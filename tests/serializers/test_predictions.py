@@ -60,6 +60,8 @@ PREDICTIONS = [
         "n,t,d\n,x,2024-03-31\n",
         None,
     ),
+    (pd.Series({"cat": 0.1}), '[{"index":"cat","value":0.1}]', "index,value\ncat,0.1\n", None),
+    ({"n": pd.NA, "t": pd.Timedelta("90s")}, '{"n":null,"t":"PT90S"}', "n,t\n,PT90S\n", None),
     ([[1, 2], [3]], "[[1,2],[3]]", None, None),
     ({"a": {"b": [1]}}, '{"a":{"b":[1]}}', None, [1]),
     (np.array([1j]), None, None, [1j]),

@@ -1,0 +1,82 @@
+"""JSON Lines: one row on each line."""
+
+import re
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from .arrays import to_array
+from .base import Options, Serializer
+from .errors import Misfit, RequestError, json_path
+from .json import has_lines, json_text, parse_lines
+from .json_writer import dump
+from .shaping import require_line_per_row
+from .table import Table
+
+_FILLED_LINE = re.compile(r"^[ \t]*[^ \t\n]", re.MULTILINE)
+
+
+class JsonLines(Serializer):
+    media_type = "application/jsonlines"
+    aliases = (
+        "application/jsonl",
+        "application/x-ndjson",
+        "application/ndjson",
+        "application/x-jsonlines",
+        "application/json-lines",
+    )
+    is_text = True
+
+    def recognises(self, body: bytes) -> bool:
+        return has_lines(body)
+
+    def decode(self, body: bytes, options: Options) -> Any:
+        rows = parse_lines(_text(body, options))
+        if options.wants == "json" or isinstance(rows[0], (dict, str)):
+            return rows
+        try:
+            array = to_array(rows)
+        except Misfit:
+            return rows
+        # A lone number is a row of one, or the lines would be taken for one flat row.
+        if array.dtype.kind == "O":
+            return rows if isinstance(rows[0], list) else [[row] for row in rows]
+        return array if array.ndim > 1 else array[:, None]
+
+    def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
+        text, index = _text(body, options), next(iter(misfit.path), None)
+        start = (
+            next(islice(_FILLED_LINE.finditer(text), index, None), None) if isinstance(index, int) else None
+        )
+        if start is None:
+            return misfit
+        line, path = text.count("\n", 0, start.end()) + 1, json_path(misfit.path[1:])
+        message = f"line {line}, {path}: {misfit.problem}"
+        return RequestError(message, type=misfit.type, location={"line": line, "path": path})
+
+    def encode(self, value: Any, options: Options) -> bytes:
+        rows = _rows(value)
+        if rows is None or (options.rows == 1 and len(rows) != 1):
+            rows = [value]
+        require_line_per_row(len(rows), options)
+        return b"".join(dump(row, options) + b"\n" for row in rows)
+
+
+def _text(body: bytes, options: Options) -> str:
+    return json_text(body, options).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _rows(value: Any) -> list[Any] | None:
+    """The value cut along its first axis, if all its parts share one."""
+    if isinstance(value, Table):
+        return [dict(zip(value.labels, row, strict=True)) for row in _rows(tuple(value.columns)) or ()]
+    if isinstance(value, np.ndarray) and value.ndim:
+        return value.tolist() if value.dtype.kind == "O" else [value[row, ...] for row in range(len(value))]
+    if isinstance(value, (dict, tuple)):
+        parts = [_rows(part) for part in (value.values() if isinstance(value, dict) else value)]
+        if None in parts or len({len(part or ()) for part in parts}) != 1:
+            return None
+        rows = list(zip(*parts, strict=True))
+        return [dict(zip(value, row, strict=True)) for row in rows] if isinstance(value, dict) else rows
+    return value if isinstance(value, list) else None
