@@ -46,10 +46,23 @@ def as_rejection(error: Exception, given: Input, in_hook: bool) -> RequestError 
     ):
         return None
     complaint = last_line(error)
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
     in_framework = any(module.startswith(_MODEL_CALLS) for module in modules)
     unpacks_shape = in_framework and "values to unpack" in complaint
-    if not (unpacks_shape or _COMPLAINT.search(complaint)) or (in_hook and not in_framework):
+    # NotFittedError is an AttributeError too, and so is among the bugs.
+    fails_sklearn_check = (
+        isinstance(error, ValueError)
+        and in_framework
+        and modules[-1].startswith("sklearn.")
+        and (
+            modules[-1] == "sklearn.utils.validation"
+            or any(each.f_code.co_name == "transform" for each in frames)
+        )
+    )
+    if not (unpacks_shape or fails_sklearn_check or _COMPLAINT.search(complaint)) or (
+        in_hook and not in_framework
+    ):
         return None
     return RequestError(f"the model refused {_describe(given.value)}: {complaint}", type="model.refused")
 

@@ -61,8 +61,15 @@ class Model:
         """What hooks get as `model`."""
         self.device = device
 
+    def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
+        """A signature that was recorded beside the model, with what the model itself knows better."""
+        return outer or self.signature
+
     def prepare(self) -> None:
         """Called once, unless a hook predicts instead."""
+
+    def expect(self, signature: Signature | None) -> None:
+        """Learn the signature in force, unless a hook predicts instead."""
 
     def predict(self, given: Input) -> Any:
         is_ready = given.origin == "user" or (

@@ -10,6 +10,7 @@ from ..errors import LoadError
 from ..folder import Folder
 from ..settings import Settings
 from .base import Model
+from .boosted import Boosted
 from .estimator import Estimator, is_estimator
 from .packages import reading
 
@@ -83,7 +84,14 @@ def adapt(native: Any, device: Any) -> Model:
         from .mlflow import adapt_pyfunc
 
         return adapt_pyfunc(native, device)
-    return Estimator(native, device) if is_estimator(native) else Model(native, device)
+    if is_estimator(native) or ("xgboost", "Booster") in classes:
+        return adapt_estimator(native, device)
+    return Model(native, device)
+
+
+def adapt_estimator(native: Any, device: Any, method: str | None = None) -> Model:
+    is_boosted = any(kind.__module__.startswith("xgboost.") for kind in type(native).__mro__)
+    return (Boosted if is_boosted else Estimator)(native, device, method)
 
 
 def _choose(folder: Folder, settings: Settings) -> Path:

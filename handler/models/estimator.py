@@ -1,20 +1,20 @@
-"""What a fitted scikit-learn object, or one that follows its conventions, knows about its input."""
+"""Calling a fitted scikit-learn object, or one that follows its conventions."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...serializers.arrays import is_missing
+from ...serializers.arrays import Array, is_missing, stack, to_column
+from ...serializers.base import is_installed
+from ...serializers.errors import Misfit, quote
+from ...serializers.table import Table, is_records
 from ..signatures import Columns, Signature, Spec, Tensor
+from . import fitted
 from .base import Input, Model
+from .fitted import Feature
 from .parameters import blaming
-
-Dtypes = list[str | None]
-"""One for each column. None leaves a column as it was sent."""
-
-# Where a wrapper keeps the estimators that get its input unchanged.
-_DELEGATES = ("best_estimator_", "regressor_", "_preprocessor", "calibrated_classifiers_", "estimators_")
 
 
 def is_estimator(native: Any) -> bool:
@@ -26,7 +26,38 @@ class Estimator(Model):
     def __init__(self, native: Any, device: Any = None, method: str | None = None) -> None:
         super().__init__(native, device)
         self._method = method or ("predict" if hasattr(native, "predict") else "transform")
-        self.signature = _signature_of(native)
+        self._reads_documents = fitted.reads_documents(native)
+        self._reads_records = fitted.reads_records(native)
+        self._names, self._features = self._describe()
+        if self._names:
+            specs = (Spec(each.dtype) for each in self._features)
+            self.signature = Columns(dict(zip(self._names, specs, strict=True)))
+        elif self._features:
+            self.signature = Tensor(Spec(fitted.shared(self._features).dtype, (-1, len(self._features))))
+        elif self._reads_documents:
+            self.signature = Tensor(Spec("str", (-1,)))
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        names = list(map(str, getattr(self.native, "feature_names_in_", ())))
+        count = len(names) or getattr(self.native, "n_features_in_", 0)
+        return names, fitted.features(self.native, int(count)) if isinstance(count, (int, np.integer)) else []
+
+    def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
+        own = dict(zip(self._names, self._features, strict=False))
+        common = fitted.shared(self._features)
+
+        def choose(spec: Spec, feature: Feature) -> Spec:
+            # A sample's numbers may be whole by chance.
+            is_whole = is_sample and bool(self._features) and str(spec.dtype).startswith(("int", "uint"))
+            return replace(spec, dtype=feature.dtype) if is_whole or spec.dtype is None else spec
+
+        if isinstance(outer, Columns):
+            return Columns({name: choose(spec, own.get(name, common)) for name, spec in outer.specs.items()})
+        if isinstance(outer, Tensor) and self._features and len(outer.spec.shape or (-1, -1)) == 2:
+            if own:
+                return Columns({name: choose(Spec(outer.spec.dtype), each) for name, each in own.items()})
+            return Tensor(replace(choose(outer.spec, common), shape=(-1, len(self._features))), outer.name)
+        return outer or self.signature
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -37,77 +68,77 @@ class Estimator(Model):
         with blaming(given.params):
             return super().predict(given)
 
+    def to_native(self, value: Any) -> Any:
+        if self._reads_records:
+            return _records(value)
+        if self._reads_documents and isinstance(value, (Table, np.ndarray)):
+            return _documents(value)
+        if isinstance(value, Table):
+            return self._from_table(self._in_order(value))
+        if isinstance(value, np.ndarray) and value.dtype.kind == "O" and value.ndim == 2 and value.size:
+            return stack(self._marked(Table(list(value.T))).columns, axis=1)
+        return super().to_native(value)
 
-def _signature_of(estimator: Any) -> Signature | None:
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is not None:
-        names = list(map(str, names))
-        return Columns(dict(zip(names, map(Spec, _dtypes(estimator, len(names))), strict=True)))
-    count = getattr(estimator, "n_features_in_", None)
-    if isinstance(count, (int, np.integer)) and count > 0:
-        return Tensor(Spec(_shared(_dtypes(estimator, int(count))), (-1, int(count))))
-    return Tensor(Spec("str", (-1,))) if _reads_documents(estimator) else None
+    def _in_order(self, table: Table) -> Table:
+        sent = dict(zip(table.names or (), table.columns, strict=False))
+        has_all = self._names and all(name in sent for name in self._names)
+        return Table([sent[name] for name in self._names], self._names) if has_all else table
 
+    def _from_table(self, table: Table) -> Any:
+        is_numeric = all(column.dtype.kind in "biuf" for column in table.columns)
+        # An array would skip the estimator's check of the names, and a ColumnTransformer picks by them.
+        is_in_order = not (self._names and table.names) or table.names == self._names
+        picks = hasattr(fitted.first_step(self.native), "transformers_")
+        if is_numeric and is_in_order and not picks and not is_installed("pandas"):
+            return table.to_matrix()
+        if is_numeric:
+            return super().to_native(table)
+        frame = super().to_native(self._marked(table))
+        for label, feature in zip(frame.columns, self._features, strict=False):
+            if feature.missing is None:  # pandas 3 has made NaN of it
+                frame[label] = frame[label].astype(object).where(frame[label].notna(), None)
+        return frame
 
-def _reads_documents(step: Any) -> bool:
-    step = getattr(step, "best_estimator_", step)
-    steps = getattr(step, "steps", None) or getattr(step, "transformer_list", None)
-    return _reads_documents(steps[0][1]) if isinstance(steps, list) else hasattr(step, "build_analyzer")
-
-
-def _dtypes(step: Any, count: int) -> Dtypes:
-    """What the first step to read each column was fitted on."""
-    if _reads_documents(step):
-        return ["str"] * count
-    if step is None or not type(step).__module__.startswith("sklearn.") or hasattr(step, "func"):
-        return [None] * count
-    if hasattr(step, "steps"):
-        return _dtypes(
-            next((each for _, each in step.steps if each not in (None, "passthrough")), None), count
-        )
-    if hasattr(step, "transformers_"):
-        return _by_column(step, count)
-    if hasattr(step, "categories_"):
-        return [_dtype_of(categories) for categories in step.categories_]
-    if hasattr(step, "statistics_") and step.statistics_.dtype.kind == "O":  # an imputer of text
-        return [_dtype_of(step.statistics_[index : index + 1]) for index in range(count)]
-    if delegates := _delegates(step, count):
-        return [_shared(each) for each in zip(*(_dtypes(one, count) for one in delegates), strict=True)]
-    if type(step).__module__ == "sklearn.dummy":
-        return [None] * count
-    # Clusterers that were fitted on float32 refuse anything else.
-    return [getattr(step, "cluster_centers_", np.empty(0)).dtype.name] * count
+    def _marked(self, table: Table) -> Table:
+        """Missing text as it was in training, or else imputers and encoders take it for a new category."""
+        known = self._features if len(self._features) == len(table.columns) else None
+        columns = zip(table.columns, known or [Feature()] * len(table.columns), table.labels, strict=True)
+        return Table([_mark_missing(*each) for each in columns], table.names)
 
 
-def _delegates(step: Any, count: int) -> list[Any]:
-    if hasattr(step, "transformer_list"):
-        return [each for _, each in step.transformer_list if each != "drop"]
-    held: Any = next((each for name in _DELEGATES if (each := getattr(step, name, None)) is not None), [])
-    if hasattr(step, "estimators_features_"):  # each of these gets its own choice of columns
-        return []
-    items = held if isinstance(held, list) else [held]
-    items = [each.estimator if hasattr(each, "calibrators") else each for each in items]
-    return [each for each in items if getattr(each, "n_features_in_", None) == count]
+def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
+    if column.dtype.kind != "O":
+        return column
+    if feature.is_document:
+        return _without_nulls(column, name)
+    gaps = [is_missing(item) or (item == "" and not feature.knows_blank) for item in column.tolist()]
+    if not any(gaps):
+        return column
+    column = column.copy()
+    column[gaps] = feature.missing
+    return column if feature.dtype else to_column(column.tolist())
 
 
-def _by_column(transformer: Any, count: int) -> Dtypes:
-    readers: list[Dtypes] = [[] for _ in range(count)]
-    for name, step, _ in transformer.transformers_:
-        # The public attribute has the columns as the user chose them: by name, mask, slice or function.
-        positions = getattr(transformer, "_transformer_to_input_indices", {}).get(name, ())
-        if len(positions) and not isinstance(step, str):
-            for position, dtype in zip(positions, _dtypes(step, len(positions)), strict=False):
-                readers[position].append(dtype)
-    return [_shared([dtype for dtype in dtypes if dtype]) for dtypes in readers]
+def _documents(value: Table | Array) -> Array:
+    """A vectorizer iterates over its input, which for a DataFrame gives the names."""
+    if isinstance(value, np.ndarray) and value.ndim != 2:
+        return _without_nulls(value.reshape(-1))
+    columns = value.columns if isinstance(value, Table) else list(value.T)
+    if len(columns) != 1:
+        raise Misfit("input.shape", f"expected one column of text, found {len(columns)} columns")
+    return _without_nulls(columns[0])
 
 
-def _dtype_of(categories: Any) -> str | None:
-    if categories.dtype.kind in "biuf":
-        return {"b": "bool", "f": "float64"}.get(categories.dtype.kind, "int64")
-    is_text = {isinstance(each, str) for each in categories.tolist() if not is_missing(each)} == {True}
-    return "str" if is_text else None
+def _without_nulls(column: Array, *name: str) -> Array:
+    for row, item in enumerate(column.tolist()):
+        if is_missing(item):
+            raise Misfit("input.dtype", "expected text, found a missing value", (row, *name))
+    return column
 
 
-def _shared(dtypes: Any) -> str | None:
-    distinct = set(dtypes)
-    return distinct.pop() if len(distinct) == 1 else None
+def _records(value: Any) -> list[Any]:
+    records = value.to_records() if isinstance(value, Table) and value.names else value
+    records = [records] if isinstance(records, dict) else records
+    if not is_records(records) or not all(isinstance(each, dict) for each in records):
+        raise Misfit("input.names", f"expected records or named columns, found {quote(value)}")
+    return list(records)

@@ -1,5 +1,6 @@
 """A program written by `torch.export`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_unflatten
 
-from ...serializers.errors import RequestError, quote_all
 from ..folder import Folder
 from ..settings import Settings
-from ..signatures import Spec, Tensor, Tensors
+from ..signatures import Signature, Spec, Tensor, Tensors
 from .base import Input
+from .graph_inputs import by_name, require_equal_lengths
 from .module import Module
 from .parameters import require_known
 from .tensors import default_device, to_tensor
@@ -39,15 +40,22 @@ class Exported(Module):
         super().__init__(native, device)
         module: Any = native if isinstance(native, torch.nn.Module) else native.module()
         self._structure = module._in_spec
-        inputs = (node for node in module.graph.nodes if node.op == "placeholder")
-        self._samples = {node.name: node.meta.get("val") for node in inputs}
+        inputs = {node.name: node.meta.get("val") for node in module.graph.nodes if node.op == "placeholder"}
+        self._samples = dict(zip(_names(list(inputs), self._structure), inputs.values(), strict=True))
         """Fake tensors, symbolic integers, and the constants that export has fixed."""
         self._specs = {name: spec for name, sample in self._samples.items() if (spec := _spec_of(sample))}
+        self._symbols = {
+            name: [None if isinstance(size, int) else str(size) for size in getattr(sample, "shape", ())]
+            for name, sample in self._samples.items()
+        }
         if len(self._specs) == 1:
             ((name, spec),) = self._specs.items()
             self.signature = Tensor(spec, name)
         elif self._specs:
             self.signature = Tensors(self._specs)
+
+    def expect(self, signature: Signature | None) -> None:
+        """Names are matched with the graph's inputs, which are not `forward`'s arguments."""
 
     def prepare(self) -> None:
         """No `eval`: export has fixed the mode, and the module refuses the call."""
@@ -60,12 +68,8 @@ class Exported(Module):
         if given.origin != "signature" or not isinstance(given.value, (dict, np.ndarray)):
             return super().predict(given)
         require_known(given.params)
-        arrays = given.value if isinstance(given.value, dict) else {"input": given.value}
-        if len(arrays) != len(self._specs):
-            message = f"expected the inputs {quote_all(self._specs)}, found {quote_all(arrays)}"
-            raise RequestError(message, type="input.names")
-        if arrays.keys() != self._specs.keys():
-            arrays = dict(zip(self._specs, arrays.values(), strict=True))
+        arrays = by_name(given.value, self._specs, self._specs)
+        require_equal_lengths(arrays, self._symbols)
         leaves = [self._leaf(sample, arrays.get(name)) for name, sample in self._samples.items()]
         # The program takes each input only as it was exported: by position, by keyword, or nested.
         arguments, keywords = tree_unflatten(leaves, self._structure)
@@ -76,6 +80,22 @@ class Exported(Module):
         if array is None:
             return sample
         return to_tensor(array, self.device) if isinstance(sample, torch.Tensor) else array.item()
+
+
+def _names(placeholders: list[str], structure: Any) -> list[str]:
+    """An input inside a dict goes by its key, unless that would give two inputs one name."""
+    keys = dict(_keys(tree_unflatten(placeholders, structure)))
+    names = [keys.get(name, name) for name in placeholders]
+    return names if len(set(names)) == len(names) else placeholders
+
+
+def _keys(tree: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(tree, dict):
+        for key, item in tree.items():
+            yield from [(item, key)] if isinstance(item, str) and isinstance(key, str) else _keys(item)
+    elif isinstance(tree, (list, tuple)):
+        for item in tree:
+            yield from _keys(item)
 
 
 def _spec_of(sample: Any) -> Spec | None:

@@ -14,9 +14,9 @@ from ...serializers.table import Table
 from ..errors import LoadError
 from ..folder import Folder
 from ..settings import Settings
+from ..signatures import Signature
 from .base import Input, Model
-from .discovery import adapt, load_path
-from .estimator import Estimator
+from .discovery import adapt, adapt_estimator, load_path
 from .mlmodel import MLmodel
 from .packages import reading
 from .pickled import unpickle
@@ -44,7 +44,7 @@ def load_flavor(path: Path, flavor: str | None, device: Any) -> Model:
             sys.path.insert(0, str(path / code))
         if flavor == "sklearn":
             method = flavors.get(_PYFUNC, {}).get("predict_fn") if is_default else None
-            inner: Model = Estimator(_read_estimator(path, flavors[flavor]), device, method)
+            inner = adapt_estimator(_read_estimator(path, flavors[flavor]), device, method)
         elif flavor == "pytorch":
             data = path / flavors[flavor]["model_data"]
             file = data / "model.pth" if (data / "model.pth").is_file() else data / "model.pt2"
@@ -90,8 +90,11 @@ class Logged(Model):
     def __init__(self, inner: Model, described: MLmodel, flavor: str) -> None:
         super().__init__(inner.native, inner.device)
         self._inner, self._described, self._flavor = inner, described, flavor
-        self.signature = described.signature() or inner.signature
+        self.signature = inner.refine(described.signature())
         self.wants = inner.wants
+
+    def expect(self, signature: Signature | None) -> None:
+        self._inner.expect(signature)
 
     def prepare(self) -> None:
         self._inner.prepare()

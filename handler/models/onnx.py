@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ...serializers.arrays import cast, to_array
-from ...serializers.errors import RequestError, quote_all
 from ...serializers.table import Table, cast_column
 from ..errors import LoadError
 from ..folder import Folder
 from ..settings import Settings
 from ..signatures import Spec, Tensor, Tensors
 from .base import Input, Model
+from .graph_inputs import by_name, require_equal_lengths
 from .parameters import require_known
 
 _TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
@@ -41,6 +41,8 @@ class Session(Model):
     def __init__(self, native: Any, device: Any = None) -> None:
         super().__init__(native, device)
         self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
+        self._required = [name for name, spec in self._specs.items() if spec.is_required]
+        self._symbols = {each.name: list(map(_symbol, each.shape or ())) for each in native.get_inputs()}
         self._outputs = [each.name for each in native.get_outputs()]
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
@@ -65,13 +67,10 @@ class Session(Model):
         specs = self._specs
         if isinstance(value, Table):
             value = self._from_table(value)
-        arrays = value if isinstance(value, dict) else {"input": value}
-        if not arrays.keys() <= specs.keys():
-            if len(arrays) != len(specs) or (len(specs) > 1 and arrays.keys() & specs.keys()):
-                message = f"expected the inputs {quote_all(specs)}, found {quote_all(arrays)}"
-                raise RequestError(message, type="input.names")
-            arrays = dict(zip(specs, arrays.values(), strict=True))
-        return {name: _as_input(item, name, specs[name]) for name, item in arrays.items()}
+        named = by_name(value, specs, self._required)
+        arrays = {name: _as_input(item, name, specs[name]) for name, item in named.items()}
+        require_equal_lengths(arrays, self._symbols)
+        return arrays
 
     def _from_table(self, table: Table) -> Any:
         if len(self._specs) == 1:
@@ -87,6 +86,11 @@ class Session(Model):
 def _as_input(item: Any, name: str, spec: Spec) -> Any:
     array = np.asarray(item) if hasattr(item, "__array__") else to_array(item, [name])
     return cast(array, spec.dtype, [name]) if spec.dtype else array
+
+
+def _symbol(size: Any) -> str | None:
+    """Some exporters write a placeholder for every unknown length."""
+    return size if isinstance(size, str) and size not in ("?", "None", "-1") else None
 
 
 def _spec_of(node: Any) -> Spec:

@@ -76,14 +76,13 @@ def _load_mlflow(folder: Folder, device: Any) -> Model:
 
 def _load_xgboost(path: Path) -> Any:
     try:
-        import xgboost
+        importlib.import_module("xgboost")
     except ModuleNotFoundError as error:
         raise LoadError("the model needs xgboost: list it in code/requirements.txt") from error
     module, _, name = (os.environ.get("MODEL_CLASS_NAME") or _saved_class(path)).rpartition(".")
     native = getattr(importlib.import_module(module), name)()
     native.load_model(str(path))
-    # A Booster's predict takes only a DMatrix, which no request can hold.
-    return native.inplace_predict if isinstance(native, xgboost.Booster) else native
+    return native
 
 
 def _saved_class(path: Path) -> str:

@@ -10,9 +10,10 @@ from ....serializers.errors import Misfit, quote
 from ....serializers.predictions import to_value
 from ....serializers.table import Table, is_records
 from ...hooks import Hook, Hooks
-from ...signatures import from_sample
+from ...signatures import Signature, from_sample
 from ...signatures.schema import to_plain
 from ..base import Input, Model
+from ..estimator import Estimator
 from .unpickling import CustomPayloadTranslator
 
 Kind = Literal["custom", "array", "tensor", "frame", "text", "bytes", "json"]
@@ -52,14 +53,22 @@ class Built(Model):
 
     def _describe_input(self, declared: Any) -> None:
         sample = self._sample_input
+        estimator = self._inner if isinstance(self._inner, Estimator) else None
         if self._takes in ("array", "tensor", "frame"):
-            self.signature, self.example = declared or from_sample(sample), sample
+            sampled = (
+                estimator.refine(from_sample(sample), is_sample=True) if estimator else from_sample(sample)
+            )
+            self.signature, self.example = declared or sampled, sample
         elif self._takes == "bytes":
             # The sample may be a path, on the machine that built the artifact.
             self.wants, self.example = "bytes", sample if isinstance(sample, bytes) else None
         elif self._takes != "custom":
-            self.signature, self.example = declared, sample
+            own = estimator.signature if estimator and self._takes == "json" else None
+            self.signature, self.example = declared or own, sample
             self.wants = "json"
+
+    def expect(self, signature: Signature | None) -> None:
+        self._inner.expect(signature)
 
     def prepare(self) -> None:
         self._inner.prepare()
@@ -83,7 +92,9 @@ class Built(Model):
             return to_plain(Table(value.columns) if is_rows and isinstance(value, Table) else value)
         if self._takes == "text":
             return self._to_text(to_plain(value))
-        value = super().to_native(value)
+        value = (
+            self._inner.to_native(value) if isinstance(self._inner, Estimator) else super().to_native(value)
+        )
         if self._takes == "tensor" and isinstance(value, np.ndarray):
             import torch
 

@@ -41,6 +41,10 @@ def test_json(client, direct, sent, meant):
     assert client.post(json.dumps(sent), JSON).json() == direct(meant)
 
 
+def test_plain_text(client, direct):
+    assert client.post("Dull, and far too long", "text/plain").json() == direct("Dull, and far too long")
+
+
 def test_one_column(client, direct):
     assert client.post("\n".join(TEXTS), CSV).json() == direct(TEXTS)
 

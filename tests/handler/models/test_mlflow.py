@@ -8,7 +8,7 @@ import pytest
 from mlflow.models import ModelSignature, infer_signature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from mimeserve import RequestError, encode
 from mimeserve.handler.errors import LoadError
@@ -115,3 +115,14 @@ def test_other_schemas(tmp_path, sample, body, bad):
     client = Client(tmp_path)
     assert client.post(json.dumps(body), JSON).json() == mlflow.pyfunc.load_model(tmp_path).predict(sample)
     assert client.post(json.dumps(bad), JSON).status == 422
+
+
+def test_an_unnamed_tensor_takes_the_estimators_names(tmp_path):
+    frame = pd.DataFrame({"a": [1.0, 3, 4], "b": [2.0, 5, 1]})
+    estimator, signature = Ridge().fit(frame, [1, 2, 3]), infer_signature(frame.to_numpy())
+    mlflow.sklearn.save_model(
+        estimator, tmp_path / "m", signature=signature, serialization_format="cloudpickle", **QUICK
+    )
+    client, expected = Client(tmp_path), pytest.approx(estimator.predict(frame[:1]))
+    assert client.post("b,a\n2,1\n", CSV).json() == expected
+    assert client.post("[[1, 2]]", JSON).json() == expected

@@ -27,3 +27,11 @@ def test_named_inputs_and_outputs(tmp_path, inference):
 def test_columns_from_the_settings(tmp_path):
     make_folder(tmp_path, config={"handler": {"input": {"columns": dict.fromkeys("abc", "int64")}}})
     assert Client(linear_folder(tmp_path, "onnx")).post("c,b,a\n3,2,1\n6,5,4\n", CSV).json() == SCORES
+
+
+def test_a_shared_dimension_is_not_broadcast(tmp_path):
+    a, b, total = ((name, TensorProto.FLOAT, ["N"]) for name in ("a", "b", "total"))
+    save_onnx(tmp_path / "net.onnx", [("Add", ["a", "b"], ["total"])], [a, b], [total])
+    client = Client(tmp_path)
+    assert client.post('{"a": [1, 2], "b": [3, 4]}', JSON).json() == [4, 6]
+    check_error(client.post('{"a": [1, 2], "b": [3]}', JSON), 422, "input.shape", "like 'a'")

@@ -74,3 +74,30 @@ def test_exported_inputs_keep_their_places(tmp_path, returned):
     client = Client(tmp_path)
     assert client.post('{"scale": [0.5, 2], "ids": [3, 4]}', JSON).json() == [4.5, 32]
     check_error(client.post('{"scale": [1, 2], "ids": [3.5, 4]}', JSON), 422, "input.not_an_integer", "ids")
+
+
+class Difference(torch.nn.Module):
+    def forward(self, batch):
+        return batch["x"] - batch["y"]
+
+
+def test_exported_names_and_lengths(tmp_path):
+    rows = {0: torch.export.Dim("n")}
+    batch = {"x": torch.ones(2), "y": torch.ones(2)}
+    program = torch.export.export(Difference(), (batch,), dynamic_shapes=[{"x": rows, "y": rows}])
+    torch.export.save(program, tmp_path / "net.pt2")
+    client = Client(tmp_path)
+    assert client.post('{"y": [1, 2], "x": [5, 9]}', JSON).json() == [4, 7]
+    check_error(client.post('{"y": [1], "x": [5, 9]}', JSON), 422, "input.shape", "like 'x'")
+    make_folder(tmp_path, config={"handler": {"input": {"tensors": {"y": "float32", "z": "float32"}}}})
+    check_error(Client(tmp_path).post('{"y": [1, 2], "z": [5, 9]}', JSON), 422, "input.names", "'x', 'y'")
+
+
+def test_the_manifest_names_the_class_file(tmp_path):
+    # BaseHandler itself loads the other formats.
+    WRITERS["safetensors"](make_folder(tmp_path, nets_py=NET, model_py=TWO_CLASSES))
+    named = {"modelFile": "nets.py", "serializedFile": "net.safetensors"}
+    (tmp_path / "MAR-INF").mkdir()
+    (tmp_path / "MAR-INF/MANIFEST.json").write_text(json.dumps({"model": named}))
+    with Client(tmp_path) as client:
+        assert client.post(json.dumps(ROWS), JSON).json() == SCORES
