@@ -5,19 +5,31 @@ from typing import Any
 
 import numpy as np
 
+from .arrow import ArrowFile, ArrowStream
 from .base import Options, Serializer
 from .csv import Csv, Tsv
 from .formats import Registry
+from .image import Image, Jpeg, Png, WebP
 from .json import Json
+from .jsonlines import JsonLines
 from .media import parse_media_type
 from .npy import Npy
+from .npz import Npz
+from .parquet import Parquet
 from .plain_text import PlainText
 from .predictions import to_value
 from .raw_bytes import RawBytes
+from .safetensors import Safetensors
 from .tensor_pt import TensorPt
 
 # The order breaks ties when Accept allows several formats.
-_shared = Registry([Json(), Csv(), Npy(), TensorPt(), PlainText(), Tsv(), RawBytes()])
+_shared = Registry(
+    [
+        *(Json(), Csv(), Npy(), JsonLines(), TensorPt(), PlainText(), Tsv(), RawBytes()),
+        *(Npz(), Safetensors(), Parquet(), ArrowStream(), ArrowFile()),
+        *(Png(), Jpeg(), WebP(), Image()),
+    ]
+)
 
 # A model sets its own copy here while it loads and while it answers.
 active: ContextVar[Registry] = ContextVar("registry", default=_shared)

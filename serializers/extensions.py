@@ -3,10 +3,23 @@
 from pathlib import PurePath
 
 _TYPES = {
+    ".arrow": "application/vnd.apache.arrow.file",
+    ".arrows": "application/vnd.apache.arrow.stream",
     ".csv": "text/csv",
+    ".feather": "application/vnd.apache.arrow.file",
+    ".jpeg": "image/jpeg",
+    ".jpg": "image/jpeg",
     ".json": "application/json",
+    ".jsonl": "application/jsonlines",
+    ".ndjson": "application/jsonlines",
     ".npy": "application/x-npy",
+    ".npz": "application/x-npz",
+    ".parquet": "application/vnd.apache.parquet",
+    ".png": "image/png",
+    ".safetensors": "application/x-safetensors",
+    ".tsv": "text/tab-separated-values",
     ".txt": "text/plain",
+    ".webp": "image/webp",
 }
 
 

@@ -1,0 +1,103 @@
+import io
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mimeserve import encode
+from tests.serializers.bodies import assert_same, read, refusal
+
+ANY = "application/x-image"
+RGBA = np.random.default_rng(0).integers(0, 256, (6, 8, 4), np.uint8)
+RGB = RGBA[..., :3]
+GREY = np.asarray(Image.fromarray(RGB).convert("L"))
+
+
+def save(picture, format="PNG", **settings):
+    buffer = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(
+        buffer, format, **settings
+    )
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        *((shape, RGB) for shape in (None, (-1, -1, -1), (6, 8, 3), (-1, -1, -1, 3), (1, 224, 224, 3))),
+        *((shape, RGB.transpose(2, 0, 1)) for shape in ((3, -1, -1), (-1, 3, 6, 8), (-1, -1, 6, 8))),
+        ((-1, 6, 8, 4), RGBA),
+        ((-1, 1, 6, 8), GREY[None]),
+        ((6, 8, 1), GREY[..., None]),
+        ((-1, 6, 8), GREY),
+        ((6, 8), GREY),
+    ],
+)
+def test_the_declared_shape_decides(shape, expected):
+    assert_same(read(save(RGBA), shape=shape), expected)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_exif_rotation(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    body = save(RGB, format, exif=exif)
+    assert_same(read(body, ANY), np.rot90(np.asarray(Image.open(io.BytesIO(body))), -1))
+
+
+def test_colour_modes():
+    palette = Image.new("P", (2, 1))
+    palette.putpalette([9, 8, 7, 1, 2, 3])
+    palette.putpixel((1, 0), 1)
+    assert read(save(palette, transparency=0), shape=(1, 2, 4)).tolist() == [[[9, 8, 7, 0], [1, 2, 3, 255]]]
+    cyan = Image.new("CMYK", (1, 1), (255, 0, 0, 0))
+    assert read(save(cyan, "JPEG", quality=100)).tolist() == [[[0, 255, 255]]]
+    assert_same(read(save(GREY.astype(np.uint16) * 257)), np.dstack([GREY] * 3))
+    assert_same(read(save(GREY > 99), shape=(6, 8)), (GREY > 99) * np.uint8(255))
+
+
+def huge(format):
+    body = save(RGB, format, exif=b"Exif\0\0II*\0\x08\0\0\0\0\0\0\0\0\0")
+    if format == "JPEG":
+        return body.replace(b"\x08\0\x06\0\x08", b"\x08\xf0\0\xf0\0")
+    if format == "WEBP":
+        return body[:24] + b"\xff\xff\0" * 2 + body[30:]
+    header = b"IHDR" + b"\0\1\0\0" * 2 + body[24:29]
+    return body[:12] + header + zlib.crc32(header).to_bytes(4, "big") + body[33:]
+
+
+MOVING = {"save_all": True, "append_images": [Image.fromarray(255 - RGB)]}
+REFUSALS = {
+    **{f"cut {each}": (save(RGB, each)[:-20], 400, "image.corrupt") for each in ("JPEG", "PNG", "WEBP")},
+    **{f"huge {each}": (huge(each), 413, "limit.elements") for each in ("JPEG", "PNG", "WEBP")},
+    **{f"moving {each}": (save(RGB, each, **MOVING), 400, "image.animated") for each in ("PNG", "WEBP")},
+    **{each: (save(RGB, each), 400, "image.bad_header") for each in ("GIF", "TIFF", "EPS")},
+}
+
+
+@pytest.mark.parametrize(("body", "status", "code"), REFUSALS.values(), ids=REFUSALS)
+def test_refusals(body, status, code):
+    assert refusal(read, body, ANY) == (status, code)
+
+
+@pytest.mark.parametrize("accept", ["image/png", "image/webp", "image/*"])
+def test_lossless_replies(accept):
+    for value, pixels in [(RGB, RGB), (RGBA, RGBA), (RGB.transpose(2, 0, 1)[None].astype("f4"), RGB)]:
+        assert_same(np.asarray(Image.open(io.BytesIO(encode(value, accept)[0]))), pixels)
+
+
+def test_jpeg_reply():
+    picture = Image.open(io.BytesIO(encode(GREY, "image/jpeg")[0]))
+    assert picture.format == "JPEG"
+    np.testing.assert_allclose(np.asarray(picture, float), GREY, atol=12)
+
+
+@pytest.mark.parametrize("value", [RGB / 255, RGB.astype(int) + 255, RGBA, np.zeros((2, 6, 8, 3)), [1], "a"])
+def test_what_is_no_jpeg(value):
+    assert refusal(encode, value, "image/jpeg") == (406, "media.cannot_hold")
+
+
+def test_wildcards_give_no_image():
+    assert encode(RGB, "image/jpeg, */*")[1] == "application/json"
+    assert refusal(encode, RGB, ANY) == (406, "media.not_acceptable")
