@@ -21,12 +21,10 @@ def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
         return Part(path.read_bytes(), type_of_file(path.name) or "")
     if pipeline.settings.example:
         raise LoadError(f"handler.example: there is no file {path}")
-    hooks = pipeline.hooks
     # A hook that reads the body has a format of its own, and one that predicts an input of its own.
-    is_hooked = (
-        hooks.input_fn or hooks.transform_fn or hooks.preprocess or hooks.predict_fn or hooks.inference
+    return (
+        None if pipeline.hooks.reads or pipeline.hooks.predicts else as_body(pipeline.model.example, pipeline)
     )
-    return None if is_hooked else as_body(pipeline.model.example, pipeline)
 
 
 def as_body(sample: Any, pipeline: Pipeline) -> Part | None:

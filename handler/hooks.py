@@ -49,6 +49,14 @@ class Hooks:
             )
         return cls(**{name: _bind(name, fn) for name, fn in own.items()})
 
+    @property
+    def reads(self) -> bool:
+        return bool(self.input_fn or self.preprocess or self.transform_fn)
+
+    @property
+    def predicts(self) -> bool:
+        return bool(self.predict_fn or self.inference or self.transform_fn)
+
     def over(self, defaults: "Hooks") -> "Hooks":
         return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
 

@@ -4,7 +4,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from .errors import LoadError, loading
+from ..serializers.base import is_installed
+from .errors import LoadError, loading, log
 from .examples import warm_up
 from .folder import Folder
 from .hooks import Hook, Hooks
@@ -13,7 +14,7 @@ from .models.discovery import adapt, load_model
 from .pipeline import Pipeline
 from .scope import Scope, import_file
 from .settings import Settings
-from .signatures import from_settings
+from .signatures import Columns, Signature, Spec, Tensor, from_settings
 
 
 class Loader:
@@ -54,24 +55,38 @@ class Loader:
 
     def build(self, model: Model) -> Pipeline:
         """The pipeline around `model`, warmed up."""
-        hooks = self.hooks
-        if not (hooks.predict_fn or hooks.transform_fn or hooks.inference):
-            if not callable(model.native) and not hasattr(model.native, "predict") and type(model) is Model:
+        if not self.hooks.predicts:
+            if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):
                 found = type(model.native).__name__
                 raise LoadError(
                     f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
                 )
             with loading("preparing the model"):
                 model.prepare()
-                model.expect(self._signature or model.signature)
+                model.expect(self._signature_of(model))
         if self.settings.tf32 and "torch" in sys.modules:
             sys.modules["torch"].set_float32_matmul_precision("high")
+        if missing := [name for name in ("orjson", "simdjson") if not is_installed(name)]:
+            log.warning(
+                "mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson",
+                " and ".join(missing),
+            )
         pipeline = self.assemble(model)
         warm_up(pipeline, self.folder)
         return pipeline
 
     def assemble(self, model: Model) -> Pipeline:
-        hooks = self.hooks.over(model.hooks)
+        return Pipeline(
+            model, self.hooks.over(model.hooks), self.settings, self.scope, self._signature_of(model)
+        )
+
+    def _signature_of(self, model: Model) -> Signature | None:
+        declared = self._signature
         # A hook that predicts expects what the toolkit gave it, which only the settings may change.
-        inferred = None if hooks.predict_fn or hooks.inference else model.signature
-        return Pipeline(model, hooks, self.settings, self.scope, self._signature or inferred)
+        if self.hooks.predicts:
+            return declared
+        # A bare tensor would lose the names by which the model knows its columns.
+        names = model.signature.specs if isinstance(model.signature, Columns) else {}
+        if names and isinstance(declared, Tensor) and declared.spec.shape in (None, (-1, len(names))):
+            return Columns(dict.fromkeys(names, Spec(declared.spec.dtype)))
+        return declared or model.signature

@@ -44,6 +44,8 @@ class Response:
     body: bytes
     headers: dict[str, str] = field(default_factory=dict)
     error: RequestError | None = None
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    """The time that each stage took."""
 
     @classmethod
     def of_error(cls, error: RequestError, **extra: str) -> "Response":

@@ -39,11 +39,6 @@ def toolkit_body(request: Request, limits: Limits) -> tuple[str | bytearray | No
     return bytearray(part.body), part.content_type or None
 
 
-def toolkit_accept(request: Request, default: str) -> str:
-    accept = request.headers.get("accept", "")
-    return (default or "application/json") if accept in ("", "*/*") else accept
-
-
 def worker_row(request: Request, limits: Limits, decode: bool = WORKER_DECODES) -> dict[str, Any]:
     """The request as TorchServe's worker gives it to `preprocess`."""
     parts = fields(request, limits) or {

@@ -64,7 +64,10 @@ def read_body(
 
 def _read(part: Part, formats: Registry, options: Options) -> Body:
     name, params = parse_media_type("file-path/raw-bytes" if options.wants == "bytes" else part.content_type)
-    decoder = formats.decoder(name, part.body)
+    # The SageMaker SDK labels any file this way, so a model that needs numbers looks inside.
+    decoder = formats.decoder(
+        "" if (name, options.wants) == ("file-path/raw-bytes", "numbers") else name, part.body
+    )
     options = options._replace(params=params) if params else options
     return Body(formats.read(decoder, part.body, options), part.body, decoder, options)
 

@@ -28,11 +28,16 @@ class Settings:
     model_file: str = ""
     model_class: str = ""
     task: str = ""
+    merge_batches: bool = False
     raw_bytes: bool = False
     raw_text: bool = True
     nonfinite: Literal["null", "literal"] = "null"
     tf32: bool = False
     profile: bool = False
+
+    @property
+    def is_batch_transform(self) -> bool:
+        return os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> "Settings":

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from . import fast_read
 from .arrays import Array
 from .base import Options, Serializer
 from .csv_cells import find_decimal, is_missing, is_number, read_numbers
-from .csv_layout import decimal_param
+from .csv_layout import decimal_param, header_param
 from .csv_sheet import Sheet
 from .csv_writer import dump
 from .dates import to_dates
@@ -19,6 +20,15 @@ from .names import match_names
 from .table import Table
 
 _NUMBER, _TEXT = "float64", "str"
+_USUAL_PARAMS = {
+    ("charset", "utf-8"),
+    ("header", "present"),
+    ("header", "absent"),
+    ("delimiter", "comma"),
+    ("delimiter", ","),
+    ("decimal", "point"),
+    ("decimal", "."),
+}
 _HEADER_HINT = ". If the body has a header above columns of text, add header=present to Content-Type"
 
 
@@ -29,6 +39,36 @@ class Csv(Serializer):
 
     def decode(self, body: bytes, options: Options) -> Array | Table:
         """One array for bare numbers, and a table if there are names or text."""
+        value = self._decode_fast(body, options)
+        return self._decode_plain(body, options) if value is None else value
+
+    def _decode_fast(self, body: bytes, options: Options) -> Array | Table | None:
+        is_usual = all((name, value.lower()) in _USUAL_PARAMS for name, value in options.params.items())
+        if not is_usual or options.wants == "text" or not all(map(_may_be_number, options.columns.values())):
+            return None
+        if body[:1] in b"-0123456789" and not header_param(options):
+            return fast_read.read_rows(body, options, bracketed=False)
+        # The plain path judges the header, from the first two lines.
+        start = body.find(b"\n") + 1
+        head = body[: body.find(b"\n", start) + 1]
+        if (
+            options.wants != "numbers"
+            or not head
+            or any(mark in head for mark in b";\t=")
+            or head.count(b'"') % 2
+        ):
+            return None
+        numbers = fast_read.read_rows(body[start:], options, bracketed=False)
+        with suppress(RequestError):
+            if numbers is not None and isinstance(probe := self._decode_plain(head, options), Table):
+                return (
+                    Table(list(numbers.T), probe.names)
+                    if (len(probe), len(probe.columns)) == (1, numbers.shape[1]) and probe.names
+                    else None
+                )
+        return None
+
+    def _decode_plain(self, body: bytes, options: Options) -> Array | Table:
         sheet = Sheet(body, options)
         dtypes = _dtypes(sheet, options)
         decimal = decimal_param(options) or _decimal(sheet, dtypes)

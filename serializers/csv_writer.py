@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import digits
+from . import digits, fast_write
 from .arrays import Array
 from .base import Options
 from .csv_layout import decimal_param, delimiter_param, header_param
@@ -42,6 +42,8 @@ def dump(value: Any, options: Options) -> bytes:
 
 
 def _write_matrix(matrix: Array) -> bytes:
+    if body := fast_write.write_rows(matrix):
+        return body
     field, items = digits.cells(matrix)
     return ((",".join([field] * matrix.shape[1]) + "\n") * len(matrix)).format(*items).encode()
 

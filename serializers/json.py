@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from . import fast_read
 from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, to_array
 from .base import Options, Serializer
 from .errors import RequestError, quote, unreadable
@@ -18,8 +19,6 @@ from .text import to_text
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
 _NEXT_LINE = re.compile(rb"[\]}][ \t\r\0]{0,100}\n[\s\0]{0,100}[\[{]")
-# Every JSON value that is not a number or a list holds one of these.
-_NOT_NUMBERS = '"{ul'
 _EXPECTED = {
     "Expecting value": "expected a value",
     "Expecting ',' delimiter": "expected ',' or a closing bracket",
@@ -37,9 +36,12 @@ class Json(Serializer):
 
     def decode(self, body: bytes, options: Options) -> Any:
         """Rectangular lists of numbers become one array, unless a plain value is wanted."""
-        text = json_text(body, options)
+        value = fast_read.read_json(body, options)
+        return self._decode_plain(json_text(body, options), options) if value is None else value
+
+    def _decode_plain(self, text: str, options: Options) -> Any:
         with _explained():
-            if options.wants == "json" or any(mark in text for mark in _NOT_NUMBERS):
+            if options.wants == "json" or any(mark in text for mark in fast_read.NOT_NUMBERS.decode()):
                 return _careful.decode(text)
             value = json.loads(text)
             array = _to_array(value)

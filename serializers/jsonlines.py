@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import fast_read
 from .arrays import to_array
 from .base import Options, Serializer
 from .errors import Misfit, RequestError, json_path
@@ -32,6 +33,11 @@ class JsonLines(Serializer):
         return has_lines(body)
 
     def decode(self, body: bytes, options: Options) -> Any:
+        if (
+            options.wants != "json"
+            and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None
+        ):
+            return numbers
         rows = parse_lines(_text(body, options))
         if options.wants == "json" or isinstance(rows[0], (dict, str)):
             return rows

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ...serializers.errors import RequestError
+from ..call import Call
 from ..errors import blame, logged_load
 from ..folder import Folder
 from ..hooks import Hook
@@ -20,7 +21,7 @@ from ..messages import Request, Response
 from ..models.base import Input, Model
 from ..models.discovery import adapt
 from ..models.module import Module
-from ..pipeline import Call, Pipeline
+from ..pipeline import Pipeline
 from ..raw import worker_row
 from ..scope import Scope
 from . import ts_envelope, worker
@@ -81,7 +82,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
         file = manifest.get("serializedFile", "")
         return (
             file.endswith(".so")
-            or (bool(manifest.get("modelFile")) and not file.endswith(".safetensors"))
+            or (bool(file and manifest.get("modelFile")) and not file.endswith(".safetensors"))
             or (file.endswith(".pt") and self.overrides("_load_torchscript_model"))
         )
 

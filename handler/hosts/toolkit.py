@@ -9,6 +9,7 @@ from typing import Any
 
 from ...serializers.base import is_installed
 from ...serializers.catalog import active
+from ..call import Call
 from ..context import Context
 from ..errors import logged_load
 from ..folder import Folder
@@ -16,7 +17,7 @@ from ..loading import Loader
 from ..messages import Request, Response
 from ..models.base import Model
 from ..models.discovery import adapt
-from ..pipeline import Call, Pipeline
+from ..pipeline import Pipeline
 from ..scope import Scope
 from . import flask_worker, worker
 

@@ -71,6 +71,14 @@ class Model:
     def expect(self, signature: Signature | None) -> None:
         """Learn the signature in force, unless a hook predicts instead."""
 
+    def for_merging(self, given: Input) -> Input | None:
+        """`given` in a form that may share a forward pass with others like it."""
+        value = given.value
+        if given.origin == "signature":
+            return given if isinstance(value, (np.ndarray, Table, dict)) else None
+        # With no signature, a flat array may be one row or several.
+        return given if isinstance(value, (Table, list)) or getattr(value, "ndim", 0) > 1 else None
+
     def predict(self, given: Input) -> Any:
         is_ready = given.origin == "user" or (
             given.origin == "signature" and isinstance(given.value, (list, dict))

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...serializers.arrays import stack
-from ...serializers.errors import RequestError, quote_all
+from ...serializers.arrays import stack, to_array
+from ...serializers.errors import Misfit, RequestError, quote, quote_all
+from ...serializers.table import Table
 from ..errors import LoadError
 
 _SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
@@ -39,6 +40,28 @@ class Forward:
     @property
     def takes_dict(self) -> bool:
         return next(iter(self.annotations.values()), "").lower().startswith(("dict", "mapping"))
+
+    @property
+    def takes_text(self) -> bool:
+        return len(self.required) == 1 and self.annotations[self.required[0]].lower() in ("str", "list[str]")
+
+    def as_text(self, value: Any) -> str | list[str]:
+        if isinstance(value, dict) and len(value) == 1:
+            (value,) = value.values()
+        if isinstance(value, Table) and len(value.columns) == 1:
+            (value,) = value.columns
+        texts = to_array(value)
+        takes_one = self.annotations[self.required[0]] == "str"
+        if (
+            texts.ndim > 1
+            or (takes_one and texts.size != 1)
+            or not all(type(each) is str for each in texts.ravel().tolist())
+        ):
+            raise Misfit(
+                "input.not_text",
+                f"expected {'a text' if takes_one else 'a list of texts'}, found {quote(value)}",
+            )
+        return str(texts.item()) if takes_one else list(texts.ravel().tolist())
 
     def fits(self, named: dict[str, Any]) -> bool:
         """Whether `named` can be passed as keyword arguments."""

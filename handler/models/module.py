@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...serializers.arrays import Array, cast, to_array
-from ...serializers.errors import Misfit, last_line
+from ...serializers.errors import Misfit, RequestError, last_line
 from ...serializers.table import Table
 from ..complaints import refuses_dtype
 from ..signatures import Signature, Tensor, Tensors
@@ -22,6 +22,7 @@ _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 class Module(Model):
     wants = "numbers"
     _is_open = False
+    _takes_float32 = True
     _names: dict[str, str] | None = None
 
     def __init__(self, native: Any, device: Any = None) -> None:
@@ -31,6 +32,8 @@ class Module(Model):
         floats = (str(each.dtype).removeprefix("torch.") for each in tensors if each.is_floating_point())
         # A traced or frozen model may have constants instead of parameters.
         self._float_type = next(floats, "float32")
+        if self._forward.takes_text:
+            self.wants = "text"
 
     def prepare(self) -> None:
         self.native.to(self.device)
@@ -39,6 +42,8 @@ class Module(Model):
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             return self._call(given.value, given)
+        if self.wants == "text":
+            return self._call(self._forward.as_text(given.value), given)
         if given.origin == "signature":
             return self._predict_signed(given)
         return self._predict_unsigned(given)
@@ -55,6 +60,19 @@ class Module(Model):
     def expect(self, signature: Signature | None) -> None:
         self._is_open = isinstance(signature, Tensor) and signature.spec.dtype is None
         self._names = self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
+
+    def for_merging(self, given: Input) -> Input | None:
+        """Text is made float32, to join binary requests, unless the model has refused that before."""
+        if given.origin == "signature" or self.wants == "text" or not self._takes_float32:
+            return super().for_merging(given)
+        try:
+            array = self._inputs(given.value, "float32" if given.origin == "text" else None)
+        except RequestError:
+            return None
+        if not isinstance(array, np.ndarray) or array.ndim < 2:
+            return None
+        # As "user" it gets no second try, which would start from the rounded values.
+        return Input(array, "user" if array.dtype == np.float32 else "typed")
 
     def _predict_signed(self, given: Input) -> Any:
         value = given.value
@@ -83,6 +101,7 @@ class Module(Model):
             if not refuses_dtype(error):
                 raise
             refusal = error
+        self._takes_float32 &= given.origin != "text"
         arrays = first.values() if isinstance(first, dict) else [first]
         tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
         if _WANTS_INDICES.search(last_line(refusal)) and tried != {"int64"}:

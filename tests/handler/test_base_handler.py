@@ -167,3 +167,9 @@ def test_a_handler_written_for_base_handler(serve, result, body):
                 return {result}
         """
     assert serve(linear(), handler_py=code).post("[1,2,3]", JSON).body == body
+
+
+def test_a_model_class_is_never_served_without_its_weights(tmp_path):
+    net = "import torch\nclass Net(torch.nn.Linear):\n def __init__(self): super().__init__(3, 2, bias=False)"
+    torch.save(linear().state_dict(), make_folder(tmp_path, model_py=net) / "model.pt")
+    assert start(Handler(), tmp_path, modelFile="model.py")(({"body": BODY}, {})) == [(200, SCORES)]

@@ -129,3 +129,15 @@ def test_a_failed_guess_does_not_hide_the_first_complaint(serve):
 @pytest.mark.parametrize("body", ['{"a": 1, "b": 2, "c": 3}', '{"x": [1,2,3]}'])
 def test_one_named_row_gets_one_line(serve, body):
     assert serve(linear()).post(body, JSON, CSV).body == b"321.0,6.0\n"
+
+
+class Lengths(torch.nn.Module):
+    def forward(self, texts: list[str]):
+        return [len(text) for text in texts]
+
+
+def test_a_module_that_takes_text(serve):
+    client = serve(Lengths())
+    for body, content_type in [('["007"]', JSON), ("007", CSV), ("007", "text/plain")]:
+        assert client.post(body, content_type).json() == [3]
+    check_error(client.post("[7]", JSON), 422, "input.not_text")

@@ -246,3 +246,14 @@ def test_a_line_of_text_is_one_row(signed):
     client = signed({"tensor": {"dtype": "str", "shape": [-1]}})
     assert client.post('good; day\n"a, b"', CSV).json() == ["good; day", "a, b"]
     check_error(client.post("good, day", CSV), 422, "input.shape", "quote")
+
+
+def test_a_declared_tensor_keeps_an_estimators_names(signed):
+    code = """
+        import pandas, sklearn.linear_model
+        def model_fn(model_dir):
+            frame = pandas.DataFrame({"a": [0, 1, 0], "b": [0, 0, 1]})
+            return sklearn.linear_model.LinearRegression().fit(frame, [0, 1, 10])
+        """
+    client = signed({"tensor": {"dtype": "float64", "shape": [-1, 2]}}, inference=code)
+    assert client.post("b,a\n2,1", CSV).json() == [pytest.approx(21)]

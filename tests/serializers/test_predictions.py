@@ -34,7 +34,7 @@ PREDICTIONS = [
     (torch.tensor(3), "3", "0\n3\n", 3),
     (np.float32(0.1), "0.1", "0\n0.1\n", np.float32(0.1)),
     (True, "true", "0\ntrue\n", True),
-    ("é", '"\\u00e9"', "0\né\n", "é"),
+    ("é", '"é"', "0\né\n", "é"),
     (np.array(["a", 'b,"c'], object), '["a","b,\\"c"]', '0\na\n"b,""c"\n', ["a", 'b,"c']),
     ([np.str_("a"), np.str_("")], '["a",""]', '0\na\n""\n', ["a", ""]),
     ([np.int64(1), np.int64(2)], "[1,2]", "0\n1\n2\n", [1, 2]),

@@ -142,3 +142,11 @@ def test_under_torchserves_own_envelope(tmp_path):
         reply = endpoint.post('{"instances": [[1, "é", 3]]}', JSON)
         assert reply.status == 422
         assert "expected a number" in reply.json()["message"]
+
+
+def test_each_request_of_a_merged_batch_gets_its_own_answer(torchserve, tmp_path):
+    config = {"batchSize": 16, "maxBatchDelay": 5, "handler": {"merge_batches": True}}
+    with torchserve.model(
+        "merged", archive(make_folder(tmp_path / "m", linear(), config=config))
+    ) as endpoint:
+        check_mixed_requests(endpoint)

@@ -1,0 +1,72 @@
+"""From a prediction to a response."""
+
+import os
+from typing import Any
+
+from ..serializers.base import Options
+from ..serializers.formats import Registry
+from ..serializers.predictions import to_value
+from ..serializers.shaping import only_row
+from . import raw
+from .call import Call
+from .hooks import Hooks
+from .messages import Response
+from .models.base import Model
+from .settings import Settings
+
+
+class Writer:
+    def __init__(self, model: Model, hooks: Hooks, settings: Settings, formats: Registry) -> None:
+        self._hooks = hooks
+        self._formats = formats
+        self._default = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
+        self._raw_text = model.raw_text and settings.raw_text
+        self._options = Options(
+            {"nonfinite": settings.nonfinite, **model.reply_params}, line_per_row=settings.is_batch_transform
+        )
+
+    def negotiate(self, call: Call) -> None:
+        if not self._hooks.output_fn:
+            call.offers = self._formats.offers(call.request.headers.get("accept", ""), self._default)
+
+    def accept_for_hook(self, call: Call) -> str:
+        accept = call.request.headers.get("accept", "")
+        return (self._default or "application/json") if accept in ("", "*/*") else accept
+
+    def write(self, call: Call) -> None:
+        hooks, context, prediction = self._hooks, call.request.context, call.prediction
+        if hooks.postprocess:
+            call.stage = "postprocess"
+            prediction = raw.only_item(hooks.postprocess(context, prediction))
+        if hooks.output_fn:
+            call.stage = "output_fn"
+            accept = self.accept_for_hook(call)
+            self.write_raw(call, hooks.output_fn(context, prediction, accept), accept)
+        elif hooks.postprocess and _is_finished(prediction, context):
+            self.write_raw(call, prediction, call.request.headers.get("accept", ""))
+        else:
+            call.stage = "encode"
+            self._finish(call, self._encode(call, to_value(prediction)))
+
+    def write_raw(self, call: Call, result: Any, accept: str) -> None:
+        """What a hook has encoded by itself."""
+        self._finish(call, raw.to_response(result, accept, call.request.context, self._options))
+
+    def _encode(self, call: Call, value: Any) -> Response:
+        given = call.input
+        if given and given.is_flat:
+            value = only_row(value)
+        if self._raw_text and isinstance(value, str) and call.offers[0].label == "application/json":
+            return Response(200, "application/json", value.encode())
+        options = self._options._replace(rows=given.rows) if given else self._options
+        body, label = self._formats.write(value, call.offers, options)
+        return Response(200, label, body)
+
+    def _finish(self, call: Call, response: Response) -> None:
+        raw.apply_context(response, call.request.context)
+        call.response = response
+
+
+def _is_finished(item: Any, context: Any) -> bool:
+    is_labelled_text = isinstance(item, str) and bool(context.get_response_content_type(0))
+    return is_labelled_text or isinstance(item, (bytes, bytearray))

@@ -1,0 +1,164 @@
+"""Reading JSON and numeric CSV with simdjson, with no Python object for each number.
+
+A fast path may only decline, by returning None. The plain path defines the behaviour and writes every error.
+"""
+
+import math
+import threading
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array
+from .base import Options
+from .limits import has_long_digits
+
+try:
+    import simdjson
+except ImportError:
+    simdjson = None  # type: ignore[assignment]
+
+# Every JSON value that is not a number or a list holds one of these.
+NOT_NUMBERS = b'"{ul'
+_FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
+# A parser keeps its largest buffer, so a rare large body gets one of its own.
+_KEPT_BYTES = 8 * 2**20
+_FEW = 16
+# A parser is not thread-safe.
+_local = threading.local()
+
+
+def read_json(body: bytes, options: Options) -> Any:
+    """The plain path's value. Where numbers are expected, long lists of them inside objects are arrays."""
+    if not _applies(body, options):
+        return None
+    try:
+        root = _parse(body)
+        if isinstance(root, simdjson.Array):
+            if options.wants != "json" and (numbers := _numbers(root)):
+                return numbers[0] if _has_brackets(body, numbers[1]) else None
+            return (
+                root.as_list()
+                if options.wants == "json" or any(mark in body for mark in NOT_NUMBERS)
+                else None
+            )
+        if not isinstance(root, simdjson.Object):
+            return None
+        # An escape could hide a bracket from the count.
+        if (options.wants == "numbers" or options.columns) and b"\\" not in body:
+            value, brackets = _with_arrays(root)
+            if _has_brackets(body, brackets):
+                return value
+        return root.as_dict()
+    except _FAILURES:
+        return None
+
+
+def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None:
+    """Lines of numbers between commas: CSV, or with a pair of brackets around each, JSON Lines."""
+    if not _applies(body, options) or b"\t" in body or (not bracketed and (b"[" in body or b"]" in body)):
+        return None
+    if b"\r" in body and b"\r" in (body := body.replace(b"\r\n", b"\n")):
+        return None
+    old, new, edge = (b"]\n[", b"],\n[", 1) if bracketed else (b"\n", b"],[", 2)
+    joined = body.replace(old, new)
+    breaks = (len(joined) - len(body)) // (len(new) - len(old))
+    end = len(joined)
+    if body.endswith(b"\n") and not bracketed:
+        breaks, end = breaks - 1, end - len(new)
+    if bracketed and body.count(b"\n", 0, -1) != breaks:
+        return None
+    text = b"".join((b"[" * edge, memoryview(joined)[:end], b"]" * edge))
+    del joined
+    try:
+        numbers = _numbers(_parse(text))
+    except _FAILURES:
+        return None
+    if numbers is None or numbers[0].shape[:-1] != (breaks + 1,):
+        return None
+    return numbers[0] if not bracketed or _has_brackets(text, numbers[1]) else None
+
+
+def _applies(body: bytes, options: Options) -> bool:
+    is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
+    limits = options.limits
+    is_small = len(body) < limits.elements and limits.depth >= MAX_DIMENSIONS
+    return simdjson is not None and is_utf8 and is_small and not has_long_digits(body, limits)
+
+
+def _parse(body: bytes) -> Any:
+    if len(body) > _KEPT_BYTES:
+        return simdjson.Parser().parse(body)
+    try:
+        return _local.parser.parse(body)
+    except (AttributeError, RuntimeError):  # none yet, or its last document is still in use
+        _local.parser = simdjson.Parser()
+        return _local.parser.parse(body)
+
+
+def _numbers(root: Any) -> tuple[Array, int] | None:
+    """The array, and how many lists it must be written with.
+
+    `as_buffer` flattens anything, so the lengths are checked here, and the caller counts the brackets to
+    rule out a list among the numbers.
+    """
+    shape, first = [], root
+    while isinstance(first, simdjson.Array) and len(first):
+        shape.append(len(first))
+        first = first[0]
+    if type(first) not in (int, float) or len(shape) > MAX_DIMENSIONS:
+        return None
+    rows, lists = [root], 1
+    try:
+        flat = _flatten(root, type(first) is int)
+        for axis, length in enumerate(shape[1:], 2):
+            lists += math.prod(shape[: axis - 1])
+            inner = chain.from_iterable(rows)
+            rows = list(inner) if axis < len(shape) else inner  # type: ignore[assignment]
+            if set(map(len, rows)) != {length}:
+                return None
+    except TypeError:
+        return None
+    return None if flat is None or flat.size != math.prod(shape) else (flat.reshape(shape), lists)
+
+
+def _flatten(root: Any, starts_with_integer: bool) -> Array | None:
+    if starts_with_integer:
+        try:
+            return np.frombuffer(root.as_buffer(of_type="i"), np.int64)
+        except TypeError:
+            pass
+    flat = np.frombuffer(root.as_buffer(of_type="d"), np.float64)
+    return flat if flat.min() > -EXACT_INTEGERS and flat.max() < EXACT_INTEGERS else None
+
+
+def _with_arrays(node: Any) -> tuple[Any, int]:
+    """The value, and how many opening brackets its text must have."""
+    if isinstance(node, simdjson.Object):
+        keys = list(node)
+        # A look-up is a scan, and finds the first of two equal keys where the plain path keeps the last.
+        if len(keys) <= 1000 and len(set(keys)) == len(keys):
+            pairs = {key: _with_arrays(node[key]) for key in keys}
+            brackets = sum(key.count("[") + count for key, (_, count) in pairs.items())
+            return {key: value for key, (value, _) in pairs.items()}, brackets
+        node = node.as_dict()
+    elif isinstance(node, simdjson.Array):
+        if (numbers := _numbers(node)) and numbers[0].size > _FEW:
+            return numbers
+        if len(node) > _FEW:
+            value = node.as_list()
+            return value, repr(value).count("[")
+        items = [_with_arrays(item) for item in node]
+        return [value for value, _ in items], 1 + sum(count for _, count in items)
+    return node, repr(node).count("[")
+
+
+def _has_brackets(body: bytes, count: int) -> bool:
+    """Whether `body` has no more opening brackets than the `count` that it is known to have."""
+    if count > 2 + len(body) // 600:
+        return body.count(b"[") == count
+    place, find = -1, body.find  # skipping to each is quicker when they are far apart
+    for _ in range(count):
+        place = find(91, place + 1)
+    return find(91, place + 1) < 0
