@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: test quick lint demo
+.PHONY: test quick lint demo bench
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
@@ -63,4 +63,22 @@ SITE := -c "import site; print(site.getsitepackages()[0])"
 		$(SDK_$*) $(SDK_IMPORTS)
 	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 		> "$$(.envs/sdk$*/bin/python $(SITE))/borrowed.pth"
+	touch $@
+
+# Each peer has an environment of its own. `make bench ARGS="--quick http"` runs a part.
+PEER_mlserver := mlserver==1.7.1
+PEER_mosec := mosec==0.9.8 numpy
+PEER_litserve := litserve==0.2.19 numpy
+
+bench: .venv/bench.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp litserve.stamp)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv/bench.stamp: .venv/dev.stamp
+	$(PIP) matplotlib psutil
+	touch $@
+
+.envs/peer-%.stamp:
+	$(PYTHON) -m venv --clear .envs/peer-$*
+	.envs/peer-$*/bin/python -m pip install --quiet --no-compile "$(TORCH)"
+	.envs/peer-$*/bin/python -m pip install --quiet --no-compile $(PEER_$*)
 	touch $@

@@ -1,10 +1,8 @@
-"""The model, the bodies and the way of timing that the benchmarks share."""
+"""The model and the bodies that the benchmarks share."""
 
 import io
 import json
-import statistics
-import time
-from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +14,24 @@ FORMATS = {"JSON": JSON, "CSV": CSV, "NPY": NPY}
 WIDTH = 128
 
 
-def save_model(folder: Path) -> torch.nn.Module:
+@cache
+def model() -> torch.nn.Module:
     torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(WIDTH, 256), torch.nn.ReLU(), torch.nn.Linear(256, 64)).eval()
-    folder.mkdir(parents=True, exist_ok=True)
-    torch.jit.script(model).save(str(folder / "model.pt"))
-    return model
+    return torch.nn.Sequential(torch.nn.Linear(WIDTH, 256), torch.nn.ReLU(), torch.nn.Linear(256, 64)).eval()
+
+
+def save_model(folder: Path, settings: str = "") -> Path:
+    folder.mkdir(parents=True)
+    torch.jit.script(model()).save(str(folder / "model.pt"))
+    if settings:
+        (folder / "model-config.yaml").write_text(f"handler: {{{settings}}}")
+    return folder
+
+
+def check(prediction: Any, array: Any, who: str) -> None:
+    """Raise unless these are the model's values for `array`. V2 and the toolkit flatten them."""
+    expected = model()(torch.from_numpy(array)).detach().numpy()
+    np.testing.assert_allclose(np.ravel(prediction), expected.ravel(), atol=1e-5, err_msg=who)
 
 
 def floats(rows: int, columns: int = WIDTH) -> Any:
@@ -46,12 +56,16 @@ def read(body: bytes, content_type: str) -> Any:
     return np.load(io.BytesIO(body))
 
 
-def take_turns(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Median seconds per call. Taking turns spreads the machine's noise evenly."""
-    times: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, call in contestants.items():
-            start = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each) for name, each in times.items()}
+def write_v2(array: Any) -> bytes:
+    tensor = {"name": "input", "shape": array.shape, "datatype": "FP32", "data": array.ravel().tolist()}
+    return json.dumps({"inputs": [tensor]}).encode()
+
+
+def read_v2(body: bytes) -> Any:
+    return json.loads(body)["outputs"][0]["data"]
+
+
+def six_megabytes(array: Any, content_type: str) -> bytes:
+    """A body of about that size, made by repeating the rows of `array`."""
+    rows = len(array) * 6_000_000 // len(write(array, content_type))
+    return write(np.resize(array, (rows, array.shape[1])), content_type)

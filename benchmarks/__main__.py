@@ -1,0 +1,47 @@
+"""Measure mimeserve against its targets. A full run also writes the results into docs/."""
+
+import argparse
+import os
+import sys
+import time
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.report import Report
+
+SECTIONS = ("codecs", "http", "throughput", "pairs", "overheads", "memory")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}")
+    parser.add_argument(
+        "--quick", action="store_true", help="few rounds: tries the harness, and proves no speed"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"no section {unknown[0]!r}: choose from {', '.join(SECTIONS)}")
+
+    # One model thread for everyone: torch is not imported yet, and each server inherits this.
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(CUDA_VISIBLE_DEVICES="", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
+    warnings.filterwarnings("ignore", "`torch.jit")
+
+    report = Report(arguments.quick)
+    for name in arguments.sections or SECTIONS:
+        section, start = import_module(f"benchmarks.{name}"), time.monotonic()
+        report.say("", f"## {section.__doc__}")
+        section.run(report)
+        print(f"\n({name} took {time.monotonic() - start:.0f} s)", file=sys.stderr)
+    verdict = [f"- MISSED: {each}" for each in report.missed] or ["Every target that was measured was met."]
+    report.say("", "## Targets", "", *verdict)
+    if not (arguments.quick or arguments.sections):
+        from benchmarks.publish import publish
+
+        publish(report, Path(__file__).resolve().parent.parent / "docs")
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+"""Start each contestant on loopback, with one worker and no access log."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.client import LOOPBACK, Connection, Endpoint
+from benchmarks.workload import floats, save_model
+from mimeserve.packaging import stage
+from mimeserve.serving import SERVERS
+from mimeserve.torchserve import listen
+from tests.servers.support import Server, sagemaker_container
+
+HERE = Path(__file__).resolve().parent
+STOCK, FLOOR, OURS, ASGI = "Stock toolkit", "Empty handler", "mimeserve, TorchServe", "mimeserve, ASGI"
+PEERS = ("MLServer", "mosec", "LitServe")
+NO_ASGI = None if "asgi" in SERVERS else "`mimeserve serve` has no such server"
+
+
+class Launched(NamedTuple):
+    endpoint: Endpoint
+    processes: list[psutil.Process]
+
+
+def torchserve(python: str | Path = sys.executable) -> Server:
+    return sagemaker_container(python=python)
+
+
+def add_stock(server: Server) -> Endpoint:
+    return _register(server, save_model(server.folder / "stock"))
+
+
+def add_ours(server: Server, settings: str = "", **parameters: int) -> Endpoint:
+    stage(save_model(server.folder / "source", settings), server.folder / "mimeserve", name="mimeserve")
+    return _register(server, server.folder / "mimeserve", **parameters)
+
+
+def add_floor(server: Server) -> Endpoint:
+    folder = server.folder / "floor"
+    (folder / "MAR-INF").mkdir(parents=True)
+    model = {"modelName": "floor", "modelVersion": "1.0", "handler": "empty.py"}
+    (folder / "MAR-INF/MANIFEST.json").write_text(json.dumps({"runtime": "python", "model": model}))
+    (folder / "empty.py").write_text("def handle(data, context):\n    return data and [b'[]'] * len(data)\n")
+    return _register(server, folder)._replace(predicts=False)
+
+
+def _register(server: Server, folder: Path, **parameters: int) -> Endpoint:
+    server.register(folder.name, folder, **parameters)
+    return Endpoint(server.port, f"/predictions/{folder.name}")
+
+
+def peer_python(name: str) -> Path:
+    return HERE.parent / ".envs" / f"peer-{name.lower()}" / "bin" / "python"
+
+
+@contextmanager
+def launch(name: str) -> Iterator[Launched]:
+    """Run a peer, or our ASGI server, in a folder that holds the model."""
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
+        folder = save_model(Path(scratch, "model"))
+        command, endpoint = _command(name, folder)
+        if not Path(command[0]).exists():
+            sys.exit(f"{name} is not installed: run `make bench`")
+        env = os.environ | {"PYTHONPATH": str(HERE / "peers"), "TMPDIR": scratch}
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
+        ) as process:
+            try:
+                if not _comes_up(process, endpoint):
+                    sys.exit(f"{name} did not start:\n{Path(log.name).read_text()[-4000:]}")
+                root = psutil.Process(process.pid)
+                family = [root, *root.children(recursive=True)]
+                _require_loopback(name, family)
+                yield Launched(endpoint, family)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def _command(name: str, folder: Path) -> tuple[list[str], Endpoint]:
+    with ExitStack() as held:
+        port, grpc, metrics = (held.enter_context(listen(LOOPBACK, 0)).getsockname()[1] for _ in range(3))
+    python = peer_python(name)
+    if name == ASGI:
+        command = [sys.executable, "-m", "mimeserve", "serve", folder, "--server", "asgi", "--port", port]
+        endpoint = Endpoint(port, "/invocations")
+    elif name == "MLServer":
+        settings = {"host": LOOPBACK, "http_port": port, "grpc_port": grpc, "metrics_port": metrics}
+        # `debug` is its access log. With no pool, the model runs in the server's process, which saves a hop.
+        (folder / "settings.json").write_text(json.dumps(settings | {"debug": False, "parallel_workers": 0}))
+        model = {"name": "model", "implementation": "on_mlserver.Model"}
+        (folder / "model-settings.json").write_text(json.dumps(model))
+        command = [python.with_name("mlserver"), "start", folder]
+        endpoint = Endpoint(port, "/v2/models/model/infer", speaks_v2=True)
+    elif name == "mosec":
+        command = [python, HERE / "peers/on_mosec.py", "--address", LOOPBACK, "--port", port]
+        command += ["--log-level", "warning", "--timeout", 60_000]
+        endpoint = Endpoint(port, "/inference")
+    else:
+        command = [python, HERE / "peers/on_litserve.py", LOOPBACK, port]
+        endpoint = Endpoint(port, "/predict")
+    return list(map(str, command)), endpoint
+
+
+def _comes_up(process: subprocess.Popen[bytes], endpoint: Endpoint) -> bool:
+    deadline = time.monotonic() + 180
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), Connection(endpoint.port) as connection:
+            connection.exchange(endpoint.request(floats(1)))
+            return True
+        time.sleep(0.25)
+    return False
+
+
+def _require_loopback(name: str, family: list[psutil.Process]) -> None:
+    for process in family:
+        for each in process.net_connections():
+            if each.status == psutil.CONN_LISTEN and each.laddr.ip.removeprefix("::ffff:") != LOOPBACK:
+                sys.exit(f"{name} listens beyond loopback, on {each.laddr.ip} port {each.laddr.port}")
