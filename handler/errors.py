@@ -9,7 +9,7 @@ from ..serializers.errors import RequestError, last_line
 
 log = logging.getLogger("mimeserve")
 
-_READING_STAGES = ("input_fn", "preprocess")
+_READING_STAGES = ("input_fn", "preprocess", "pre_inference")
 
 
 class LoadError(Exception):

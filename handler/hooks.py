@@ -17,6 +17,8 @@ _PARAMETERS = {
     "predict_fn": ("data", "model"),
     "output_fn": ("prediction", "accept"),
     "transform_fn": ("model", "input_data", "content_type", "accept"),
+    "pre_inference": ("sample", "input_metadata"),
+    "post_inference": ("result", "output_metadata"),
 }
 _OUR_HOOKS = __name__.partition(".")[0] + ".handler.hosts.toolkit"
 
@@ -33,6 +35,9 @@ class Hooks:
     predict_fn: Hook | None = None
     output_fn: Hook | None = None
     transform_fn: Hook | None = None
+    # Cortex's, around each of its samples.
+    pre_inference: Hook | None = None
+    post_inference: Hook | None = None
     # A Handler subclass's methods.
     preprocess: Hook | None = None
     inference: Hook | None = None

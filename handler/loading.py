@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..serializers.base import is_installed
+from . import plugins
 from .errors import LoadError, loading, log
 from .examples import warm_up
 from .folder import Folder
@@ -26,19 +27,31 @@ class Loader:
         self.scope = scope or Scope(folder.import_paths)
         self.settings = Settings.read(getattr(context, "model_yaml_config", None) or folder.config())
         self.hooks = Hooks()
+        self.plugins: plugins.Plugins | None = None
+        self._has_imported = False
         self._signature = None if self.settings.input is None else from_settings(self.settings.input)
 
     def import_hooks(self, **overrides: Hook) -> None:
-        if program := self.folder.program():
-            with self.scope.entered():
-                self.hooks = Hooks.of_module(import_file(program))
+        self.hooks, self._has_imported = self._own_hooks(), True
         if overrides and self.hooks.transform_fn:
             raise LoadError(
                 f"transform_fn would leave the handler's {', '.join(overrides)} unused: keep one of them"
             )
         self.hooks = replace(self.hooks, **overrides)
+        if self.hooks == Hooks() and plugins.installed() and not self.folder.handler_file():
+            with self.scope.entered():
+                self.plugins = plugins.Plugins()
+            self.hooks = self.plugins.hooks
+
+    def _own_hooks(self) -> Hooks:
+        program = self.folder.program()
+        with self.scope.entered():
+            return Hooks.of_module(import_file(program)) if program else Hooks()
 
     def load_model(self, device: Any = None) -> Model:
+        # A toolkit calls the folder's hooks by itself, but knows nothing of plugins.
+        if not self._has_imported and plugins.installed() and self._own_hooks() == Hooks():
+            self.import_hooks()
         model_dir = str(self.folder.path)
         with self.scope.entered():
             self._run("pre_model_fn", model_dir)

@@ -1,6 +1,6 @@
 """One forward pass for several requests."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,31 +11,67 @@ from ..serializers.table import Table
 from .call import Call
 from .models.base import Input, Model
 
+_MOST_LAYOUTS = 256
+
 Group = list[tuple[Call, Any]]
 """Calls, each with its input in the form that can be joined."""
 
 
-def compatible(calls: Sequence[Call], model: Model) -> list[Group]:
-    groups: dict[Hashable, Group] = {}
-    for call in calls:
-        given = None if call.input is None or call.input.params else model.for_merging(call.input)
-        layout = given and _layout(given.value)
-        groups.setdefault((given.origin, layout) if given and layout else id(call), []).append((call, given))
-    return list(groups.values())
+class Merger:
+    def __init__(self, model: Model, keep_native: bool) -> None:
+        self._model = model
+        self._convert: Callable[[Any], Any] = (lambda prediction: prediction) if keep_native else to_value
+        self._splits_by_rows: dict[Hashable, bool] = {}
+
+    def compatible(self, calls: Sequence[Call]) -> list[Group]:
+        groups: dict[Hashable, Group] = {}
+        for call in calls:
+            given = None if call.input is None or call.input.params else self._model.for_merging(call.input)
+            layout = given and _layout(given.value)
+            groups.setdefault((given.origin, layout) if given and layout else id(call), []).append(
+                (call, given)
+            )
+        return list(groups.values())
+
+    def predict(self, group: Group) -> bool:
+        """Give each call its prediction. If that fails, they must go one by one to find the guilty one."""
+        try:
+            predictions = self._predict([given.value for _, given in group], group[0][1].origin)
+        except BaseException:
+            return False
+        for (call, _), prediction in zip(group, predictions, strict=False):
+            call.prediction = prediction
+        return bool(predictions)
+
+    def _predict(self, values: list[Any], origin: Any) -> list[Any]:
+        def run(some: list[Any]) -> Any:
+            return self._convert(self._model.predict(Input(_join(some), origin)))
+
+        lengths = list(map(_length, values))
+        # An axis may be as long as the batch by chance, and one row may be squeezed. So the first time,
+        # the shortest request also goes alone, to show what its share must look like.
+        shortest = lengths.index(min(lengths))
+        key = (_layout(values[0]), lengths[shortest] == 1)
+        is_proven = self._splits_by_rows.get(key)
+        if is_proven is False or 0 in lengths:
+            return []
+        expected = None if is_proven else _outline(run([values[shortest]]))
+        shares = _split(run(values), list(accumulate(lengths, initial=0)))
+        if not is_proven:
+            if len(self._splits_by_rows) >= _MOST_LAYOUTS:
+                self._splits_by_rows.clear()
+            is_proven = self._splits_by_rows[key] = _outline(shares[shortest]) == expected
+        return shares if is_proven else []
 
 
-def predict_merged(group: Group, model: Model, keep_native: bool) -> bool:
-    """Give each call its prediction. If that fails, they must go one by one to find the guilty one."""
-    values = [given.value for _, given in group]
-    try:
-        whole = model.predict(Input(_join(values), group[0][1].origin))
-        bounds = list(accumulate(map(_length, values), initial=0))
-        predictions = _split(whole if keep_native else to_value(whole), bounds)
-    except BaseException:
-        return False
-    for (call, _), prediction in zip(group, predictions, strict=True):
-        call.prediction = prediction
-    return True
+def _outline(prediction: Any) -> Any:
+    if isinstance(prediction, dict):
+        return {name: _outline(part) for name, part in prediction.items()}
+    if isinstance(prediction, tuple):
+        return tuple(map(_outline, prediction))
+    if isinstance(prediction, (list, Table)):
+        return [len(prediction)]
+    return tuple(getattr(prediction, "shape", ()))
 
 
 def _layout(value: Any) -> Hashable | None:
@@ -77,9 +113,6 @@ def _split(whole: Any, bounds: list[int]) -> list[Any]:
         return [dict(zip(whole, parts, strict=True)) for parts in _split(tuple(whole.values()), bounds)]
     if type(whole) is tuple and whole:
         return list(zip(*(_split(part, bounds) for part in whole), strict=True))
-    rows = bounds[-1]
-    # A list of outputs, each with all the rows, may be as long as the rows by chance.
-    is_rows = type(whole) is list and not any(getattr(item, "shape", ())[:1] == (rows,) for item in whole)
-    if not (is_rows or hasattr(whole, "shape")) or len(whole) != rows:
+    if not (type(whole) is list or hasattr(whole, "shape")) or len(whole) != bounds[-1]:
         raise ValueError("the prediction does not split by rows")
     return [whole[start:end] for start, end in pairwise(bounds)]

@@ -48,7 +48,7 @@ class Response:
     """The time that each stage took."""
 
     @classmethod
-    def of_error(cls, error: RequestError, **extra: str) -> "Response":
+    def of_error(cls, error: RequestError, /, **extra: str) -> "Response":
         return cls(error.status, "application/json", error.to_json(**extra), error=error)
 
     @property

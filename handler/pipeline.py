@@ -1,19 +1,25 @@
 """The one way from requests to responses. It does no I/O: hosts are adapters around it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
+from ..serializers.arrays import Path
 from ..serializers.base import Options
 from ..serializers.errors import Misfit
+from ..serializers.predictions import to_value
+from ..serializers.shaping import only_row
 from . import raw
 from .call import Call
 from .complaints import as_rejection
+from .envelopes import Target, find_envelope
 from .errors import blame
 from .hooks import Hooks
-from .merging import compatible, predict_merged
+from .merging import Merger
 from .messages import Request, Response
 from .models.base import Input, Model
+from .models.parameters import require_known
 from .reading import read_body
 from .scope import Scope
 from .settings import Settings
@@ -34,7 +40,9 @@ class Pipeline:
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else model.wants
         reading = signature.options if signature else Options(wants=wants)
         self.reading = reading._replace(line_per_row=settings.is_batch_transform)
+        self._target = Target(model, signature, hooks, self.reading.limits)
         self._writer = Writer(model, hooks, settings, self.formats)
+        self._merger = Merger(model, keep_native=bool(hooks.output_fn or hooks.postprocess))
         # User code is called once for each request.
         self.merges = settings.merge_batches and not (hooks.reads or hooks.predicts)
 
@@ -53,11 +61,13 @@ class Pipeline:
         return Pipeline(self.model, hooks, self.settings, self.scope, self.signature)
 
     def decode_for_hook(self, call: Call) -> Any:
-        """Only the reading side, for user code that calls it by itself. Raises `RequestError`."""
+        """Only the reading side, with no envelopes, for user code that calls it by itself."""
         try:
-            return self.model.for_hook(self._decode(call))
+            call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
+            call.input = self._conform(call.body.value, call.body.has_dtypes)
+            return self.model.for_hook(call.input)
         except Misfit as misfit:
-            raise call.body.locate(misfit) if call.body else misfit from None
+            raise call.locate(misfit) from None
 
     def encode_for_hook(self, call: Call) -> Response:
         """Only the writing side."""
@@ -66,9 +76,12 @@ class Pipeline:
         return self._response(call)
 
     def fail(self, call: Call, error: BaseException) -> Response:
-        if isinstance(error, Misfit) and call.body is not None:
-            error = call.body.locate(error)
-        return Response.of_error(blame(error, call.stage, call.request.id))
+        failure = blame(
+            call.locate(error) if isinstance(error, Misfit) else error, call.stage, call.request.id
+        )
+        return Response.of_error(
+            failure, **(call.envelope.error_fields(failure.status) if call.envelope else {})
+        )
 
     def _run_alone(self, call: Call) -> None:
         if self.hooks.transform_fn:
@@ -81,10 +94,9 @@ class Pipeline:
     def _run_merged(self, calls: list[Call]) -> None:
         for call in calls:
             self._run(call, "decode", self._read)
-        keep_native = bool(self.hooks.output_fn or self.hooks.postprocess)
-        for group in compatible([call for call in calls if call.response is None], self.model):
+        for group in self._merger.compatible([call for call in calls if call.response is None]):
             start = perf_counter()
-            is_merged = len(group) > 1 and predict_merged(group, self.model, keep_native)
+            is_merged = len(group) > 1 and self._merger.predict(group)
             seconds = perf_counter() - start
             for call, _ in group:
                 call.seconds["predict"] = seconds
@@ -121,31 +133,53 @@ class Pipeline:
         else:
             self._decode(call)
 
-    def _decode(self, call: Call) -> Input:
+    def _decode(self, call: Call) -> None:
         body = call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
-        if self.signature is None:
-            call.input = Input(body.value, "typed" if body.has_dtypes else "text")
-        else:
-            value, is_flat = self.signature.conform(body.value)
-            call.input = Input(value, "signature", is_flat=is_flat)
-        return call.input
+        envelope = call.envelope = find_envelope(
+            body, self.settings.envelope, self._target, call.request.context
+        )
+        if envelope is None:
+            call.input = self._conform(body.value, body.has_dtypes)
+            return
+        value = envelope.open()
+        if not envelope.is_per_sample:
+            call.input = self._conform(value, envelope.has_dtypes)
+            call.input.params = envelope.params
 
     def _options_of_input(self, name: str) -> Options:
         return self.signature.options_of(name) if self.signature else self.reading
 
+    def _conform(self, value: Any, has_dtypes: bool) -> Input:
+        if self.signature is None:
+            return Input(value, "typed" if has_dtypes else "text")
+        value, is_flat = self.signature.conform(value)
+        return Input(value, "signature", is_flat=is_flat)
+
     def _predict(self, call: Call) -> None:
-        assert call.input is not None
-        given, hooks, context = call.input, self.hooks, call.request.context
+        if call.input is not None:
+            call.prediction = self._call_model(call, call.input)
+        elif call.envelope is not None:
+            call.prediction = call.envelope.predict_each(partial(self._predict_sample, call))
+
+    def _predict_sample(self, call: Call, value: Any, path: Path) -> Any:
         try:
+            given = self._conform(value, has_dtypes=False)
+            prediction = to_value(self._call_model(call, given))
+        except Misfit as misfit:
+            raise misfit.inside(path) from None
+        return only_row(prediction) if given.is_flat else prediction
+
+    def _call_model(self, call: Call, given: Input) -> Any:
+        hooks, model, context = self.hooks, self.model, call.request.context
+        call.stage = "inference" if hooks.inference else "predict_fn" if hooks.predict_fn else "predict"
+        try:
+            if call.stage != "predict":
+                require_known(given.params)  # a hook has no way to get them
             if hooks.inference:
-                call.stage = "inference"
-                call.prediction = hooks.inference(context, self.model.for_hook(given))
-            elif hooks.predict_fn:
-                call.stage = "predict_fn"
-                call.prediction = hooks.predict_fn(context, self.model.for_hook(given), self.model.native)
-            else:
-                call.stage = "predict"
-                call.prediction = self.model.predict(given)
+                return hooks.inference(context, model.for_hook(given))
+            if hooks.predict_fn:
+                return hooks.predict_fn(context, model.for_hook(given), model.native)
+            return model.predict(given)
         except Exception as error:
             raise as_rejection(error, given, in_hook=call.stage != "predict") or error from None
 

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..serializers.base import Options, Serializer
 from ..serializers.errors import Misfit, RequestError, quote
-from ..serializers.formats import Registry
+from ..serializers.formats import UNTYPED, Registry
 from ..serializers.media import parse_media_type
 from ..serializers.table import Table
 from .messages import Part, Request
-from .transport import fields, inflate
+from .transport import JSON_LENGTH, fields, inflate, split_binary
 
 
 @dataclass(slots=True)
@@ -22,6 +22,8 @@ class Body:
     content: bytes
     decoder: Serializer
     options: Options
+    tail: bytes | None = None
+    """The binary tensors of a V2 request."""
 
     @property
     def has_dtypes(self) -> bool:
@@ -44,7 +46,11 @@ def read_body(
     """`of_input` gives the options for one part of a form whose parts are named inputs."""
     parts = fields(request, options.limits)
     if parts is None:
-        return _read(Part(inflate(request, options.limits), request.content_type), formats, options)
+        content = inflate(request, options.limits)
+        if (length := request.headers.get(JSON_LENGTH.lower())) is None:
+            return _read(Part(content, request.content_type), formats, options)
+        content, tail = split_binary(content, length.strip())
+        return replace(_read(Part(content, "application/json"), formats, options), tail=tail)
     if len(parts) == 1:
         (part,) = parts.values()
         return _read(_retyped(part, formats, options, is_alone=True), formats, options)
@@ -73,13 +79,14 @@ def _read(part: Part, formats: Registry, options: Options) -> Body:
 
 
 def _retyped(part: Part, formats: Registry, options: Options, is_alone: bool) -> Part:
-    """A field that is not a file has no type, or `text/plain` whatever it holds."""
+    """Clients label a field as text, as bytes or not at all, whatever it holds. Windows calls CSV Excel."""
     name = parse_media_type(part.content_type).name
-    if name not in ("", "text/plain") or options.wants == "bytes":
+    if name not in (*UNTYPED, "text/plain", "application/vnd.ms-excel") or options.wants == "bytes":
         return part
     if options.wants != "text":
-        if formats.recognise(part.body):
-            return Part(part.body, "")
+        takes_rows = options.wants == "numbers" or options.columns or name.endswith("excel")
+        if found := formats.guess(part.body) if takes_rows else formats.recognise(part.body):
+            return Part(part.body, found.media_type + "".join(part.content_type.partition(";")[1:]))
         if not is_alone and _is_json_scalar(part.body):
             return Part(part.body, "application/json")
     return Part(part.body, part.content_type or ("" if options.wants == "numbers" else "text/plain"))

@@ -29,6 +29,10 @@ class Settings:
     model_class: str = ""
     task: str = ""
     merge_batches: bool = False
+    max_queue: int = 100
+    envelope: Literal[
+        "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
+    ] = "auto"
     raw_bytes: bool = False
     raw_text: bool = True
     nonfinite: Literal["null", "literal"] = "null"

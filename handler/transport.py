@@ -5,7 +5,6 @@ import io
 import zlib
 from collections.abc import Mapping
 from email.parser import BytesHeaderParser
-from email.utils import collapse_rfc2231_value
 from urllib.parse import parse_qsl
 
 from ..serializers.errors import RequestError, last_line, quote, unreadable
@@ -17,6 +16,7 @@ from .messages import Part, Request
 _URLENCODED = "application/x-www-form-urlencoded"
 _MULTIPART = "multipart/form-data"
 FORMS = (_URLENCODED, _MULTIPART)
+JSON_LENGTH = "Inference-Header-Content-Length"
 _MAX_PARTS = 1000
 
 
@@ -55,7 +55,7 @@ def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
 
     if not boundary:
         raise malformed("expected a boundary parameter in Content-Type")
-    _, *pieces = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(), _MAX_PARTS + 1)
+    _, *pieces = (b"\r\n" + body).split(b"\r\n--" + boundary.encode(errors="replace"), _MAX_PARTS + 1)
     if not pieces or not pieces.pop().startswith(b"--"):
         raise malformed(
             f"expected at most {_MAX_PARTS} parts and then the closing boundary {quote(boundary)}"
@@ -69,10 +69,19 @@ def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
             raise malformed(
                 f"part {number}: expected a Content-Disposition header with a name, and a blank line"
             )
-        if (name := collapse_rfc2231_value(given)) in parts:
+        # RFC 7578 forbids the encoded form of a name, so it is taken as it stands.
+        if (name := given if isinstance(given, str) else given[2]) in parts:
             raise malformed(f"part {number}: the name {quote(name)} is used twice")
         parts[name] = Part(content, str(headers.get("content-type", "")))
     return parts
+
+
+def split_binary(body: bytes, length: str) -> tuple[bytes, bytes]:
+    """The JSON at the start of a V2 body, and the tensors after it."""
+    if not (length.isascii() and length.isdigit() and len(length) < 20 and int(length) <= len(body)):
+        message = f"{JSON_LENGTH}: expected 0 to the body's {len(body)} bytes, found {quote(length)}"
+        raise unreadable("envelope.malformed", message)
+    return body[: int(length)], body[int(length) :]
 
 
 def inflate(request: Request, limits: Limits) -> bytes:

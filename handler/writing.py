@@ -9,6 +9,7 @@ from ..serializers.predictions import to_value
 from ..serializers.shaping import only_row
 from . import raw
 from .call import Call
+from .envelopes import Envelope
 from .hooks import Hooks
 from .messages import Response
 from .models.base import Model
@@ -56,11 +57,22 @@ class Writer:
         given = call.input
         if given and given.is_flat:
             value = only_row(value)
-        if self._raw_text and isinstance(value, str) and call.offers[0].label == "application/json":
-            return Response(200, "application/json", value.encode())
         options = self._options._replace(rows=given.rows) if given else self._options
+        if call.envelope is not None:
+            return self._wrap(call, call.envelope, value, options)
+        if self._raw_text and isinstance(value, str) and call.offers[0].is_json:
+            return Response(200, call.offers[0].label, value.encode())
         body, label = self._formats.write(value, call.offers, options)
         return Response(200, label, body)
+
+    def _wrap(self, call: Call, envelope: Envelope, value: Any, options: Options) -> Response:
+        # Whatever the endpoint's default, a client that sends an envelope reads JSON.
+        offers = self._formats.offers(call.request.headers.get("accept", ""))
+        body, label = self._formats.write(value, offers, options, for_json=envelope.wrap)
+        response = Response(200, label, body)
+        if any(offer.is_json and offer.label == label for offer in offers):
+            envelope.finish(response)
+        return response
 
     def _finish(self, call: Call, response: Response) -> None:
         raw.apply_context(response, call.request.context)

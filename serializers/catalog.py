@@ -31,6 +31,8 @@ _shared = Registry(
     ]
 )
 
+_NO_OPTIONS = Options()
+
 # A model sets its own copy here while it loads and while it answers.
 active: ContextVar[Registry] = ContextVar("registry", default=_shared)
 
@@ -68,4 +70,4 @@ def decode(body: bytes | bytearray | memoryview | str, content_type: str | None 
 def encode(value: Any, accept: str | None = None) -> tuple[bytes, str]:
     """`value` in the best format that the `Accept` header allows, and that format's type."""
     formats = active.get()
-    return formats.write(to_value(value), formats.offers(accept or ""), Options())
+    return formats.write(to_value(value), formats.offers(accept or ""), _NO_OPTIONS)

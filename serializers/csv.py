@@ -62,7 +62,7 @@ class Csv(Serializer):
         with suppress(RequestError):
             if numbers is not None and isinstance(probe := self._decode_plain(head, options), Table):
                 return (
-                    Table(list(numbers.T), probe.names)
+                    Table.from_matrix(numbers, probe.names)
                     if (len(probe), len(probe.columns)) == (1, numbers.shape[1]) and probe.names
                     else None
                 )
@@ -150,14 +150,15 @@ def _may_be_number(dtype: str | None) -> bool:
 
 
 def _decimal(sheet: Sheet, dtypes: list[str | None]) -> str:
-    if "," not in sheet.text or (sheet.layout.delimiter == "," and '"' not in sheet.text):
+    delimiter = sheet.layout.delimiter
+    if delimiter != ";" and ("," not in sheet.text or (delimiter == "," and '"' not in sheet.text)):
         return "."
     places = [place for place, dtype in zip(sheet.places, dtypes, strict=True) if _may_be_number(dtype)]
     cells = (
         sheet.cells if len(places) == sheet.width else list(chain.from_iterable(map(sheet.column, places)))
     )
     try:
-        return find_decimal(cells, sheet.layout.delimiter) if "," in "".join(cells) else "."
+        return find_decimal(cells, delimiter)
     except Misfit as misfit:
         index, place = divmod(sheet.cells.index(str(misfit.path[0])), sheet.width)
         raise sheet.fault(index, place, misfit.type, misfit.problem) from None

@@ -1,8 +1,11 @@
-"""Which CSV cells are numbers, and which numbers."""
+"""Which CSV cells are numbers, and which numbers.
+
+Many cells are judged at once by joining them with zero bytes, which a sheet never holds.
+"""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,12 +16,17 @@ _MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none
 _WORDS = {"true": True, "false": False} | dict.fromkeys(_MISSING, math.nan)
 _WORDS |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _NUMERAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII)
-# By decimal mark: thousands may be set off by the other mark, an apostrophe or a no-break space.
+_OTHER = {".": ",", ",": "."}
+_LEAD = r"[+-]?[1-9]\d?\d?"
+# By decimal mark. A plain space counts only beside that mark, since it may separate two numbers.
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d?\d?(?:[{other}'\u00a0\u202f]\d\d\d)+(?:[{mark}]\d*)?", re.ASCII)
-    for mark, other in (".,", ",.")
+    mark: re.compile(
+        rf"{_LEAD}(?:(?:[{other}'\u00a0\u202f]\d\d\d)+(?:[{mark}]\d*)?|(?: \d\d\d)+[{mark}]\d*)", re.ASCII
+    )
+    for mark, other in _OTHER.items()
 }
-_PLAIN_CHARACTERS = str.maketrans("", "", "0123456789+- ")
+_UNUSUAL_CELL = re.compile(r"\0(?![+-]?\d{1,30}(?:\.\d*)?(?:[eE][+-]?\d\d?)?\0)(?=([^\0]*)\0)", re.ASCII)
+_PLAIN_CHARACTERS = str.maketrans("", "", "0123456789+- \0")
 
 
 def read_number(cell: str, decimal: str) -> int | float | None:
@@ -48,19 +56,33 @@ def is_missing(cell: str) -> bool:
 
 def read_numbers(cells: Sequence[str], decimal: str) -> Array:
     """A flat array. Raises a `Misfit` with the place of the first cell that is not a number."""
-    if decimal == "." and (array := _read_plain_numbers(cells)) is not None:
+    joined, spelled = _join(cells), cells
+    if decimal == ",":
+        joined = joined.translate(str.maketrans(_OTHER))
+        spelled = joined.split("\0")[1:-1]
+    if (array := _read_plain_numbers(spelled, joined)) is not None:
         return array
-    numbers = {}
-    for cell in dict.fromkeys(cells):
-        numbers[cell] = read_number(cell, decimal)
-        if numbers[cell] is None:
-            raise Misfit("csv.not_a_number", f"expected a number, found {quote(cell)}", [cells.index(cell)])
-    return to_column(list(map(numbers.__getitem__, cells)))
+    unusual = {}
+    for cell in dict.fromkeys(_UNUSUAL_CELL.findall(joined)):
+        unusual[cell] = read_number(cell, ".")
+        if unusual[cell] is None:
+            index = spelled.index(cell)
+            raise Misfit("csv.not_a_number", f"expected a number, found {quote(cells[index])}", [index])
+    return to_column(
+        [
+            unusual[cell] if cell in unusual else int(cell) if cell.lstrip("+-").isdigit() else float(cell)
+            for cell in spelled
+        ]
+    )
 
 
-def _read_plain_numbers(cells: Sequence[str]) -> Array | None:
+def _join(cells: Sequence[str]) -> str:
+    return "\0" + "\0".join(cells) + "\0"
+
+
+def _read_plain_numbers(cells: Sequence[str], joined: str) -> Array | None:
     """All at once, where Python's numerals and CSV's agree."""
-    rest = "".join(cells).translate(_PLAIN_CHARACTERS)
+    rest = joined.translate(_PLAIN_CHARACTERS)
     if rest.strip(".eE"):
         return None
     try:
@@ -74,25 +96,28 @@ def _read_plain_numbers(cells: Sequence[str]) -> Array | None:
     return array
 
 
-def find_decimal(cells: Iterable[str], delimiter: str) -> str:
+def find_decimal(cells: Sequence[str], delimiter: str) -> str:
     """The decimal mark that the cells prove. Raises a `Misfit` with a cell that leaves it in doubt."""
-    proof: dict[str, str] = {}
-    doubtful: dict[str, str] = {}
-    has_thousands = False
-    for cell in dict.fromkeys(cells):
-        if "," in cell or "." in cell:
-            marks = [mark for mark in ".," if read_number(cell, mark) is not None]
-            if len(marks) == 2:
-                doubtful.setdefault("," if "," in cell else ".", cell)
-            elif marks:
-                proof.setdefault(marks[0], cell)
-                has_thousands |= ("," if marks == ["."] else ".") in cell
+    joined = _join(cells)
+
+    def find(pattern: str, needs: str) -> str | None:
+        match = re.search(rf"\0({pattern})(?=\0)", joined, re.ASCII) if needs in joined else None
+        return match[1] if match else None
+
+    doubtful, grouped, proof = {}, {}, {}
+    for mark, other in _OTHER.items():
+        either = rf"{_LEAD}[{mark}]\d\d\d"
+        doubtful[mark] = find(either, mark)
+        grouped[mark] = find(
+            rf"{_LEAD}[{other}]\d\d\d(?:(?:[{other}]\d\d\d)*[{mark}]\d*|(?:[{other}]\d\d\d)+)", other
+        )
+        proof[mark] = grouped[mark] or find(
+            rf"(?!{either}\0)[+-]?[\d '\u00a0\u202f]*[{mark}]\d+(?:[eE][+-]?\d+)?", mark
+        )
     # People use semicolons because they write decimal commas.
-    usual = "," if delimiter == ";" and "," in doubtful else "."
-    decimal = next(iter(proof), usual)
-    other = "," if decimal == "." else "."
-    odd = proof.get(other) or (None if has_thousands else doubtful.get(other))
-    if odd is not None:
+    decimal = "," if proof[","] else "." if proof["."] or delimiter != ";" else ","
+    other = _OTHER[decimal]
+    if odd := proof[other] or (None if grouped[decimal] else doubtful[other]):
         remedy = "add decimal=point or decimal=comma to Content-Type"
         raise Misfit("csv.ambiguous", f"cannot tell the decimal mark of {quote(odd)}: {remedy}", [odd])
-    return decimal
+    return decimal if "," in joined else "."

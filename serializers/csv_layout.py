@@ -18,7 +18,8 @@ Record = tuple[int, list[str]]
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[ ,;]*(?=[\r\n])', re.IGNORECASE)
 _NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
-_HEAD_ROWS, _HEAD_CELLS = 20, 100
+_AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")
+_HEAD_ROWS, _HEAD_CELLS, _WIDEST_HEADER = 20, 100, 200_000
 
 
 class Layout(NamedTuple):
@@ -80,7 +81,7 @@ def _find_delimiter(text: str, options: Options) -> str:
         candidates = [*candidates[1:], ","] if '"' in text else candidates[1:] or [";"]
     if len(candidates) == 1:
         return candidates[0]
-    scores = {mark: _score([cells for _, cells in _head(text, mark)], options) for mark in candidates}
+    scores = {mark: _score([cells for _, cells in _head(text, mark)], mark, options) for mark in candidates}
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     if scores[best] == scores[second] and scores[best][2]:
         message = f"cannot tell whether {best!r} or {second!r} separates the cells: add a delimiter parameter"
@@ -88,19 +89,23 @@ def _find_delimiter(text: str, options: Options) -> str:
     return best
 
 
-def _score(rows: list[list[str]], options: Options) -> tuple[int, bool, bool, float]:
+def _score(rows: list[list[str]], mark: str, options: Options) -> tuple[int, bool, bool, float, bool]:
     """How well a separator does: names found, the declared width, an even width, the share of numbers."""
     if not rows:
-        return 0, False, False, 0
+        return 0, False, False, 0, False
     width = len(rows[-1])
     table = rows[next(place for place, cells in enumerate(rows) if len(cells) == width) :]
     is_even = all(len(cells) == width for cells in table)
+    if len(table) > 1 and not any(map(is_number, table[0][:_HEAD_CELLS])):
+        del table[0]  # perhaps a header
     cells = [cell for row in table for cell in row[:_HEAD_CELLS]]
+    share = sum(map(is_number, cells)) / len(cells)
     names = max(len(_declared_names(row[:_HEAD_CELLS], options)) for row in rows)
     is_declared_width = (
         is_even and width == declared_width(options) and (width > 1 or options.wants != "numbers")
     )
-    return names, is_declared_width, is_even and width > 1, sum(map(is_number, cells)) / len(cells)
+    # If `a;1,5` has as many numbers either way, its comma is a decimal one.
+    return names, is_declared_width, is_even and width > 1, share, share > 0 and mark != ","
 
 
 def declared_width(options: Options) -> int | None:
@@ -117,34 +122,37 @@ def _declared_names(cells: list[str], options: Options) -> set[str]:
 def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | None:
     """Rows above a header are dropped as titles, so each must look like one. No row is lost to a guess."""
     width = max(len(cells) for _, cells in head)
-    for place, (row, cells) in enumerate(head):
+    for (row, cells), below in zip(head, [*head[1:], None], strict=True) if width <= _WIDEST_HEADER else ():
         names = _declared_names(cells, options)
-        has_numbers = any(is_number(cell) and not is_missing(cell) for cell in cells)
+        numbers = [is_number(cell) for cell in set(cells) if not is_missing(cell)]
         # Names that are numerals, as pandas' default ones are, could as well be data.
-        if names and (not has_numbers or (names >= options.required and not all(map(is_number, names)))):
+        if names and (not any(numbers) or (names >= options.required and not all(map(is_number, names)))):
             return (row, cells), False
-        below = head[place + 1] if place + 1 < len(head) else None
-        if below and _is_title(cells, width, has_numbers, below[0] > row + 1, options):
+        if below and _is_title(cells, width, numbers, below[0] > row + 1, options):
             continue
-        if header_param(options):
-            return (row, cells), False
-        return ((row, cells), True) if below and _tops_numbers(cells, below[1], options) else None
-    return None
+        if below and _tops_numbers(cells, below[1], options):
+            return (row, cells), not header_param(options)
+        break
+    return (head[0], False) if header_param(options) else None
 
 
-def _is_title(cells: list[str], width: int, has_numbers: bool, is_set_off: bool, options: Options) -> bool:
-    if len(cells) < width:
-        return not has_numbers or bool(options.columns)
+def _is_title(cells: list[str], width: int, numbers: list[bool], is_set_off: bool, options: Options) -> bool:
+    if any(numbers):  # such as `Year,2024`, which only declared names below can excuse
+        return len(cells) < width and bool(options.columns) and not all(numbers)
     if width == 1:
-        return not has_numbers and is_set_off and options.wants == "numbers"
-    return not has_numbers and not any(map(str.strip, cells[1:]))  # padded by a spreadsheet
+        return is_set_off and options.wants == "numbers"
+    return len(cells) < width or not any(map(str.strip, cells[1:]))  # perhaps padded by a spreadsheet
 
 
 def _tops_numbers(cells: list[str], below: list[str], options: Options) -> bool:
+    has_index = len(cells) > 2 and not cells[0] and below[0] == "0" and declared_width(options) != len(cells)
+    if has_index and cells[1:] == list(map(str, range(len(cells) - 1))):
+        return True  # what pandas writes for a frame with no names
     if len(cells) < 2 or (options.columns and options.wants != "numbers") or options.wants == "text":
         return False
     # pandas leaves its index unnamed, and spreadsheets leave trailing separators.
     names = cells[0 if cells[0].strip() else 1 :]
     while not names[-1].strip():
         names.pop()
-    return not any(map(is_number, names)) and any(map(is_number, below))
+    are_amounts = all(map(_AMOUNT.fullmatch, names))  # `$1` or `5%` is bad data, not a name
+    return not are_amounts and not any(map(is_number, set(names))) and any(map(is_number, below))

@@ -12,6 +12,10 @@ from .errors import RequestError, unreadable
 from .text import to_text
 
 _INDEX_NAMES = ("", "Unnamed: 0")
+_MOST_SPARE = 20_000
+_EMPTY_ROW = (
+    "an empty row may be padding or missing values: add empty_rows=skip or empty_rows=keep to Content-Type"
+)
 
 # The module's bound is on one cell, for the whole process. The body's size bounds ours.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
@@ -28,19 +32,26 @@ class Sheet:
             raise unreadable("csv.syntax", message, row=row)
         self.layout = find_layout(text, options)
         self.text = _unpad(text, self.layout.delimiter)
+        # Batch transform joins by line, so there every line is a record.
+        self._empty_rows = options.choice("empty_rows", "keep", "skip") or (
+            "keep" if options.line_per_row else None
+        )
         self.cells, self.width = self._read()
         """Row after row, without the header."""
-        # Spreadsheets pad a sheet with separators, below and to the right.
-        while self.width > 1 and len(self.cells) > self.width and not options.line_per_row:
-            if any(self.cells[-self.width :]):
-                break
-            del self.cells[-self.width :]
+        if (
+            self._empty_rows is None
+            and len(self.cells) > self.width > 1
+            and not any(self.cells[-self.width :])
+        ):
+            raise self.fault(len(self.cells) // self.width - 1, 0, "csv.ambiguous", _EMPTY_ROW)
         self.places = list(range(self.width))
         """The positions of the columns that hold data."""
         header = self.layout.header
         if header is not None and header[0] in _INDEX_NAMES and any(header[1:]):
             del self.places[0]
-        while self._is_spare(self.places[-1], options) and not any(self.column(self.places[-1])):
+        for place in self.places[:-_MOST_SPARE:-1]:  # spreadsheets pad a sheet to the right
+            if not self._is_spare(place, options) or any(self.column(place)):
+                break
             self.places.pop()
         self.names = None if header is None else [header[place] for place in self.places]
 
@@ -54,7 +65,10 @@ class Sheet:
 
     def _records(self) -> Iterator[Record]:
         records = reader(io.StringIO(self.text, newline=""), self.layout.delimiter, strict=True)
-        return islice(records, self.layout.first_row - 1, None)
+        records = islice(records, self.layout.first_row - 1, None)
+        if self._empty_rows == "skip":
+            return (record for record in records if any(record[1]))
+        return _keep_empty_lines(records) if self._empty_rows == "keep" else records
 
     def _read(self) -> tuple[list[str], int]:
         cells: list[str] = []
@@ -67,10 +81,7 @@ class Sheet:
                 elif len(record) != (width := width or len(record)):
                     raise _ragged(row, width, len(record), self.layout.delimiter)
                 elif width == 1 and blank_row:
-                    message = (
-                        'in a one-column body, an empty line may be a missing value: remove it, or write ""'
-                    )
-                    raise unreadable("csv.ambiguous", f"row {blank_row}: {message}", row=blank_row)
+                    raise unreadable("csv.ambiguous", f"row {blank_row}: {_EMPTY_ROW}", row=blank_row)
                 else:
                     cells += record
         except csv.Error as error:
@@ -90,10 +101,18 @@ class Sheet:
         return RequestError(message, status, type=type, location={"row": row, "column": place + 1})
 
 
+def _keep_empty_lines(records: Iterator[Record]) -> Iterator[Record]:
+    """Below a row of one cell, an empty line is a row of one empty cell."""
+    width = 0
+    for row, cells in records:
+        width = width or len(cells)
+        yield row, cells or [""] * (width == 1)
+
+
 def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError:
     message = f"row {row}: expected {expected} cells, like the rows above, found {found}"
     if found > expected and delimiter == ",":
-        message += ". Quote a cell that holds a comma, or add decimal=comma to Content-Type"
+        message += ". A title needs a header, a comma in a cell quotes, and a decimal comma decimal=comma"
     return unreadable("csv.ragged", message, row=row)
 
 

@@ -13,7 +13,7 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {form: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for form in (name, name[:3], name[:4])}
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|(?P<sign>[+-])(?P<zone_hours>[01]\d):?(?P<zone_minutes>[0-5]\d)?)?)?"
+    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hours>[01]\d):?(?P<zone_minutes>[0-5]\d)?)?)?"
 )
 _SPELLINGS = [
     re.compile(date + _TIME, re.ASCII)
@@ -21,8 +21,8 @@ _SPELLINGS = [
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
         r"(?P<first>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?(?P<year>\d{4})",
-        r"(?:[a-z]+day, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)\.?,?[- ](?P<year>\d{4})",
-        r"(?:[a-z]+day, )?(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+        r"(?:[a-z]{3,9}, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]+)\.?,?[- ](?P<year>\d{4})",
+        r"(?:[a-z]{3,9}, )?(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
     )
 ]
 _MISSING = {"", "nat", "nan", "na", "n/a", "null", "none", "#n/a"}
@@ -37,7 +37,13 @@ def to_dates(items: list[Any], dtype: np.dtype[Any], order: str | None = None) -
         if not isinstance(item, str) and item is not None and item == item:
             raise Misfit("input.not_a_date", f"expected a date as text, found {quote(item)}", [index])
     texts = [item if isinstance(item, str) else "" for item in items]
-    parts = {text: _split(text) for text in dict.fromkeys(texts) if text.strip().lower() not in _MISSING}
+    parts = {}
+    for text in dict.fromkeys(texts):
+        if (spelled := text.strip().lower()) not in _MISSING:
+            parts[text] = _split(spelled)
+            if parts[text] is None:  # no need to read the others
+                parts = {text: None}
+                break
     order = order or _proven_order([each for each in parts.values() if each and each.get("first")])
     per_tick = int(np.timedelta64(1, np.datetime_data(dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
     ticks = {}
@@ -52,8 +58,10 @@ def to_dates(items: list[Any], dtype: np.dtype[Any], order: str | None = None) -
 
 
 def _split(text: str) -> dict[str, Any] | None:
-    text = text.strip().lower()
-    return next((match.groupdict() for spelling in _SPELLINGS if (match := spelling.fullmatch(text))), None)
+    for spelling in _SPELLINGS:
+        if match := spelling.fullmatch(text):
+            return match.groupdict()
+    return None
 
 
 def _proven_order(dates: list[dict[str, Any]]) -> str | None:

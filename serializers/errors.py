@@ -58,6 +58,9 @@ class Misfit(RequestError):
         place = json_path(self.path)
         super().__init__(f"{place}: {problem}", type=type, location={"path": place})
 
+    def inside(self, path: Iterable[Step]) -> "Misfit":
+        return Misfit(self.type, self.problem, (*path, *self.path))
+
 
 class CannotHold(Exception):
     """Raised by an encoder whose format has no place for the value. The next acceptable format is tried."""

@@ -24,15 +24,14 @@ def write_array(array: Array, *, finite_only: bool) -> bytes | None:
     """Booleans or numbers. NaN and infinity are `null`, unless `finite_only` rules them out."""
     if orjson is None or not array.size or not array.dtype.isnative or array.dtype.itemsize > 8:
         return None
-    if array.dtype == np.float16:
+    if array.dtype.char == "e":
         array = array.astype(np.float32)
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        array = array.copy()
     if finite_only and array.dtype.kind == "f" and not np.isfinite(array).all():
         return None
     try:
-        text = orjson.dumps(
-            np.require(array, requirements=["C", "A"]).reshape(array.shape or 1),
-            option=orjson.OPT_SERIALIZE_NUMPY,
-        )
+        text = orjson.dumps(array if array.ndim else array[None], option=orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:
         return None
     return text if array.ndim else text[1:-1]

@@ -1,7 +1,8 @@
 """Serializers keyed by MIME type."""
 
+import gc
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from .negotiation import Offer, negotiate
 from .text import recode
 
 UNTYPED = ("", "application/octet-stream", "binary/octet-stream")
+_LARGE = 100_000
 _NUMBER_ROWS = re.compile(rb"(?:[^\n\0]{0,2000}\n)?[-+\d.eE ]{1,40}[,;\t][-+\d.eE ]")
 
 
@@ -77,12 +79,18 @@ class Registry:
         # Last first: a user's format, or one with magic bytes, is a surer match than JSON's bracket.
         return next((each for each in reversed(self._current()) if each.recognises(body)), None)
 
+    def guess(self, body: bytes) -> Serializer | None:
+        """As `recognise`, but CSV of numbers too, for which the evidence is weaker."""
+        return self.recognise(body) or (self._by_name.get("text/csv") if _NUMBER_ROWS.match(body) else None)
+
     def read(self, decoder: Serializer, body: bytes, options: Options) -> Any:
         """Decode, so that any failure is a 4xx that names the format."""
         try:
             if not body and options.wants != "bytes":
                 raise empty_body()
-            return decoder.decode(body, options)
+            return (
+                decoder.decode(body, options) if len(body) < _LARGE else _decode_large(decoder, body, options)
+            )
         except RequestError as error:
             failure = error
         except MemoryError:
@@ -97,7 +105,7 @@ class Registry:
     def _looks_like(self, body: bytes, failed: Serializer) -> str | None:
         if body.startswith(b"\x1f\x8b"):
             return "gzip: add the header Content-Encoding: gzip"
-        likely = self.recognise(body) or (self._by_name.get("text/csv") if _NUMBER_ROWS.match(body) else None)
+        likely = self.guess(body)
         if likely is None or isinstance(failed, type(likely)) or failed.recognises(body):
             return None
         if likely.is_text and len(body) < 100_000:  # a first bracket is weak evidence
@@ -119,12 +127,19 @@ class Registry:
         message = f"cannot write {quote(accept)}: set Accept to one of {_names(self.encoders)}"
         raise RequestError(message, 406, type="media.not_acceptable")
 
-    def write(self, value: Any, offers: Sequence[Offer], options: Options) -> tuple[bytes, str]:
-        """Encode in the first format that can hold the value, or raise a 406."""
+    def write(
+        self,
+        value: Any,
+        offers: Sequence[Offer],
+        options: Options,
+        for_json: Callable[[Any], Any] | None = None,
+    ) -> tuple[bytes, str]:
+        """Encode in the first format that can hold the value, or raise a 406. JSON gets `for_json` of it."""
         reasons = []
         for offer in offers:
             try:
-                return _encode(offer, value, options), offer.label
+                own = for_json(value) if for_json and offer.is_json else value
+                return _encode(offer, own, options), offer.label
             except CannotHold as refusal:
                 reasons.append(f"{offer.label}: {refusal}")
         able = [each for each in self.encoders if _can_hold(each, value, options)]
@@ -132,6 +147,17 @@ class Registry:
             raise TypeError(f"no format can hold the prediction ({reasons[0]})")
         message = f"{'; '.join(reasons[:3])}. Set Accept to one of {_names(able)}"
         raise RequestError(message, 406, type="media.cannot_hold")
+
+
+def _decode_large(decoder: Serializer, body: bytes, options: Options) -> Any:
+    """A million new lists would set off the cycle collector again and again, for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return decoder.decode(body, options)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _encode(offer: Offer, value: Any, options: Options) -> bytes:

@@ -48,7 +48,8 @@ class Json(Serializer):
             if array is not None and (array.dtype.kind != "f" or not (abs(array) >= EXACT_INTEGERS).any()):
                 return array
             # A huge number may have been rounded or have overflowed, so look closer.
-            value = _careful.decode(text)
+            if any(mark in text for mark in ".eE"):
+                value = _careful.decode(text)
         exact = None if array is None else to_array(value)
         return value if exact is None or exact.dtype.kind == "O" else exact
 

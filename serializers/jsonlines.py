@@ -4,16 +4,13 @@ import re
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from . import fast_read
 from .arrays import to_array
 from .base import Options, Serializer
 from .errors import Misfit, RequestError, json_path
 from .json import has_lines, json_text, parse_lines
 from .json_writer import dump
-from .shaping import require_line_per_row
-from .table import Table
+from .shaping import require_line_per_row, split_rows
 
 _FILLED_LINE = re.compile(r"^[ \t]*[^ \t\n]", re.MULTILINE)
 
@@ -62,7 +59,7 @@ class JsonLines(Serializer):
         return RequestError(message, type=misfit.type, location={"line": line, "path": path})
 
     def encode(self, value: Any, options: Options) -> bytes:
-        rows = _rows(value)
+        rows = split_rows(value)
         if rows is None or (options.rows == 1 and len(rows) != 1):
             rows = [value]
         require_line_per_row(len(rows), options)
@@ -71,18 +68,3 @@ class JsonLines(Serializer):
 
 def _text(body: bytes, options: Options) -> str:
     return json_text(body, options).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _rows(value: Any) -> list[Any] | None:
-    """The value cut along its first axis, if all its parts share one."""
-    if isinstance(value, Table):
-        return [dict(zip(value.labels, row, strict=True)) for row in _rows(tuple(value.columns)) or ()]
-    if isinstance(value, np.ndarray) and value.ndim:
-        return value.tolist() if value.dtype.kind == "O" else [value[row, ...] for row in range(len(value))]
-    if isinstance(value, (dict, tuple)):
-        parts = [_rows(part) for part in (value.values() if isinstance(value, dict) else value)]
-        if None in parts or len({len(part or ()) for part in parts}) != 1:
-            return None
-        rows = list(zip(*parts, strict=True))
-        return [dict(zip(value, row, strict=True)) for row in rows] if isinstance(value, dict) else rows
-    return value if isinstance(value, list) else None

@@ -16,6 +16,10 @@ class Offer(NamedTuple):
     """The reply's type: the name by which the client asked for the format."""
     params: Mapping[str, str]
 
+    @property
+    def is_json(self) -> bool:
+        return self.serializer.media_type == "application/json"
+
 
 def negotiate(accept: str, default: str, encoders: Iterable[Serializer]) -> list[Offer]:
     """Rank by weight, then by how specific the range is, then by its place, then by `default`."""

@@ -35,7 +35,8 @@ class Npy(Serializer):
         return Table([array[name] for name in array.dtype.names], list(array.dtype.names))
 
     def encode(self, value: Any, options: Options) -> bytes:
-        return write_array(as_array(value))
+        is_ready = type(value) is np.ndarray and value.dtype.kind != "O"
+        return write_array(value if is_ready else as_array(value))
 
 
 def read_array(body: bytes, options: Options) -> Array:
@@ -91,8 +92,11 @@ def _read_header(header: bytes, version: int) -> tuple[np.dtype[Any], tuple[int,
 
 
 def write_array(array: Array) -> bytes:
-    flat = np.ascontiguousarray(array).reshape(-1)
-    return b"".join((_write_header(array.dtype, array.shape), flat.view(np.uint8).data))
+    header = _write_header(array.dtype, array.shape)
+    try:
+        return b"".join((header, array))  # type: ignore[arg-type]
+    except (TypeError, ValueError):  # not contiguous, or dates, which have no buffer
+        return header + array.tobytes()
 
 
 @lru_cache(maxsize=64)

@@ -111,6 +111,21 @@ def require_line_per_row(lines: int, options: Options) -> None:
         )
 
 
+def split_rows(value: Any) -> list[Any] | None:
+    """The value cut along its first axis, if all its parts share one."""
+    if isinstance(value, Table):
+        return [dict(zip(value.labels, row, strict=True)) for row in split_rows(tuple(value.columns)) or ()]
+    if isinstance(value, np.ndarray) and value.ndim:
+        return value.tolist() if value.dtype.kind == "O" else [value[row, ...] for row in range(len(value))]
+    if isinstance(value, (dict, tuple)):
+        parts = [split_rows(part) for part in (value.values() if isinstance(value, dict) else value)]
+        if None in parts or len({len(part or ()) for part in parts}) != 1:
+            return None
+        rows = list(zip(*parts, strict=True))
+        return [dict(zip(value, row, strict=True)) for row in rows] if isinstance(value, dict) else rows
+    return value if isinstance(value, list) else None
+
+
 def only_row(value: Any) -> Any:
     """The reply to one flat row: the value without its batch axis, wherever it has one."""
     if isinstance(value, dict):

@@ -1,8 +1,11 @@
 """Rows by columns, where each column has a dtype of its own."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from .arrays import Array, cast, stack, to_column, to_numbers
 from .errors import Misfit, quote, quote_all
@@ -13,6 +16,7 @@ class Table:
     columns: list[Array]
     """Flat arrays of one length. Text is held as objects."""
     names: list[str] | None = None
+    _matrix: Array | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -21,6 +25,10 @@ class Table:
     def labels(self) -> list[str]:
         """The names, or else the positions."""
         return self.names or [str(position) for position in range(len(self.columns))]
+
+    @classmethod
+    def from_matrix(cls, matrix: Array, names: list[str] | None) -> "Table":
+        return cls(list(matrix.T), names, matrix)
 
     @classmethod
     def from_records(cls, records: Sequence[Any]) -> "Table":
@@ -43,6 +51,9 @@ class Table:
 
     def to_matrix(self, dtype: str | None = None) -> Array:
         """The columns side by side, as `dtype` or else as the type that they share."""
+        if self._matrix is not None:
+            with suppress(Misfit):  # the way by columns knows their names
+                return to_numbers(self._matrix) if dtype is None else cast(self._matrix, dtype)
         if not self.columns:
             raise Misfit("input.shape", "expected at least one column, found none")
         return stack([cast_column(column, dtype, key) for key, column in self._keyed()], axis=1)
@@ -68,3 +79,14 @@ def cast_column(column: Array, dtype: str | None, key: int | str) -> Array:
 
 def is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def to_plain(value: Any) -> Any:
+    """A decoded value as the JSON value of the same data."""
+    if isinstance(value, Table):
+        return value.to_records() if value.names else [list(row.values()) for row in value.to_records()]
+    if isinstance(value, dict):
+        return {name: to_plain(item) for name, item in value.items()}
+    if isinstance(value, list) and not {dict, list, np.ndarray}.isdisjoint(map(type, value)):
+        return list(map(to_plain, value))
+    return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,6 +120,7 @@ FORMATS = {
     "gzip": Case(gzip.compress(BODY), headers=GZIP),
     "upload": Case(*form(("data", CSV, b"1,2,3\n4,5,6\n"))),
     "upload by magic bytes": Case(*form(("any name", "application/octet-stream", npy(ROWS)))),
+    "CSV uploaded by curl": Case(*form(("file", "application/octet-stream", b"a,b,c\n1,2,3\n4,5,6"))),
     "bad first row": Case(b"1,x,3\n4,5,6\n", CSV, error=(400, "csv.not_a_number", "row 1")),
     "JSON Lines as JSON": Case(b"[1,2,3]\n[4,5,6]", error=(400, "json.syntax", LINES)),
     "CSV as JSON": Case(b"1,2,3\n4,5,6", error=(400, "json.syntax", "looks like text/csv")),
@@ -130,5 +132,37 @@ FORMATS = {
     "brotli": Case(BODY, headers={"Content-Encoding": "br"}, error=(415, "media.unknown_encoding", "gzip")),
 }
 
-CASES = CORE | FORMATS
+
+def enveloped(document, **expected):
+    return Case(json.dumps(document).encode(), **expected)
+
+
+PREDICTIONS = {"predictions": SCORES}
+TENSOR = {"name": "x", "shape": [2, 3], "datatype": "FP64", "data": [1, 2, 3, 4, 5, 6]}
+
+ENVELOPES = {
+    "instances": enveloped({"instances": ROWS}, value=PREDICTIONS),
+    "inputs": enveloped({"inputs": {"x": ROWS}}, value=PREDICTIONS),
+    "dataframe_split": enveloped(
+        {"dataframe_split": {"columns": list("abc"), "data": ROWS}}, value=PREDICTIONS
+    ),
+    "dataframe_records": enveloped(
+        {"dataframe_records": [dict(zip("abc", row, strict=True)) for row in ROWS]}, value=PREDICTIONS
+    ),
+    "TF Serving": enveloped({"inputs": ROWS, "signature_name": "serving_default"}, value={"outputs": SCORES}),
+    "Hugging Face": enveloped({"inputs": ROWS, "parameters": {}}),
+    "input_data": enveloped({"input_data": ROWS}),
+    "input_data in a string": enveloped({"input_data": json.dumps({"columns": [0, 1, 2], "data": ROWS})}),
+    "V2 to CSV": enveloped({"inputs": [TENSOR]}, accept=CSV, reply_type=CSV),
+    "samples to NPY": enveloped({"samples": ROWS}, accept=NPY, reply_type=NPY),
+    "two envelopes": enveloped(
+        {"instances": ROWS, "input_data": ROWS}, error=(400, "envelope.ambiguous", "instances", "input_data")
+    ),
+    "short V2 tensor": enveloped(
+        {"inputs": [TENSOR | {"data": [1]}]},
+        error=(400, "envelope.malformed", "$.inputs[0].data", "6 values"),
+    ),
+}
+
+CASES = CORE | FORMATS | ENVELOPES
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)

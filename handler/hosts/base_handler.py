@@ -133,12 +133,19 @@ class Handler(BaseHandler):  # type: ignore[misc]
             context.metrics.add_time(
                 "HandlerTime", round((time.perf_counter() - start) * 1000, 2), None, "ms"
             )
+        if pipeline.settings.profile:
+            for stage in ("decode", "predict", "encode"):
+                milliseconds = 1000 * sum(response.seconds.get(stage, 0) for response in responses)
+                context.metrics.add_time(f"{stage.title()}Time", round(milliseconds, 3), None, "ms")
         return [worker.send(response, context, index) for index, response in enumerate(responses)]
 
     def _answer(self, pipeline: Pipeline, requests: list[Request]) -> list[Response]:
-        special = {id(each): self._special(pipeline, each) for each in requests}
-        ordinary = iter(pipeline([each for each in requests if special[id(each)] is None]))
-        return [special[id(each)] or next(ordinary) for each in requests]
+        special = [self._special(pipeline, request) for request in requests]
+        if not any(special):
+            return pipeline(requests)
+        return [
+            response or pipeline([request])[0] for response, request in zip(special, requests, strict=True)
+        ]
 
     def _special(self, pipeline: Pipeline, request: Request) -> Response | None:
         """TorchServe marks its describe and explain routes with a header."""

@@ -13,6 +13,7 @@ from ...serializers.errors import Misfit, RequestError
 from ...serializers.table import Table, is_records
 from ..hooks import Hooks
 from ..signatures import Signature
+from .parameters import blaming
 
 
 @dataclass(slots=True)
@@ -84,7 +85,8 @@ class Model:
             given.origin == "signature" and isinstance(given.value, (list, dict))
         )
         value = given.value if is_ready else self.to_native(given.value)
-        return self.function(value, **given.params)
+        with blaming(given.params):
+            return self.function(value, **given.params)
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -2,13 +2,15 @@
 
 import inspect
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...serializers.arrays import stack, to_array
+from ...serializers.arrays import cast, stack, to_array
 from ...serializers.errors import Misfit, RequestError, quote, quote_all
 from ...serializers.table import Table
 from ..errors import LoadError
+from .parameters import bad_parameters, require_known
 
 _SCALAR_DTYPES = {"int": "int64", "float": "float64", "bool": "bool"}
 
@@ -86,6 +88,25 @@ class Forward:
     def scalar_dtype(self, name: str) -> str | None:
         """The dtype of a parameter that is a plain number, not a tensor."""
         return _SCALAR_DTYPES.get(re.sub(r"Optional\[|\]| \| None", "", self.annotations.get(name, "")))
+
+    def keywords(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A client may set only the parameters that have a default and are not tensors."""
+        optional = [
+            name
+            for name, kind in self.annotations.items()
+            if name not in self.required and "Tensor" not in kind
+        ]
+        require_known(params, optional)
+        keywords = dict(params)
+        for name, value in params.items():
+            dtype, is_text = self.scalar_dtype(name), self.annotations[name] == "str"
+            try:
+                if (dtype and isinstance(value, (list, dict))) or (is_text and not isinstance(value, str)):
+                    raise Misfit("", f"expected {self.annotations[name]}, found {quote(value)}")
+                keywords[name] = cast(to_array(value), dtype).item() if dtype else value
+            except Misfit as misfit:
+                raise bad_parameters(f"parameter {name}: {misfit.problem}") from None
+        return keywords
 
     def arrange(self, arrays: Any) -> Any:
         """One array for a one-input model, named arrays for any other, or a 422."""

@@ -2,12 +2,14 @@
 
 import copy
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...serializers.arrays import Array, cast, to_array
+from ...serializers.base import Wants
 from ...serializers.errors import Misfit, RequestError, last_line
 from ...serializers.table import Table
 from ..complaints import refuses_dtype
@@ -20,7 +22,7 @@ _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 
 class Module(Model):
-    wants = "numbers"
+    wants: Wants = "numbers"
     _is_open = False
     _takes_float32 = True
     _names: dict[str, str] | None = None
@@ -42,6 +44,8 @@ class Module(Model):
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             return self._call(given.value, given)
+        if given.params:
+            given = replace(given, params=self._forward.keywords(given.params))
         if self.wants == "text":
             return self._call(self._forward.as_text(given.value), given)
         if given.origin == "signature":

@@ -70,10 +70,18 @@ class Signature(ABC):
     def conform(self, value: Any) -> tuple[Any, bool]:
         """What the model gets, and whether `value` was one flat row. Raises a 422."""
 
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        """By name. An input that has none is under the empty one."""
+        return {}
+
+    def takes_batch(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape is any number of independent rows."""
+        return False
+
     def options_of(self, name: str) -> Options:
         """What decoders may know of one input, sent as a field of a form."""
-        specs = getattr(self, "specs", {})
-        spec = next((spec for declared, spec in specs.items() if fold(declared) == fold(name)), None)
+        spec = next((spec for declared, spec in self.inputs.items() if fold(declared) == fold(name)), None)
         return Options() if spec is None else spec.options
 
     def sample(self) -> Any:

@@ -23,6 +23,13 @@ class Columns(Signature):
         is_numeric = all(spec.is_numeric for spec in self.specs.values())
         return declare(self.specs)._replace(wants="numbers" if is_numeric else "any")
 
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        return self.specs
+
+    def takes_batch(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == 2
+
     def conform(self, value: Any) -> tuple[Table, bool]:
         sent, is_flat = self._by_name(value)
         rows = len(next(iter(sent.values()))[1])

@@ -6,13 +6,11 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from ...serializers.arrays import Path
 from ...serializers.base import Options, is_installed
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.names import match_names
-from ...serializers.table import Table
+from ...serializers.table import to_plain
 from ..errors import LoadError
 from .base import Signature
 
@@ -101,12 +99,3 @@ def _explain(error: Any) -> str:
         return f"expected only {quote_all(known)}, found {quote_all(extra)}"
     expected = json.dumps(wanted, default=str)[:200]
     return f"expected {rule} {expected}, found {len(found) if rule in _COUNTS else quote(found)}"
-
-
-def to_plain(value: Any) -> Any:
-    """What a format other than JSON decoded to, as the JSON value of the same data."""
-    if isinstance(value, Table):
-        return value.to_records() if value.names else [list(row.values()) for row in value.to_records()]
-    if isinstance(value, dict):
-        return {name: to_plain(item) for name, item in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray) else value

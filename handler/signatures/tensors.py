@@ -23,6 +23,13 @@ class Tensor(Signature):
     def options(self) -> Options:
         return self.spec.options
 
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        return {self.name or "": self.spec}
+
+    def takes_batch(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) > 1 and (self.spec.shape or ())[:1] == (-1,) and self.spec.fits(shape)
+
     def conform(self, value: Any) -> tuple[Array, bool]:
         path: Path = ()
         if is_records(value):
@@ -68,6 +75,10 @@ class Tensors(Signature):
         shape = self.specs[self._lone].shape if self._lone else None
         declared = declare(self.specs) if not self._lone or len(shape or ()) == 1 else Options()
         return declared._replace(wants="numbers" if is_numeric else "any", shape=shape)
+
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        return self.specs
 
     @property
     def _lone(self) -> str | None:

@@ -41,7 +41,8 @@ def test_formats_and_row_counts_share_a_pass(serve, signature):
         client, (b"[[1,0,0]]", JSON), (b"[[", JSON), (b"2,0,0\n3.5,0,0", CSV), (npy([[4, 0, 0]], "f4"), NPY)
     )
     assert replies == [{"y": [[1, 1]]}, 400, {"y": [[2, 2], [3.5, 3.5]]}, {"y": [[4, 4]]}]
-    assert client.model.pipeline.model.native.rows == [4]
+    assert batch(client, (b"[[1,0,0]]", JSON), (b"2,0,0", CSV)) == [{"y": [[1, 1]]}, {"y": [[2, 2]]}]
+    assert client.model.pipeline.model.native.rows == [1, 4, 2]  # the first pass shows how to split
 
 
 def test_only_the_guilty_request_fails(serve):
@@ -50,7 +51,21 @@ def test_only_the_guilty_request_fails(serve):
     assert batch(client, *[(body, JSON) for body in bodies]) == [[[1, 1]], 500, 422, [2, 2], 422]
 
 
-@pytest.mark.parametrize("result", ["y.sum()", "[y, y * 2]", "(y, 'label')", "'ab'", "{}"])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "y.sum()",
+        "[y, y * 2]",
+        "(y, 'label')",
+        "'ab'",
+        "{}",
+        "y.T",
+        "y.T.tolist()",
+        "torch.stack([y, -y])",
+        "y[:, 0].squeeze()",
+        "{'y': y, 'labels': ['a', 'b']}",
+    ],
+)
 def test_a_result_that_does_not_split_by_rows(serve, result):
     client = serve(inference=COUNTING.format(result=result), config={"handler": MERGE})
     requests = [(b"[[1,0,0]]", JSON), (b"[[2,0,0]]", JSON)]

@@ -38,8 +38,10 @@ def read(body, params=None, **hints):
         '"a\nlong; name",b,c\n' + PLAIN,
         "a, b;c, d;e\n" + COMMAS,
         "Scores\nMarch, 1st quarter\n\na,b,c\n" + PLAIN,
-        "Scores;;\n;;\na;b;c\n" + COMMAS + ";;\n;;\n",
+        "Scores;;\n;;\na;b;c\n" + COMMAS,
         ",a,b,c\nr1,1.5,2,3\nr2,4,5000.25,-6",
+        ",0,1,2\n0,1.5,2,3\n1,4,5000.25,-6",
+        "1,5;2;3\n4;5 000,25;-6",
         "a,b,c,\n1.5,2,3,\n4,5000.25,-6,\n",
     ],
 )
@@ -55,6 +57,12 @@ def test_as_it_is_saved_and_typed(text, newline, encoding):
         ("1,234;5,678", {}, [[1.234, 5.678]]),
         ("1,234\t5", {"decimal": "point"}, [[1234, 5]]),
         ("1.234;5", {"decimal": "comma"}, [[1234, 5]]),
+        ("a;b\n1,5;2,5", {}, [[1.5, 2.5]]),
+        ("a\tb\n1,5\t2,5\n3,5\t4,5", {}, [[1.5, 2.5], [3.5, 4.5]]),
+        ("a,\n1,2\n3,4", {"header": "present"}, [[1, 2], [3, 4]]),
+        ("1,2\n,\n,\n", {"empty_rows": "skip"}, [[1, 2]]),
+        ("1,2\n,\n", {"empty_rows": "keep"}, [[1, 2], [np.nan, np.nan]]),
+        ("1\n\n3\n", {"empty_rows": "keep"}, [[1], [np.nan], [3]]),
         ("1 2", {"delimiter": "space"}, [[1, 2]]),
         ("0,1\n5,6", {"header": "present"}, [[5, 6]]),
         ("x\n5", {"header": "PRESENT"}, [[5]]),
@@ -98,6 +106,10 @@ def test_batch_transform_keeps_a_last_row_of_missing_values():
         ("1,5;1.234", "", "ambiguous", "'1.234'"),
         ("a,b;c\nd,e;f", "", "ambiguous", "delimiter"),
         ("1\n\n3", "", "ambiguous", "row 2"),
+        ("1,2\n,\n", "", "ambiguous", "empty_rows=skip"),
+        ("a;b\n1.200;950", "", "ambiguous", "'1.200'"),
+        ("$1,5%\n3,4", "", "not_a_number", "row 1"),
+        ("a,b\n1,2,3\n4,5,6", ";header=present", "ragged", "row 2"),
     ],
 )
 def test_refusals(body, params, code, words):
@@ -115,6 +127,7 @@ def test_refusals(body, params, code, words):
         ("a; b,1", "a; b"),
         ("a, b;1", "a, b"),
         ("NA,1", "NA"),
+        ("bob;1,0", "bob"),
         (",1", ""),
     ],
 )
@@ -124,8 +137,9 @@ def test_text_stays_text(body, text):
 
 
 def test_a_row_of_data_is_never_a_title():
-    with pytest.raises(RequestError, match="row 2"):
-        read("1,\nx,y\n3,4", columns={"x": "float64", "y": "float64"}, wants="numbers")
+    for first in ("1,", "1"):
+        with pytest.raises(RequestError, match="row 2"):
+            read(first + "\nx,y\n3,4", columns={"x": "float64", "y": "float64"}, wants="numbers")
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import numpy as np
 
 from ....serializers.errors import Misfit, quote
 from ....serializers.predictions import to_value
-from ....serializers.table import Table, is_records
+from ....serializers.table import Table, is_records, to_plain
 from ...hooks import Hook, Hooks
 from ...signatures import Signature, from_sample
-from ...signatures.schema import to_plain
 from ..base import Input, Model
 from ..estimator import Estimator
 from .unpickling import CustomPayloadTranslator

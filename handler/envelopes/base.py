@@ -1,0 +1,87 @@
+"""What an envelope is: a client's wrapping around the input, and around the reply."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ...serializers.arrays import Path
+from ...serializers.errors import RequestError, json_path, quote, unreadable
+from ...serializers.limits import Limits
+from ...serializers.table import to_plain
+from ..hooks import Hooks
+from ..messages import Response
+from ..models.base import Model
+from ..signatures import Signature
+
+Predict = Callable[[Any, Path], Any]
+"""Runs the model on a value that lies at a path of the body."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an envelope may know of the model that it is sent to."""
+
+    model: Model
+    signature: Signature | None
+    hooks: Hooks
+    limits: Limits
+
+    @property
+    def names(self) -> Mapping[str, Any]:
+        return self.signature.inputs if self.signature else {}
+
+
+class Envelope:
+    """One request's envelope. It exists before it is opened, so that its errors are in its dialect."""
+
+    name: ClassVar[str]
+    keys: ClassVar[tuple[str, ...]]
+    has_dtypes = False
+    is_per_sample = False
+    """The model is run by `predict_each`, not once on what `open` returns."""
+
+    def __init__(self, document: dict[str, Any], key: str, target: Target, context: Any, tail: bytes) -> None:
+        self.document = document
+        self.key = key
+        self.target = target
+        self.context = context
+        self.tail = tail
+        """Binary data that followed the JSON."""
+        self.path: Path = (key,)
+        """Where the input lies in the document."""
+        self.params: Mapping[str, Any] = {}
+
+    @classmethod
+    def claims(cls, document: dict[str, Any], target: Target) -> bool:
+        """Whether a document that has one of `keys` is in this dialect."""
+        return True
+
+    def open(self) -> Any:
+        """The model's input. Also sets `params`."""
+        return self.document[self.key]
+
+    def predict_each(self, predict: Predict) -> Any:
+        raise NotImplementedError
+
+    def wrap(self, prediction: Any) -> Any:
+        """The JSON reply. Other formats get the bare prediction."""
+        return prediction
+
+    def finish(self, response: Response) -> None:
+        """Change the encoded JSON reply."""
+
+    def error_fields(self, status: int) -> dict[str, str]:
+        """What this dialect's clients read in an error. `{message}` stands for the message."""
+        return {}
+
+
+def malformed(path: Path, expected: str, found: Any) -> RequestError:
+    place, shown = json_path(path), "nothing" if found is ... else quote(to_plain(found))
+    return unreadable("envelope.malformed", f"{place}: expected {expected}, found {shown}", path=place)
+
+
+def read_params(holder: dict[str, Any], key: str, path: Path = ()) -> dict[str, Any]:
+    params = holder.get(key)
+    if params is not None and not isinstance(params, dict):
+        raise malformed((*path, key), "an object", params)
+    return dict(to_plain(params or {}))

@@ -1,0 +1,70 @@
+"""Cortex's samples, and its hooks around each."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...serializers.errors import RequestError
+from ...serializers.predictions import to_value
+from ...serializers.shaping import split_rows
+from ...serializers.table import to_plain
+from ..errors import blame
+from .base import Envelope, Predict
+from .frames import require_list
+
+
+class Cortex(Envelope):
+    name = "cortex"
+    keys = ("samples",)
+
+    def open(self) -> Any:
+        self._samples = require_list(self.document[self.key], self.path, "samples")
+        hooks, signature = self.target.hooks, self.target.signature
+        # Only a signature can say that rows of numbers may go in together.
+        is_batch = (
+            isinstance(self._samples, np.ndarray) and signature and signature.takes_batch(self._samples.shape)
+        )
+        self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not is_batch
+        return self._samples
+
+    def predict_each(self, predict: Predict) -> list[Any]:
+        hooks, predictions = self.target.hooks, []
+        inputs, outputs = self._metadata()
+        for index, sample in enumerate(self._samples):
+            stage = "pre_inference"
+            try:
+                if hooks.pre_inference:
+                    sample = to_value(hooks.pre_inference(self.context, to_plain(sample), inputs))
+                stage = "predict"
+                prediction = predict(
+                    np.asarray(sample) if isinstance(sample, np.generic) else sample, (self.key, index)
+                )
+                stage = "post_inference"
+                if hooks.post_inference:
+                    prediction = to_value(hooks.post_inference(self.context, prediction, outputs))
+            except Exception as error:
+                raise _naming(index, blame(error, stage, self.context.get_request_id(0))) from None
+            predictions.append(prediction)
+        return predictions
+
+    def _metadata(self) -> tuple[list[Any], list[Any]]:
+        """Objects with a name, a shape and a type, as an ONNX session has them."""
+        native = self.target.model.native
+        if hasattr(native, "get_inputs") and hasattr(native, "get_outputs"):
+            return native.get_inputs(), native.get_outputs()
+        specs = self.target.names.items()
+        return [SimpleNamespace(name=name, shape=spec.shape, type=spec.dtype) for name, spec in specs], []
+
+    def wrap(self, prediction: Any) -> Any:
+        rows = (
+            prediction if isinstance(prediction, np.ndarray) and prediction.ndim else split_rows(prediction)
+        )
+        if rows is None or len(rows) != len(self._samples):
+            raise ValueError(f"expected one prediction for each of the {len(self._samples)} samples")
+        return {"predictions": rows, "resource_id": self.context.model_name}
+
+
+def _naming(index: int, error: RequestError) -> RequestError:
+    location = {"sample": index, **(error.location or {})}
+    return RequestError(f"sample {index}: {error.message}", error.status, type=error.type, location=location)

@@ -1,0 +1,19 @@
+"""KServe V1, and the row form of TF Serving. MLflow's `instances` is the same request."""
+
+from typing import Any
+
+from .base import read_params
+from .mlflow import Mlflow
+
+
+class KServe(Mlflow):
+    name = "kserve"
+    keys = ("instances",)
+
+    def open(self) -> Any:
+        value = super().open()
+        self.params = {**self.params, **read_params(self.document, "parameters")}
+        return value
+
+    def error_fields(self, status: int) -> dict[str, str]:
+        return {"error": "{message}", **super().error_fields(status)}

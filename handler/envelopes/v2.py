@@ -1,0 +1,115 @@
+"""The Open Inference Protocol (V2) of KServe, MLServer and Triton, with the binary tensor extension."""
+
+from typing import Any
+
+from ...serializers.errors import RequestError, quote_all
+from ...serializers.names import match_names
+from ...serializers.table import is_records
+from ..messages import Response
+from ..signatures import Columns, Signature
+from ..transport import JSON_LENGTH
+from .base import Envelope, Target, malformed, read_params
+from .v2_tensors import DATATYPES, datatype, outputs_of, read_tensor, to_binary
+
+__all__ = ["V2", "datatype", "metadata", "outputs_of"]
+
+
+class V2(Envelope):
+    name = "v2"
+    keys = ("inputs",)
+    has_dtypes = True
+
+    @classmethod
+    def claims(cls, document: dict[str, Any], target: Target) -> bool:
+        # Two keys of the three will do, so that a tensor is told which one it lacks.
+        inputs = document["inputs"]
+        return is_records(inputs) and len(inputs[0].keys() & {"name", "shape", "datatype"}) >= 2
+
+    def open(self) -> Any:
+        if not isinstance(self.document.get("id", ""), (str, type(None))):
+            raise malformed(["id"], "a string", self.document["id"])
+        self._is_binary = read_params(self.document, "parameters").get("binary_data_output", False)
+        self._asked = {
+            name: read_params(item, "parameters", ("outputs", index)).get("binary_data", self._is_binary)
+            for index, (name, item) in enumerate(self._named("outputs").items())
+        }
+        arrays, rest = {}, memoryview(self.tail)
+        for index, (name, item) in enumerate(self._named("inputs").items()):
+            path = ("inputs", index)
+            size = read_params(item, "parameters", path).get("binary_data_size")
+            if size is not None and (type(size) is not int or not 0 <= size <= len(rest)):
+                raise malformed(
+                    (*path, "parameters", "binary_data_size"), f"0 to the {len(rest)} bytes left", size
+                )
+            array = read_tensor(item, None if size is None else rest[:size], path)
+            rest = rest[size or 0 :]
+            is_column = isinstance(self.target.signature, Columns) and array.shape[1:] == (1,)
+            arrays[name] = array[:, 0] if is_column else array
+        if len(rest):
+            raise malformed(
+                ["inputs"], "binary_data_size to add up to the binary data", f"{len(rest)} bytes more"
+            )
+        # Every tensor must have a name, but only a model with names cares which.
+        if len(arrays) == 1 and not match_names(self.target.names, list(arrays)):
+            self.path = ("inputs", 0, "data")
+            (array,) = arrays.values()
+            return array.tolist() if array.dtype.kind == "O" else array
+        return arrays
+
+    def _named(self, key: str) -> dict[str, dict[str, Any]]:
+        items = self.document.get(key)
+        if key == "outputs" and (items is None or (isinstance(items, list) and not items)):
+            return {}
+        if not is_records(items):
+            raise malformed([key], "a list of objects", items)
+        named: dict[str, dict[str, Any]] = {}
+        for index, item in enumerate(items or ()):
+            name = item.get("name", ...) if isinstance(item, dict) else ...
+            if not isinstance(name, str) or name in named:
+                raise malformed([key, index, "name"], "a name of its own", name)
+            named[name] = item
+        return named
+
+    def wrap(self, prediction: Any) -> Any:
+        arrays = outputs_of(prediction)
+        if list(arrays) == ["output-0"] and len(self._asked) == 1:
+            arrays = dict.fromkeys(self._asked, arrays["output-0"])
+        if unknown := [name for name in self._asked if name not in arrays]:
+            message = f"$.outputs: expected some of {quote_all(arrays)}, found {quote_all(unknown)}"
+            raise RequestError(message, type="envelope.unknown_output")
+        outputs, self._binary = [], []
+        for name, is_binary in (self._asked or dict.fromkeys(arrays, self._is_binary)).items():
+            output: dict[str, Any] = {
+                "name": name,
+                "shape": list(arrays[name].shape),
+                "datatype": datatype(arrays[name]),
+            }
+            if is_binary:
+                self._binary.append(to_binary(arrays[name]))
+                output["parameters"] = {"binary_data_size": len(self._binary[-1])}
+            else:
+                output["data"] = arrays[name].reshape(-1)
+            outputs.append(output)
+        reply_id = self.document.get("id") or self.context.get_request_id(0)
+        return {"model_name": self.context.model_name, "id": reply_id, "outputs": outputs}
+
+    def finish(self, response: Response) -> None:
+        if self._binary:
+            response.headers[JSON_LENGTH] = str(len(response.body))
+            response.body = b"".join([response.body, *self._binary])
+            response.content_type = "application/octet-stream"
+
+    def error_fields(self, status: int) -> dict[str, str]:
+        return {"error": "{message}"}
+
+
+def metadata(signature: Signature | None) -> list[dict[str, Any]]:
+    """The model's inputs, as the metadata route lists them."""
+    return [
+        {
+            "name": name or "input-0",
+            "datatype": DATATYPES.get(spec.dtype or "float64", "FP32" if spec.is_numeric else "BYTES"),
+            "shape": list((-1,) if spec.shape is None else spec.shape),
+        }
+        for name, spec in (signature.inputs if signature else {}).items()
+    ]

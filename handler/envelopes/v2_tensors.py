@@ -1,0 +1,112 @@
+"""The tensors of the Open Inference Protocol, as JSON and as binary data."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...serializers.arrays import MAX_DIMENSIONS, Array, Path, cast, to_array, to_column
+from ...serializers.base import Options
+from ...serializers.errors import CannotHold, Misfit, RequestError
+from ...serializers.json_writer import dump
+from ...serializers.shaping import as_array, split_rows
+from ...serializers.table import Table, is_records, to_plain
+from .base import malformed
+
+DTYPES = {
+    "BOOL": "bool",
+    **{f"{kind}{bits}": f"{kind.lower()}{bits}" for kind in ("INT", "UINT") for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BYTES": "str",
+}
+DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
+
+
+def read_tensor(item: dict[str, Any], binary: memoryview | None, path: Path) -> Array:
+    shape, datatype = to_plain(item.get("shape", ...)), item.get("datatype", ...)
+    is_shape = isinstance(shape, list) and all(type(length) is int and length >= 0 for length in shape)
+    if not is_shape or len(shape) > MAX_DIMENSIONS or math.prod(filter(None, shape)) >= 2**40:
+        raise malformed((*path, "shape"), "a list of lengths", shape)
+    if not isinstance(datatype, str) or datatype not in DTYPES:
+        raise malformed((*path, "datatype"), f"one of {', '.join(DTYPES)}", datatype)
+    if binary is not None:
+        array = _from_binary(binary, DTYPES[datatype], (*path, "parameters", "binary_data_size"))
+    elif isinstance(data := item.get("data", ...), (list, np.ndarray)):
+        try:
+            array = cast(to_array(data, (*path, "data")), DTYPES[datatype], (*path, "data"))
+        except Misfit as misfit:
+            raise RequestError(
+                misfit.message, 400, type="envelope.malformed", location=misfit.location
+            ) from None
+    else:
+        raise malformed((*path, "data"), "a list", data)
+    if array.size != math.prod(shape) or (array.ndim > 1 and list(array.shape) != shape):
+        found = array.size if array.ndim == 1 else list(array.shape)
+        raise malformed((*path, "data"), f"{math.prod(shape)} values, to fill the shape {shape}", found)
+    return array.reshape(shape)
+
+
+def _from_binary(data: memoryview, dtype: str, path: Path) -> Array:
+    if dtype == "str":
+        return to_column(_read_strings(data, path)).astype(object)
+    if len(data) % (size := np.dtype(dtype).itemsize):
+        raise malformed(path, f"a multiple of {size} bytes", len(data))
+    if dtype == "bool":
+        return np.frombuffer(data, np.uint8).astype(bool)
+    return np.frombuffer(data, np.dtype(dtype).newbyteorder("<"))
+
+
+def _read_strings(data: memoryview, path: Path) -> list[str | bytes]:
+    """Each has its length in front. One that is not UTF-8 stays bytes."""
+    items: list[str | bytes] = []
+    end = 0
+    while end < len(data):
+        start = end + 4
+        end = start + int.from_bytes(data[end:start], "little")
+        if end > len(data):
+            raise malformed(path, f"at least {end} bytes, for BYTES item {len(items)}", len(data))
+        try:
+            items.append(str(data[start:end], "utf-8"))
+        except UnicodeDecodeError:
+            items.append(bytes(data[start:end]))
+    return items
+
+
+def outputs_of(value: Any) -> dict[str, Array]:
+    """A prediction as named tensors. What is neither numbers nor text becomes JSON text."""
+    if is_records(value) and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
+        value = {name: [row[name] for row in value] for name in value[0]}
+    if isinstance(value, Table):
+        value = dict(zip(value.labels, value.columns, strict=True))
+    if not isinstance(value, dict):
+        value = {
+            f"output-{place}": part
+            for place, part in enumerate(value if isinstance(value, tuple) else [value])
+        }
+    return {name: _to_tensor(part) for name, part in value.items()}
+
+
+def _to_tensor(value: Any) -> Array:
+    try:
+        array = np.atleast_1d(as_array(value))
+        if array.dtype.kind == "U" or array.dtype.name in DATATYPES:
+            return array.astype(object) if array.dtype.kind == "U" else array
+    except CannotHold:
+        pass
+    rows = split_rows(value) if isinstance(value, (list, np.ndarray)) else None
+    items = [value] if rows is None else rows
+    texts = [item if isinstance(item, (str, bytes)) else dump(item, Options()).decode() for item in items]
+    return np.fromiter(texts, dtype=object, count=len(texts))
+
+
+def datatype(array: Array) -> str:
+    return DATATYPES.get(array.dtype.name, "BYTES")
+
+
+def to_binary(array: Array) -> bytes:
+    if array.dtype.kind != "O":
+        return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    items = (
+        item.encode(errors="backslashreplace") if isinstance(item, str) else item for item in array.ravel()
+    )
+    return b"".join(len(item).to_bytes(4, "little") + item for item in items)
