@@ -19,7 +19,7 @@ RUN python3 -m venv /opt/venv && pip install ${PIP_OPTIONS} "${TORCH}"
 
 ARG EXTRAS=all
 COPY --chown=10001 . /tmp/source
-RUN pip install ${PIP_OPTIONS} "/tmp/source[${EXTRAS}]" && rm -r /tmp/source
+RUN pip install ${PIP_OPTIONS} "/tmp/source[asgi,${EXTRAS}]" && rm -r /tmp/source
 
 # SageMaker runs `IMAGE serve`. Further arguments go to `mimeserve serve`.
 RUN printf '%s\n' \
@@ -35,6 +35,11 @@ EXPOSE 8080
 ENTRYPOINT []
 CMD ["serve"]
 
+# Without Java: `--target asgi`.
+FROM base AS asgi
+ENV MODEL_SERVER=asgi
+
+# The last stage is the default.
 FROM base AS torchserve
 ARG JAVA=openjdk-17-jre-headless
 USER root

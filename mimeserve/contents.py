@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from .handler import plugins
 from .handler.errors import LoadError
 from .handler.models.discovery import PATTERNS
 from .sources import MAR_SUFFIX, TAR_SUFFIXES
@@ -72,7 +73,7 @@ def manifest(files: dict[str, Path], *, name: str, version: str) -> str:
 
 
 def require_servable(source: Path, files: dict[str, Path]) -> None:
-    if "serializedFile" in _declared_model(files):
+    if "serializedFile" in _declared_model(files) or plugins.installed():  # a plugin may load any file
         return
     if CONFIG in files and b"model_file" in files[CONFIG].read_bytes():  # it may name a file anywhere
         return

@@ -18,10 +18,14 @@ from typing import Any
 import yaml
 
 from .handler.errors import LoadError
+from .handler.folder import Folder
+from .serializers.base import is_installed
 from .serializers.extensions import type_of_file
-from .torchserve import LOAD_ERROR, ServerError, TorchServe
+from .sources import open_model
+from .torchserve import LOAD_ERROR, ServerError, TorchServe, has_java, listen
 
 MODEL_NAME = "model"
+NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ROUTINE = re.compile(
     r"INFO (?!MODEL_LOG)|WARNING: sun\.|Model server st|Torchserve stopped|.* non-default JVM parameters"
@@ -50,24 +54,24 @@ class Running:
     wait: Callable[[], object]
 
 
+def _number(settings: Mapping[str, object], name: str, default: int) -> int:
+    value = str(settings.get(name) or default)
+    if not value.isdecimal():
+        raise LoadError(f"{name}: expected a whole number, found {value!r}")
+    return int(value)
+
+
 def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
     """The config.properties that the SageMaker PyTorch container derives from its environment."""
-
-    def number(name: str, default: int) -> int:
-        value = environ.get(name) or str(default)
-        if not value.isdecimal():
-            raise LoadError(f"{name}: expected a whole number, found {value!r}")
-        return int(value)
-
     properties: dict[str, object] = {
         "vmargs": "-XX:-UseContainerSupport",
         "decode_input_request": "false",
-        "default_response_timeout": number("SAGEMAKER_MODEL_SERVER_TIMEOUT", 60),
+        "default_response_timeout": _number(environ, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 60),
     }
-    if workers := number("SAGEMAKER_MODEL_SERVER_WORKERS", 0):
+    if workers := _number(environ, "SAGEMAKER_MODEL_SERVER_WORKERS", 0):
         properties["default_workers_per_model"] = workers
     if any(variable in environ for _, variable, _ in _BATCHING):
-        model = {key: number(variable, default) for key, variable, default in _BATCHING}
+        model = {key: _number(environ, variable, default) for key, variable, default in _BATCHING}
         model["minWorkers"] = max(model["minWorkers"], 1)  # with none, the model would never load
         model["maxWorkers"] = max(model["minWorkers"], model["maxWorkers"])
         properties["models"] = json.dumps({MODEL_NAME: {"1.0": {"defaultVersion": True, **model}}})
@@ -92,26 +96,52 @@ def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> Abstr
     return _torchserve(folder, host, port, workers, sagemaker_properties(os.environ))
 
 
+@contextmanager
+def _asgi(folder: Path, host: str, port: int, workers: int | None) -> Iterator[Running]:
+    if missing := [name for name in ("starlette", "uvicorn", "prometheus_client") if not is_installed(name)]:
+        raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
+    from .handler.hosts.asgi.server import in_this_process
+    from .handler.hosts.asgi.workers import in_workers
+
+    if workers is None:
+        default = _number(os.environ, "SAGEMAKER_MODEL_SERVER_WORKERS", 1)
+        count = _number(Folder.at(folder).config(), "minWorkers", default)
+        workers = count if count > 1 else None
+    with listen(host, port) as sock:
+        url = f"http://{f'[{host}]' if ':' in host else host}:{sock.getsockname()[1]}"
+        with in_workers(folder, sock, workers) if workers else in_this_process(folder, sock) as wait:
+            yield Running(url, wait)
+
+
 SERVERS: dict[str, Callable[[Path, str, int, int | None], AbstractContextManager[Running]]] = {
     "torchserve": _torchserve,
     "sagemaker": _sagemaker,
+    "asgi": _asgi,
 }
 
 
 def serve(model: Path, *, server: str | None, host: str, port: int, workers: int | None) -> int:
     """Serve `model` until a signal arrives, and return the exit status. Failures raise `LoadError`."""
-    from .packaging import stage
-
+    if server is None and not has_java():
+        print(NO_JAVA_NOTICE, flush=True)
+        server = "asgi"
     server = server or "torchserve"
-    with _until_signal(), tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
-        folder = Path(scratch, MODEL_NAME)
-        stage(model, folder, name=MODEL_NAME)
+    with _until_signal(), open_model(model) if server == "asgi" else _staged(model) as folder:
         print(f"Starting {server} with {model}", flush=True)
         with SERVERS[server](folder, host, port, workers) as running:
             print(f"ready on {running.url}\n{_usage(running.url, folder)}\nStop with Ctrl-C.", flush=True)
             running.wait()
             raise ServerError(f"{server} stopped unexpectedly")
     return 0
+
+
+@contextmanager
+def _staged(model: Path) -> Iterator[Path]:
+    from .packaging import stage
+
+    with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
+        stage(model, Path(scratch, MODEL_NAME), name=MODEL_NAME)
+        yield Path(scratch, MODEL_NAME)
 
 
 @contextmanager

@@ -15,6 +15,25 @@ from ..pipeline import Pipeline
 from ..raw import worker_row
 
 
+class _AnyCase(dict[str, str]):
+    """Headers for hooks, which spell a name as their clients do. ASGI servers keep only its lower case."""
+
+    def __missing__(self, name: str) -> str:
+        for sent, value in self.items():
+            if sent.lower() == name.lower():
+                return value
+        raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
 class LocalModel:
     def __init__(self, path: str | Path) -> None:
         self.folder = Folder.at(path)
@@ -26,10 +45,13 @@ class LocalModel:
             self._context.system_properties["gpu_id"] = _first_gpu()
             self._handler = start(self._context)
             self.pipeline: Pipeline = self._handler.finish_loading(self._context)
+            loader: Loader = self._handler._loader
         else:
             loader = Loader(self.folder, self._context)
             loader.import_hooks()
             self.pipeline = loader.build(loader.load_model())
+        self.plugins = loader.plugins
+        self.has_own_handle = self._handler is not None and self._handler.overrides("handle")
 
     def _needs_base_handler(self) -> bool:
         if self.folder.handler_file():
@@ -41,10 +63,10 @@ class LocalModel:
     def request(self, body: bytes, headers: Mapping[str, str]) -> Request:
         request_id = str(uuid.uuid4())
         lowered = {name.lower(): value for name, value in headers.items()}
-        return Request(body, lowered, request_id, self._context.for_request(dict(headers), request_id))
+        return Request(body, lowered, request_id, self._context.for_request(_AnyCase(headers), request_id))
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
-        if self._handler is not None and self._handler.overrides("handle"):
+        if self.has_own_handle:
             return [self._through_handle(request) for request in requests]
         return self.pipeline(requests)
 

@@ -1,6 +1,7 @@
-"""Train iris, serve it on TorchServe, send three requests and stop: python demo.py"""
+"""Train iris, serve it, send three requests and stop: python demo.py"""
 
 import io
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -10,9 +11,6 @@ from pathlib import Path
 import numpy as np
 from iris.train import train
 
-from mimeserve.packaging import stage
-from mimeserve.torchserve import ServerError, TorchServe
-
 # A title, the body, its Content-Type, the Accept header and the status to expect.
 REQUESTS = [
     ("JSON in, NPY out", "[[5.1,3.5,1.4,0.2],[6.3,3.3,6,2.5]]", "application/json", "application/x-npy", 200),
@@ -21,10 +19,10 @@ REQUESTS = [
 ]
 
 
-def show(server: TorchServe, body: str, content_type: str, accept: str) -> int:
+def show(address: str, body: str, content_type: str, accept: str) -> int:
     print(f"  > Content-Type: {content_type}\n  > Accept: {accept}")
     print(*(f"  > {line}" for line in body.splitlines()), sep="\n")
-    with closing(HTTPConnection(server.host, server.port)) as connection:
+    with closing(HTTPConnection(address)) as connection:
         connection.request("POST", "/invocations", body, {"Content-Type": content_type, "Accept": accept})
         reply = connection.getresponse()
         content, reply_type = reply.read(), reply.getheader("Content-Type")
@@ -33,21 +31,30 @@ def show(server: TorchServe, body: str, content_type: str, accept: str) -> int:
     return reply.status
 
 
+def wait_for_address(server: subprocess.Popen) -> str:
+    for line in server.stdout:
+        print(line, end="", flush=True)
+        if line.startswith("ready on "):
+            return line.split("//")[1].strip()
+    sys.exit(server.wait())  # it has said why
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        trained, staged = Path(scratch, "iris"), Path(scratch, "staged")
-        train(trained)
-        stage(trained, staged, name="iris")
-        print("Starting TorchServe with scikit-learn's iris classifier", flush=True)
-        with TorchServe({"iris": staged}, properties={"default_workers_per_model": 1}) as server:
-            for title, body, content_type, accept, expected in REQUESTS:
-                print(f"\n{title}")
-                if show(server, body, content_type, accept) != expected:
-                    sys.exit(f"Error: expected status {expected}")
+        train(Path(scratch, "iris"))
+        # On TorchServe, or without Java on the ASGI server.
+        command = [sys.executable, "-m", "mimeserve", "serve", "iris", "--port", "0"]
+        with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                address = wait_for_address(server)
+                for title, body, content_type, accept, expected in REQUESTS:
+                    print(f"\n{title}")
+                    if show(address, body, content_type, accept) != expected:
+                        sys.exit(f"Error: expected status {expected}")
+            finally:
+                server.terminate()
+                server.communicate()
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except ServerError as error:
-        sys.exit(f"Error: {error}")
+    main()

@@ -1,9 +1,11 @@
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from mimeserve.torchserve import NO_JAVA, has_java
-from tests.servers.support import Server, unavailable
+from tests.servers.support import AsgiServer, Server, unavailable
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -17,6 +19,13 @@ def pytest_collection_modifyitems(items):
 def java():
     if not has_java():
         unavailable(NO_JAVA)
+
+
+@pytest.fixture(scope="session")
+def asgi():
+    """`asgi(model)` is an ASGI server that lasts for the session: `asgi(model).endpoint().post(...)`."""
+    with ExitStack() as stack:
+        yield cache(lambda model: stack.enter_context(AsgiServer(model)))
 
 
 @pytest.fixture(scope="session")

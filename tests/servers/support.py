@@ -2,6 +2,10 @@
 
 import json
 import os
+import subprocess
+import sys
+import tempfile
+import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
@@ -91,6 +95,63 @@ class Server(TorchServe):
             yield endpoint
         finally:
             self.unregister(name)
+
+
+class AsgiServer:
+    """`mimeserve serve --server asgi`: `with AsgiServer(model) as server: server.endpoint().post(...)`"""
+
+    def __init__(self, model, *arguments, env=None, port=0):
+        self._command = [
+            sys.executable,
+            "-m",
+            "mimeserve",
+            "serve",
+            model,
+            "--server",
+            "asgi",
+            "--port",
+            port,
+        ]
+        self._command += arguments
+        self._env = {**os.environ, **(env or {})}
+
+    def __enter__(self):
+        return self.start().ready()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        """Start it without waiting, so that several can load at once. Call `ready`, and later `stop`."""
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        with self._log.open("w") as log:
+            command = list(map(str, self._command))
+            self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
+        return self
+
+    def ready(self):
+        deadline = time.monotonic() + 180
+        while "Ctrl-C" not in (log := self.log):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                log = self.log
+                self.stop()
+                raise ServerError(log)
+            time.sleep(0.05)
+        self.url = log.split("ready on ")[1].split()[0]
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait()
+        self._folder.cleanup()
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def endpoint(self, path="/invocations"):
+        return Endpoint(self.url + path)
 
 
 def sagemaker_container(folder=None, *, env=None, properties=None, **options):

@@ -7,15 +7,18 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
+from mimeserve import serving
 from mimeserve.handler.errors import LoadError
 from mimeserve.packaging import package
 from mimeserve.serving import sagemaker_properties
+from tests.folders import RECIPE
 from tests.servers.support import Endpoint
 
 DOUBLER = """
@@ -192,9 +195,150 @@ def test_a_busy_port_is_explained(serve, model):
 
 
 def test_missing_java_is_explained(serve, model, tmp_path):
-    command = serve(model, JAVA_HOME=str(tmp_path))
+    command = serve(model, "--server", "torchserve", JAVA_HOME=str(tmp_path))
     assert command.finish() == 1
     assert "needs Java" in command.stderr.read_text()
+
+
+# Each step waits for a file, so that a test decides when it ends.
+GATED = """
+import os, pathlib, time
+
+def gate(name):
+    pathlib.Path({home!r}, f"{{name}}.{{os.getpid()}}").touch()
+    while not pathlib.Path({home!r}, name).exists():
+        time.sleep(0.01)
+
+def model_fn(model_dir):
+    gate("load")
+
+    def predict(data):
+        if isinstance(data, str):
+            gate("predict")
+        return os.getpid()
+
+    return predict
+"""
+ASGI = ("--server", "asgi")
+PROCESSES = pytest.mark.parametrize("workers", [(), ("--workers", 2)], ids=["one process", "two workers"])
+
+
+@pytest.fixture
+def gated(model, tmp_path):
+    (model / "code/inference.py").write_text(GATED.format(home=str(tmp_path)))
+    return model
+
+
+def test_without_java_the_asgi_server_is_used(serve, gated, tmp_path):
+    (tmp_path / "load").touch()
+    (gated / "example.json").write_text("[1]")
+    package(gated, tmp_path / "gated.mar")
+    command = serve(tmp_path / "gated.mar", JAVA_HOME=str(tmp_path))
+    url = command.ready()
+
+    assert command.stdout.read_text().startswith(
+        "Found no Java, which TorchServe needs: using the ASGI server"
+    )
+    assert command.curl() == command.process.pid
+    statuses = [Endpoint(f"{url}/v2/models/{name}").get().status for name in ("gated", "model", "other")]
+    assert statuses == [200, 200, 404]
+    assert not [each for each in psutil.Process(command.process.pid).memory_maps() if "libtorch" in each.path]
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+
+
+def test_a_missing_extra_is_named(model, monkeypatch):
+    monkeypatch.setattr(serving, "is_installed", lambda name: name != "uvicorn")
+    with pytest.raises(LoadError, match=r"needs uvicorn: install mimeserve\[asgi]"):
+        serving.serve(model, server="asgi", host="127.0.0.1", port=0, workers=None)
+
+
+@PROCESSES
+def test_asgi_from_loading_to_sigterm(serve, gated, tmp_path, workers):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = serve(gated, *ASGI, "--port", port, *workers)
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == (2 if workers else 1))
+    paths = ("/ping", "/health", "/v2/health/ready", "/v2/models/model/ready", "/v2/health/live")
+    assert [Endpoint(url + path).get().status for path in paths] == [503, 503, 503, 503, 200]
+    early = Endpoint(f"{url}/invocations").post("[1]")
+    assert (early.status, early.json()["type"], early.headers["Retry-After"]) == (
+        503,
+        "server.not_ready",
+        "1",
+    )
+    assert "ready on" not in command.stdout.read_text()
+
+    (tmp_path / "load").touch()
+    assert command.ready() == url
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(Endpoint(f"{url}/invocations").post, "slow", "text/plain")
+        try:
+            command.until(lambda: list(tmp_path.glob("predict.*")))
+            assert [Endpoint(url + path).get().status for path in paths] == [200] * 5
+            command.process.terminate()
+            command.until(lambda: is_refused(port))
+        finally:
+            (tmp_path / "predict").touch()
+        assert slow.result().status == 200
+    assert command.finish() == 0
+
+
+def is_refused(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def test_asgi_workers_are_replaced_and_counted_together(serve, gated, tmp_path):
+    (tmp_path / "load").touch()
+    command = serve(gated, *ASGI, "--workers", 2)
+    url = command.ready()
+    invocations = Endpoint(f"{url}/invocations")
+    first = invocations.post("[1]").json()
+
+    (tmp_path / "load").unlink()
+    [victim] = [each for each in command.alive() if each.pid == first]
+    victim.kill()
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == 3)
+    [second] = {invocations.post("[1]").json() for _ in range(10)}  # the one that is loading takes none
+
+    (tmp_path / "load").touch()
+    [victim] = [each for each in command.alive() if each.pid == second]
+    victim.kill()
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == 4)
+    assert invocations.post("[1]").json() not in (first, second)
+    assert b'mimeserve_requests_total{status="200",type=""} 12.0' in Endpoint(f"{url}/metrics").get().body
+
+    command.process.kill()
+    command.until(lambda: not command.alive())
+
+
+@PROCESSES
+def test_asgi_ctrl_c_while_the_model_loads(serve, gated, tmp_path, workers):
+    command = serve(gated, *ASGI, *workers)
+    command.until(lambda: list(tmp_path.glob("load.*")))
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+    assert "ready on" not in command.stdout.read_text()
+
+
+@PROCESSES
+def test_asgi_load_error(serve, model, workers):
+    (model / "code/inference.py").write_text("def model_fn(model_dir):\n    raise OSError('no weights')\n")
+    command = serve(model, *ASGI, *workers)
+    assert command.finish() == 1
+    assert "ready on" not in command.stdout.read_text()
+    last_line = command.stderr.read_text().splitlines()[-1]
+    assert last_line == "Error: cannot load the model: model_fn failed: OSError: no weights"
+
+
+def test_the_demo_without_java(tmp_path):
+    demo = [sys.executable, RECIPE / "examples/demo.py"]
+    env = {**os.environ, "JAVA_HOME": str(tmp_path)}
+    shown = subprocess.run(demo, env=env, check=True, capture_output=True, text=True).stdout
+    assert "using the ASGI server" in shown
+    assert "< 400 application/json" in shown
 
 
 @pytest.mark.filterwarnings("ignore:.*pkg_resources", "ignore::DeprecationWarning")

@@ -1,0 +1,1 @@
+"""The pipeline behind Starlette and uvicorn, with no Java."""

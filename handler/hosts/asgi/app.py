@@ -1,0 +1,143 @@
+"""The ASGI application."""
+
+import json
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from starlette import routing
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Receive, Scope, Send
+
+from ....serializers.errors import RequestError, quote
+from ....version import __version__
+from ...errors import blame
+from ...messages import Response
+from ...plugins import BATCH_DEFAULTS
+from . import exchange
+from .metadata import version_of
+from .metrics import Metrics
+from .queue import ModelQueue
+from .routes import ROUTES, Route
+
+
+class App:
+    """Serves `queue`, whose thread somebody else runs. A bare router: no middleware slows a prediction."""
+
+    def __init__(self, queue: ModelQueue) -> None:
+        self._queue = queue
+        self._recorded = Metrics()
+        routes = [routing.Route(route.path, _Endpoint(self, route)) for route in ROUTES]
+        self._router = routing.Router(routes, False, self._not_found, lifespan=self._lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._router(scope, receive, send)
+
+    def close(self) -> None:
+        self._queue.close()
+
+    @asynccontextmanager
+    async def _lifespan(self, _: object) -> AsyncIterator[None]:
+        yield
+        await run_in_threadpool(self.close)
+
+    async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._router.not_found(scope, receive, send)
+        message = f"there is no route {quote(scope['path'])}: /openapi.json lists them"
+        return await exchange.write(send, _refusal(RequestError(message, 404, type="route.unknown"), scope))
+
+    async def _respond(self, route: Route, scope: Scope, receive: Receive) -> Response:
+        if scope["method"] not in route.methods:
+            message = f"{route.path}: expected {' or '.join(route.methods)}, found {quote(scope['method'])}"
+            response = _refusal(RequestError(message, 405, type="route.method"), scope)
+            response.headers["Allow"] = ", ".join(route.methods)
+            return response
+        try:
+            if "{" in route.path:
+                self._check_model(scope["path_params"])
+            response = await getattr(self, f"_{route.action}")(scope, receive)
+        except Exception as error:
+            response = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
+        if route.action == "predict":
+            self._recorded.record(response)
+        return response
+
+    def _check_model(self, given: dict[str, str]) -> None:
+        name, version = self._queue.folder.name, version_of(self._queue.folder)
+        if given["model_name"] not in (name, "model"):
+            message = f"there is no model {quote(given['model_name'])}: this server has {name!r}"
+        elif given.get("model_version", version) != version:
+            message = f"there is no version {quote(given['model_version'])}: this server has {version!r}"
+        else:
+            return
+        raise RequestError(message, 404, type="model.unknown")
+
+    async def _predict(self, scope: Scope, receive: Receive) -> Response:
+        model = self._queue.admit()
+        headers = exchange.read_headers(scope)
+        body = await exchange.read_body(receive, headers, model.pipeline.reading.limits)
+        request = model.request(body, headers)
+        response = await self._queue.submit(request)
+        response.headers.setdefault("x-request-id", request.id)
+        return response
+
+    async def _ready(self, *_: object) -> Response:
+        model = self._queue.loaded().model
+        # Not on the model's thread, where a slow prediction would hold it up.
+        if model.plugins and not await run_in_threadpool(model.plugins.ping, model.pipeline.model.native):
+            raise RequestError("ping_fn says that the model is not healthy", 503, type="server.unhealthy")
+        return _json({"status": "Healthy"})
+
+    async def _model_ready(self, *_: object) -> Response:
+        await self._ready()
+        return _json({"name": self._queue.folder.name, "ready": True})
+
+    async def _live(self, *_: object) -> Response:
+        if self._queue.failure:
+            self._queue.loaded()
+        return _json({"live": True})
+
+    async def _model_metadata(self, *_: object) -> Response:
+        return _json(self._queue.loaded().metadata)
+
+    async def _server_metadata(self, *_: object) -> Response:
+        return _json({"name": "mimeserve", "version": __version__, "extensions": ["binary_tensor_data"]})
+
+    async def _version(self, *_: object) -> Response:
+        return Response(200, "text/plain", __version__.encode())
+
+    async def _execution_parameters(self, *_: object) -> Response:
+        plugins = self._queue.loaded().model.plugins
+        return _json(await run_in_threadpool(plugins.execution_parameters) if plugins else BATCH_DEFAULTS)
+
+    async def _metrics(self, *_: object) -> Response:
+        return self._recorded.report()
+
+    async def _openapi(self, scope: Scope, _: Receive) -> Response:
+        return _json({**self._queue.loaded().openapi, "servers": [{"url": scope.get("root_path") or "/"}]})
+
+
+class _Endpoint:
+    """Starlette calls an object as an ASGI app, where it would wrap a function in requests of its own."""
+
+    def __init__(self, app: App, route: Route) -> None:
+        self._respond = partial(app._respond, route)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await exchange.write(send, await self._respond(scope, receive))
+
+
+def _refusal(error: RequestError, scope: Scope) -> Response:
+    # KServe's and Triton's clients read `error`.
+    is_kserve = "/v2/" in scope["path"] or "/v1/models/" in scope["path"]
+    response = Response.of_error(error, **({"error": "{message}"} if is_kserve else {}))
+    if error.status == 503:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def _json(value: Any) -> Response:
+    return Response(200, "application/json", json.dumps(value, default=str).encode())

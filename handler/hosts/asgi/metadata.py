@@ -1,0 +1,56 @@
+"""What the Open Inference Protocol says of a model."""
+
+from dataclasses import replace
+from typing import Any
+
+from ....serializers.predictions import to_value
+from ...envelopes import v2
+from ...examples import find_example
+from ...folder import Folder
+from ..local import LocalModel
+
+
+def version_of(folder: Folder) -> str:
+    return str(folder.manifest.get("modelVersion", "1.0"))
+
+
+def describe(model: LocalModel) -> dict[str, Any]:
+    signature = model.pipeline.signature
+    inputs = v2.metadata(signature) if signature else []
+    # One run cannot tell which of an output's lengths follow an input's open ones.
+    is_fixed = bool(inputs) and all(-1 not in each["shape"][1:] for each in inputs)
+    outputs = [
+        {
+            "name": name,
+            "datatype": datatype,
+            "shape": [length if axis and is_fixed else -1 for axis, length in enumerate(shape)],
+        }
+        for name, datatype, shape in _outputs(model)
+    ]
+    return {
+        "name": model.folder.name,
+        "versions": [version_of(model.folder)],
+        "platform": model.pipeline.model.loader,
+        "inputs": inputs,
+        "outputs": outputs,
+    }
+
+
+def _outputs(model: LocalModel) -> list[tuple[str, str, tuple[int, ...]]]:
+    """What the example gives, if there is one and the reply is ours to write."""
+    pipeline, found = model.pipeline, []
+    example = find_example(pipeline, model.folder)
+    if example is None or pipeline.hooks.output_fn or pipeline.hooks.transform_fn or model.has_own_handle:
+        return []
+
+    def note(context: Any, prediction: Any, accept: str) -> bytes:
+        try:
+            arrays = v2.outputs_of(to_value(prediction))
+            found.extend([(name, v2.datatype(array), array.shape) for name, array in arrays.items()])
+        except Exception:  # not every prediction is made of tensors
+            found.clear()
+        return b""
+
+    request = model.request(example.body, {"content-type": example.content_type})
+    pipeline.with_hooks(replace(pipeline.hooks, output_fn=note))([request])
+    return found

@@ -1,0 +1,181 @@
+"""The OpenAPI document, from the routes, the signature, the example and the formats."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ....serializers.base import Serializer
+from ....serializers.media import parse_media_type
+from ....version import __version__
+from ...examples import as_body, find_example
+from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
+from ..local import LocalModel
+from .metadata import version_of
+from .routes import ROUTES, Route
+
+Json = dict[str, Any]
+
+_JSON = "application/json"
+_INPUT = "#/components/schemas/Input"
+_ERRORS = {
+    "400": "The body cannot be read",
+    "404": "There is no such model or version",
+    "405": "The route does not take this method",
+    "406": "No format that Accept allows can hold the prediction",
+    "413": "The request or its reply is past a limit",
+    "415": "The Content-Type or Content-Encoding cannot be read",
+    "422": "The body is readable, but not what the model takes",
+    "500": "The model, a hook or an encoder failed",
+    "503": "The model is not ready, or the queue is full",
+}
+_ERROR = {
+    "type": "object",
+    "required": ["code", "type", "message"],
+    "properties": {
+        "code": {"type": "integer"},
+        "type": {"type": "string", "description": "A stable code"},
+        "message": {"type": "string"},
+        "location": {"type": "object"},
+    },
+}
+_V2_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"type": "string"},
+        "shape": {"type": "array", "items": {"type": "integer", "minimum": 0}},
+        "datatype": {"type": "string"},
+        "data": {"type": "array"},
+    },
+}
+
+
+def document(model: LocalModel) -> Json:
+    paths = {
+        route.path: {method.lower(): _operation(route, model) for method in route.methods if method != "HEAD"}
+        for route in ROUTES
+    }
+    errors: Json = {
+        status: {"description": text, "content": {_JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}}
+        for status, text in _ERRORS.items()
+    }
+    errors["503"]["headers"] = {"Retry-After": {"description": "Seconds", "schema": {"type": "integer"}}}
+    signature = None if model.pipeline.hooks.reads else model.pipeline.signature
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": model.folder.name,
+            "version": version_of(model.folder),
+            "description": f"Served by mimeserve {__version__}. Input: {signature or 'not declared'}.",
+        },
+        "paths": paths,
+        "components": {"schemas": {"Input": _input(signature), "Error": _ERROR}, "responses": errors},
+    }
+
+
+def _operation(route: Route, model: LocalModel) -> Json:
+    known = {"model_name": sorted({model.folder.name, "model"}), "model_version": [version_of(model.folder)]}
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string", "enum": known[name]}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    operation: Json = {"summary": route.summary, "parameters": parameters}
+    content: Json = {"text/plain" if route.action in ("version", "metrics") else _JSON: {}}
+    statuses = ["404", "405", "500", "503"] if parameters else ["405", "500", "503"]
+    others: Json = {}
+    if route.action == "predict":
+        hooks, statuses = model.pipeline.hooks, list(_ERRORS)
+        operation["requestBody"] = {"required": True, "content": _bodies(route, model)}
+        content = _content(model.pipeline.formats.encoders)
+        if hooks.output_fn or hooks.transform_fn or hooks.postprocess or model.has_own_handle:
+            content["*/*"] = {}
+        if hooks.reads or hooks.predicts or "*/*" in content:
+            others["default"] = {"description": "A status that the model's own hooks chose"}
+    operation["responses"] = {
+        "200": {"description": "Success", "content": content},
+        **{status: {"$ref": f"#/components/responses/{status}"} for status in statuses},
+        **others,
+    }
+    return operation
+
+
+def _content(serializers: list[Serializer]) -> Json:
+    def schema(each: Serializer) -> Json:
+        if each.media_type == _JSON:
+            return {}
+        return {"type": "string"} if each.is_text else {"type": "string", "format": "binary"}
+
+    return {each.media_type: {"schema": schema(each)} for each in serializers}
+
+
+def _bodies(route: Route, model: LocalModel) -> Json:
+    pipeline = model.pipeline
+    content = _content(pipeline.formats.decoders)
+    content[_JSON] = {"schema": {"$ref": _INPUT}}
+    made_up = pipeline.signature.sample() if pipeline.signature and not pipeline.hooks.reads else None
+    if example := find_example(pipeline, model.folder) or as_body(made_up, pipeline):
+        name = parse_media_type(example.content_type).name
+        with suppress(ValueError, KeyError):  # a document holds neither binary data nor NaN
+            value = json.loads(example.body) if name == _JSON else example.body.decode()
+            json.dumps(value, allow_nan=False)
+            content[name]["example"] = value
+    if route.path.endswith("/infer"):
+        inputs = {"type": "array", "minItems": 1, "items": _V2_TENSOR}
+        content[_JSON] = {"schema": _object({"inputs": inputs}, ["inputs"])}
+    elif route.path.endswith(":predict"):
+        content[_JSON] = {"schema": _object({"instances": {"type": "array"}}, ["instances"])}
+    return content
+
+
+def _input(signature: Signature | None) -> Json:
+    """The signature's plainest JSON form. Other forms and clients' envelopes are read too."""
+    if isinstance(signature, JsonSchema):
+        schema: Json = _rebase(dict(signature.schema))
+        return {key: value for key, value in schema.items() if key not in ("$id", "$schema")}
+    if isinstance(signature, Tensor):
+        return _array(signature.spec)
+    if not isinstance(signature, (Tensors, Columns)):
+        return {}
+    required = [name for name, spec in signature.specs.items() if spec.is_required]
+    if isinstance(signature, Tensors):
+        return _object({name: _array(spec) for name, spec in signature.specs.items()}, required)
+    record = _object({name: _element(spec) for name, spec in signature.specs.items()}, required)
+    return {"type": "array", "minItems": 1, "items": record}
+
+
+def _rebase(schema: Any) -> Any:
+    """References to a schema's own parts, from its new place in the document."""
+    if isinstance(schema, list):
+        return [_rebase(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _INPUT + value[1:] if key == "$ref" and re.match("#(/|$)", str(value)) else _rebase(value)
+        for key, value in schema.items()
+    }
+
+
+def _object(properties: Json, required: list[str]) -> Json:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _array(spec: Spec) -> Json:
+    if spec.shape is None:
+        return {"description": f"An array of {spec.dtype or 'values'}, of any shape"}
+    schema = _element(spec)
+    for length in reversed(spec.shape):
+        bounds = {"minItems": 1} if length == -1 else {"minItems": length, "maxItems": length}
+        schema = {"type": "array", "items": schema, **bounds}
+    return schema
+
+
+def _element(spec: Spec) -> Json:
+    if not spec.dtype or not spec.is_numeric:
+        return {"type": "string"} if spec.dtype else {}
+    if spec.dtype.startswith(("int", "uint")):
+        bounds = np.iinfo(spec.dtype)
+        return {"type": "integer", "minimum": bounds.min, "maximum": bounds.max}
+    return {"type": "boolean" if spec.dtype == "bool" else "number"}

@@ -1,0 +1,125 @@
+"""The one thread that loads the model and runs it, and the requests that wait for it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from ....serializers.errors import RequestError
+from ...errors import LoadError, blame, logged_load
+from ...folder import Folder
+from ...messages import Request, Response
+from ..local import LocalModel
+from .metadata import describe
+from .openapi import document
+
+
+class Job(NamedTuple):
+    request: Request
+    reply: "asyncio.Future[Response]"
+    queued_at: float
+
+
+class Loaded(NamedTuple):
+    model: LocalModel
+    metadata: dict[str, Any]
+    openapi: dict[str, Any]
+
+
+class ModelQueue:
+    """One thread calls `load` and then `drain`: torch and CUDA keep what a load sets for its thread only."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = Folder.at(path)
+        self.failure: LoadError | None = None
+        self._loaded: Loaded | None = None
+        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._is_closed = False
+        self._batch_size, self._delay = 1, 0.0
+
+    def load(self) -> None:
+        try:
+            with logged_load():
+                config = self.folder.config()
+                size, delay = _number(config, "batchSize", 1), _number(config, "maxBatchDelay", 0)
+                model = LocalModel(self.folder.path)
+                if model.pipeline.merges:
+                    self._batch_size, self._delay = size, delay / 1000
+                self._loaded = Loaded(model, describe(model), document(model))
+        except LoadError as error:
+            self.failure = LoadError(f"cannot load the model: {error}")
+            raise self.failure from error
+
+    def loaded(self) -> Loaded:
+        """The model, or a 503 that says why there is none."""
+        if self.failure:
+            raise RequestError("the model could not be loaded: see the log", 503, type="server.load_failed")
+        if self._loaded is None or self._is_closed:
+            state = "the server is stopping" if self._is_closed else "the model is loading"
+            raise RequestError(f"not ready: {state}", 503, type="server.not_ready")
+        return self._loaded
+
+    def admit(self) -> LocalModel:
+        """The model, if there is room for one more request."""
+        model = self.loaded().model
+        limit = model.pipeline.settings.max_queue
+        if self._jobs.qsize() >= limit:
+            message = f"the queue is full at {limit:,} (the setting max_queue): try again shortly"
+            raise RequestError(message, 503, type="server.busy")
+        return model
+
+    def submit(self, request: Request) -> "asyncio.Future[Response]":
+        self.admit()
+        reply = asyncio.get_running_loop().create_future()
+        self._jobs.put(Job(request, reply, time.perf_counter()))
+        return reply
+
+    def close(self) -> None:
+        """`drain` returns once it has answered what is waiting."""
+        self._is_closed = True
+        self._jobs.put(None)
+
+    def drain(self) -> None:
+        assert self._loaded is not None
+        while batch := self._next_batch():
+            _answer(self._loaded.model, batch)
+            del batch  # an idle server holds no body
+        self._loaded.model.pipeline.scope.close()
+
+    def _next_batch(self) -> list[Job]:
+        if (first := self._jobs.get()) is None:
+            return []
+        batch, deadline = [first], first.queued_at + self._delay
+        with suppress(Empty):
+            while len(batch) < self._batch_size:
+                if (job := self._jobs.get(timeout=max(deadline - time.perf_counter(), 0))) is None:
+                    self._jobs.put(None)
+                    break
+                batch.append(job)
+        return batch
+
+
+def _answer(model: LocalModel, batch: list[Job]) -> None:
+    start = time.perf_counter()
+    try:
+        responses = model([job.request for job in batch])
+    except Exception as error:  # without this thread, every later request would hang
+        responses = [Response.of_error(blame(error, "predict", job.request.id)) for job in batch]
+    for job, response in zip(batch, responses, strict=True):
+        response.seconds = {"queue": start - job.queued_at, **response.seconds}
+        with suppress(RuntimeError):  # its event loop has closed
+            job.reply.get_loop().call_soon_threadsafe(_settle, job.reply, response)
+
+
+def _settle(reply: "asyncio.Future[Response]", response: Response) -> None:
+    if not reply.cancelled():
+        reply.set_result(response)
+
+
+def _number(config: dict[str, Any], key: str, least: int) -> int:
+    value = config.get(key, least)
+    if type(value) is not int or value < least:
+        raise LoadError(f"model-config.yaml: {key}: expected a whole number from {least}, found {value!r}")
+    return value

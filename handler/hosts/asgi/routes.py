@@ -1,0 +1,41 @@
+"""The routes, which the app serves and the OpenAPI document describes."""
+
+from typing import NamedTuple
+
+
+class Route(NamedTuple):
+    path: str
+    action: str
+    """The method of the app that answers it."""
+    summary: str
+    methods: tuple[str, ...] = ("GET", "HEAD")
+
+
+_POST, _UPLOAD = ("POST",), ("POST", "PUT")  # TorchServe's users send files with `curl -T`
+_V2, _V2_VERSION = "/v2/models/{model_name}", "/v2/models/{model_name}/versions/{model_version}"
+
+# They are tried in this order.
+ROUTES = (
+    Route("/invocations", "predict", "Predict (SageMaker, MLflow)", _POST),
+    Route("/predictions/{model_name}", "predict", "Predict (TorchServe)", _UPLOAD),
+    Route("/predictions/{model_name}/{model_version}", "predict", "Predict (TorchServe)", _UPLOAD),
+    Route(f"{_V2}/infer", "predict", "Predict (Open Inference Protocol)", _POST),
+    Route(f"{_V2_VERSION}/infer", "predict", "Predict (Open Inference Protocol)", _POST),
+    Route("/v1/models/{model_name}:predict", "predict", "Predict (KServe V1, TF Serving)", _POST),
+    Route("/score", "predict", "Predict (Azure ML)", _POST),
+    Route("/ping", "ready", "Whether the model is ready (SageMaker, TorchServe)"),
+    Route("/health", "ready", "Whether the model is ready (MLflow)"),
+    Route("/v2/health/ready", "ready", "Whether the model is ready"),
+    Route("/v2/health/live", "live", "Whether the server is alive, ready or not"),
+    Route(f"{_V2}/ready", "model_ready", "Whether the model is ready"),
+    Route(f"{_V2_VERSION}/ready", "model_ready", "Whether the model is ready"),
+    Route("/v1/models/{model_name}", "model_ready", "Whether the model is ready (KServe V1)"),
+    Route(_V2, "model_metadata", "The model's tensors"),
+    Route(_V2_VERSION, "model_metadata", "The model's tensors"),
+    Route("/v2", "server_metadata", "The server's name, version and extensions"),
+    Route("/version", "version", "The version of mimeserve"),
+    Route("/execution-parameters", "execution_parameters", "Defaults for SageMaker batch transform"),
+    Route("/metrics", "metrics", "Prometheus metrics"),
+    Route("/openapi.json", "openapi", "This document"),
+    Route("/swagger.json", "openapi", "This document (Azure ML)"),
+)
