@@ -1,5 +1,6 @@
 """A model in this process, for hosts that are not TorchServe."""
 
+import itertools
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ class LocalModel:
         self.folder = Folder.at(path)
         self._context = Context(self.folder)
         self._handler: Any = None
+        # Ids look like TorchServe's UUIDs, without a system call for each request.
+        self._id_prefix, self._numbers = str(uuid.uuid4())[:24], itertools.count()
         if self._needs_base_handler():
             from .torchserve import start
 
@@ -61,7 +64,7 @@ class LocalModel:
         )
 
     def request(self, body: bytes, headers: Mapping[str, str]) -> Request:
-        request_id = str(uuid.uuid4())
+        request_id = f"{self._id_prefix}{next(self._numbers):012x}"
         lowered = {name.lower(): value for name, value in headers.items()}
         return Request(body, lowered, request_id, self._context.for_request(_AnyCase(headers), request_id))
 

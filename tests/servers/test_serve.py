@@ -296,19 +296,22 @@ def test_asgi_workers_are_replaced_and_counted_together(serve, gated, tmp_path):
     url = command.ready()
     invocations = Endpoint(f"{url}/invocations")
     first = invocations.post("[1]").json()
+    command.until(lambda: b'type=""} 1.0' in Endpoint(f"{url}/metrics").get().body)  # counted after the reply
 
     (tmp_path / "load").unlink()
     [victim] = [each for each in command.alive() if each.pid == first]
     victim.kill()
     command.until(lambda: len(list(tmp_path.glob("load.*"))) == 3)
     [second] = {invocations.post("[1]").json() for _ in range(10)}  # the one that is loading takes none
+    command.until(lambda: b'type=""} 11.0' in Endpoint(f"{url}/metrics").get().body)
 
     (tmp_path / "load").touch()
     [victim] = [each for each in command.alive() if each.pid == second]
     victim.kill()
     command.until(lambda: len(list(tmp_path.glob("load.*"))) == 4)
     assert invocations.post("[1]").json() not in (first, second)
-    assert b'mimeserve_requests_total{status="200",type=""} 12.0' in Endpoint(f"{url}/metrics").get().body
+    counted = b'mimeserve_requests_total{status="200",type=""} 12.0'
+    command.until(lambda: counted in Endpoint(f"{url}/metrics").get().body)
 
     command.process.kill()
     command.until(lambda: not command.alive())

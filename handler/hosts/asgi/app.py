@@ -9,7 +9,7 @@ from typing import Any
 
 from starlette import routing
 from starlette.concurrency import run_in_threadpool
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ....serializers.errors import RequestError, quote
 from ....version import __version__
@@ -29,11 +29,15 @@ class App:
     def __init__(self, queue: ModelQueue) -> None:
         self._queue = queue
         self._recorded = Metrics()
-        routes = [routing.Route(route.path, _Endpoint(self, route)) for route in ROUTES]
+        endpoints = {route.path: _Endpoint(partial(self._answer, route)) for route in ROUTES}
+        self._fixed = {path: endpoint for path, endpoint in endpoints.items() if "{" not in path}
+        routes = [routing.Route(path, endpoint) for path, endpoint in endpoints.items()]
         self._router = routing.Router(routes, False, self._not_found, lifespan=self._lifespan)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._router(scope, receive, send)
+        is_plain = scope["type"] == "http" and not scope.get("root_path")
+        endpoint = self._fixed.get(scope["path"]) if is_plain else None
+        await (endpoint.answer if endpoint else self._router)(scope, receive, send)
 
     def close(self) -> None:
         self._queue.close()
@@ -49,21 +53,22 @@ class App:
         message = f"there is no route {quote(scope['path'])}: /openapi.json lists them"
         return await exchange.write(send, _refusal(RequestError(message, 404, type="route.unknown"), scope))
 
-    async def _respond(self, route: Route, scope: Scope, receive: Receive) -> Response:
+    async def _answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in route.methods:
             message = f"{route.path}: expected {' or '.join(route.methods)}, found {quote(scope['method'])}"
             response = _refusal(RequestError(message, 405, type="route.method"), scope)
             response.headers["Allow"] = ", ".join(route.methods)
-            return response
+            await exchange.write(send, response)
+            return
         try:
             if "{" in route.path:
                 self._check_model(scope["path_params"])
             response = await getattr(self, f"_{route.action}")(scope, receive)
         except Exception as error:
             response = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
-        if route.action == "predict":
+        await exchange.write(send, response)
+        if route.action == "predict":  # after the reply, so that the client does not wait for it
             self._recorded.record(response)
-        return response
 
     def _check_model(self, given: dict[str, str]) -> None:
         name, version = self._queue.folder.name, version_of(self._queue.folder)
@@ -123,11 +128,11 @@ class App:
 class _Endpoint:
     """Starlette calls an object as an ASGI app, where it would wrap a function in requests of its own."""
 
-    def __init__(self, app: App, route: Route) -> None:
-        self._respond = partial(app._respond, route)
+    def __init__(self, answer: ASGIApp) -> None:
+        self.answer = answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await exchange.write(send, await self._respond(scope, receive))
+        await self.answer(scope, receive, send)
 
 
 def _refusal(error: RequestError, scope: Scope) -> Response:
