@@ -39,13 +39,13 @@ class Loader:
             )
         self.hooks = replace(self.hooks, **overrides)
         if self.hooks == Hooks() and plugins.installed() and not self.folder.handler_file():
-            with self.scope.entered():
+            with self.scope:
                 self.plugins = plugins.Plugins()
             self.hooks = self.plugins.hooks
 
     def _own_hooks(self) -> Hooks:
         program = self.folder.program()
-        with self.scope.entered():
+        with self.scope:
             return Hooks.of_module(import_file(program)) if program else Hooks()
 
     def load_model(self, device: Any = None) -> Model:
@@ -53,7 +53,7 @@ class Loader:
         if not self._has_imported and plugins.installed() and self._own_hooks() == Hooks():
             self.import_hooks()
         model_dir = str(self.folder.path)
-        with self.scope.entered():
+        with self.scope:
             self._run("pre_model_fn", model_dir)
             if self.hooks.model_fn:
                 model = adapt(self._run("model_fn", model_dir), device)

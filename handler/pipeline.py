@@ -49,7 +49,7 @@ class Pipeline:
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One response for each request. Never raises."""
         calls = [Call(request) for request in requests]
-        with self.scope.entered():
+        with self.scope:
             if self.merges and len(calls) > 1:
                 self._run_merged(calls)
             else:

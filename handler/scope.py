@@ -4,13 +4,13 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextvars import Token
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
 
 from ..serializers.catalog import active
+from ..serializers.formats import Registry
 from .errors import loading
 
 _OUR_PACKAGE = __name__.partition(".")[0]
@@ -20,7 +20,8 @@ class Scope:
     """One model's import paths, its modules and its formats.
 
     Python has one `sys.modules`, and hooks import siblings by bare names such as `utils`, at any time.
-    So a model's modules stay there until another model takes its turn.
+    So a model's modules stay there until another model takes its turn. One scope is entered at a time,
+    by a `with` block, which may be nested.
     """
 
     _current: ClassVar["Scope | None"] = None
@@ -32,6 +33,7 @@ class Scope:
         self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()} - {
             _OUR_PACKAGE
         }
+        self._tokens: list[Token[Registry]] = []
         self._modules: dict[str, ModuleType] = {}
 
     @classmethod
@@ -44,21 +46,20 @@ class Scope:
         scope.formats = active.get()
         return scope
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        with Scope._turn:
-            if Scope._current is not self:
-                if Scope._current is not None:
-                    Scope._current._leave()
-                sys.path[:0] = self._paths
-                sys.modules.update(self._modules)
-                importlib.invalidate_caches()
-                Scope._current = self
-            token = active.set(self.formats)
-            try:
-                yield
-            finally:
-                active.reset(token)
+    def __enter__(self) -> None:
+        Scope._turn.acquire()
+        self._tokens.append(active.set(self.formats))
+        if Scope._current is not self:
+            if Scope._current is not None:
+                Scope._current._leave()
+            sys.path[:0] = self._paths
+            sys.modules.update(self._modules)
+            importlib.invalidate_caches()
+            Scope._current = self
+
+    def __exit__(self, *_: object) -> None:
+        active.reset(self._tokens.pop())
+        Scope._turn.release()
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""
@@ -76,7 +77,9 @@ class Scope:
                 sys.path.remove(path)
 
     def _is_mine(self, module: ModuleType) -> bool:
-        places = [getattr(module, "__file__", None) or "", *getattr(module, "__path__", ())]
+        paths = vars(module).get("__path__", ())
+        # A namespace package's own path object would search sys.modules again.
+        places = [vars(module).get("__file__") or "", *getattr(paths, "_path", paths)]
         return any(Path(place).is_relative_to(path) for place in places for path in self._paths)
 
 

@@ -19,6 +19,7 @@ from .settings import Settings
 class Writer:
     def __init__(self, model: Model, hooks: Hooks, settings: Settings, formats: Registry) -> None:
         self._hooks = hooks
+        self._has_user_code = hooks != Hooks()
         self._formats = formats
         self._default = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
         self._raw_text = model.raw_text and settings.raw_text
@@ -75,7 +76,8 @@ class Writer:
         return response
 
     def _finish(self, call: Call, response: Response) -> None:
-        raw.apply_context(response, call.request.context)
+        if self._has_user_code:
+            raw.apply_context(response, call.request.context)
         call.response = response
 
 

@@ -52,7 +52,7 @@ def report(client: Client) -> tuple[str, bool]:
 def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
     """The example as it is, and again in each format that can carry its value."""
     hooks, formats = pipeline.hooks, pipeline.formats
-    if hooks.input_fn or hooks.transform_fn or hooks.preprocess or pipeline.reading.wants == "bytes":
+    if hooks.reads or pipeline.reading.wants == "bytes":
         return [example]
     name, params = parse_media_type(example.content_type)
     try:

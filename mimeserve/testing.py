@@ -50,7 +50,6 @@ class Client:
     def __init__(self, model: str | Path) -> None:
         with ExitStack() as stack:
             self.model = LocalModel(stack.enter_context(open_model(Path(model))))
-            stack.callback(self.model.pipeline.scope.close)
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
 
     def post(
@@ -69,6 +68,7 @@ class Client:
 
     def close(self) -> None:
         """Unload the model's modules, and remove the folder that an archive was unpacked into."""
+        self.model.pipeline.scope.close()
         self._cleanup()
 
     def __enter__(self) -> "Client":

@@ -103,7 +103,16 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
     return stacked.view(BFLOAT16) if arrays[0].dtype.metadata and stacked.dtype == BFLOAT16 else stacked
 
 
+def is_below(array: Array, bound: float) -> bool:
+    """True only if every magnitude in this float64 array is below `bound`. NaN is not."""
+    if array.size <= 10_000:  # one call instead of two, while BLAS keeps to one thread
+        return bool(np.vdot(array, array) < bound * bound)
+    return bool(-bound < array.min() and array.max() < bound)
+
+
 def _to_float(array: Array, target: np.dtype[Any], path: Path) -> Array:
+    if array.size <= 1000 and (array.dtype.char, target.char) == ("d", "f") and is_below(array, 1e38):
+        return array.astype(target, order="C")  # for one row, errstate would cost more than the cast
     try:
         with np.errstate(all="ignore", over="raise"):
             return array.astype(target, order="C")

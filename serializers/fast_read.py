@@ -3,14 +3,14 @@
 A fast path may only decline, by returning None. The plain path defines the behaviour and writes every error.
 """
 
-import math
 import threading
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array
+from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below
 from .base import Options
 from .limits import has_long_digits
 
@@ -24,6 +24,7 @@ NOT_NUMBERS = b'"{ul'
 _FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
 # A parser keeps its largest buffer, so a rare large body gets one of its own.
 _KEPT_BYTES = 8 * 2**20
+_PIECE_BYTES = 2**17
 _FEW = 16
 # A parser is not thread-safe.
 _local = threading.local()
@@ -34,50 +35,91 @@ def read_json(body: bytes, options: Options) -> Any:
     if not _applies(body, options):
         return None
     try:
-        root = _parse(body)
-        if isinstance(root, simdjson.Array):
-            if options.wants != "json" and (numbers := _numbers(root)):
-                return numbers[0] if _has_brackets(body, numbers[1]) else None
-            return (
-                root.as_list()
-                if options.wants == "json" or any(mark in body for mark in NOT_NUMBERS)
-                else None
-            )
-        if not isinstance(root, simdjson.Object):
-            return None
-        # An escape could hide a bracket from the count.
-        if (options.wants == "numbers" or options.columns) and b"\\" not in body:
-            value, brackets = _with_arrays(root)
-            if _has_brackets(body, brackets):
-                return value
-        return root.as_dict()
+        is_long_matrix = len(body) > 2 * _PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
+        if is_long_matrix and options.wants != "json":
+            pieces = _cut(body, b"],", 1, len(body) - 1)
+            if (array := _join(_read_list(b"[%s]" % piece) for piece in pieces)) is not None:
+                return array
+        return _read_document(body, options)
     except _FAILURES:
         return None
+
+
+def _read_document(body: bytes, options: Options) -> Any:
+    root = _parse(body)
+    if isinstance(root, simdjson.Array):
+        if options.wants != "json" and (numbers := _numbers(root)):
+            return numbers[0] if _has_brackets(body, numbers[1]) else None
+        return (
+            root.as_list() if options.wants == "json" or any(mark in body for mark in NOT_NUMBERS) else None
+        )
+    if not isinstance(root, simdjson.Object):
+        return None
+    # An escape could hide a bracket from the count.
+    if (options.wants == "numbers" or options.columns) and b"\\" not in body:
+        value, brackets = _with_arrays(root)
+        if _has_brackets(body, brackets):
+            return value
+    return root.as_dict()
 
 
 def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None:
     """Lines of numbers between commas: CSV, or with a pair of brackets around each, JSON Lines."""
-    if not _applies(body, options) or b"\t" in body or (not bracketed and (b"[" in body or b"]" in body)):
+    if not _applies(body, options):
         return None
-    if b"\r" in body and b"\r" in (body := body.replace(b"\r\n", b"\n")):
-        return None
-    old, new, edge = (b"]\n[", b"],\n[", 1) if bracketed else (b"\n", b"],[", 2)
-    joined = body.replace(old, new)
-    breaks = (len(joined) - len(body)) // (len(new) - len(old))
-    end = len(joined)
-    if body.endswith(b"\n") and not bracketed:
-        breaks, end = breaks - 1, end - len(new)
-    if bracketed and body.count(b"\n", 0, -1) != breaks:
-        return None
-    text = b"".join((b"[" * edge, memoryview(joined)[:end], b"]" * edge))
-    del joined
+    pieces = _cut(body, b"\n", 0, len(body) - body.endswith(b"\n"))
     try:
-        numbers = _numbers(_parse(text))
+        return _join(_read_lines(bytes(piece), bracketed) for piece in pieces)
     except _FAILURES:
         return None
-    if numbers is None or numbers[0].shape[:-1] != (breaks + 1,):
+
+
+def _read_lines(lines: bytes, bracketed: bool) -> Array | None:
+    if b"\r" in lines:
+        lines = lines.replace(b"\r\n", b"\n").removesuffix(b"\r")
+    if b"\r" in lines or b"\t" in lines or (not bracketed and (b"[" in lines or b"]" in lines)):
         return None
-    return numbers[0] if not bracketed or _has_brackets(text, numbers[1]) else None
+    if bracketed:
+        rows = lines.count(b"\n") + 1
+        text = lines.replace(b"]\n[", b"],[")
+        array = None if b"\n" in text else _read_list(b"[%s]" % text)
+        return array if array is not None and array.shape[:-1] == (rows,) else None
+    numbers = _numbers(_parse(b"[[%s]]" % lines.replace(b"\n", b"],[")))
+    return numbers[0] if numbers else None
+
+
+def _read_list(text: bytes) -> Array | None:
+    numbers = _numbers(_parse(text))
+    return numbers[0] if numbers and _has_brackets(text, numbers[1]) else None
+
+
+def _cut(body: bytes, boundary: bytes, start: int, end: int) -> Iterator[memoryview]:
+    """Pieces that stay in the processor's cache. The last byte of the boundary between two is dropped."""
+    while (found := body.find(boundary, start + _PIECE_BYTES, end)) >= 0:
+        stop = found + len(boundary)
+        yield memoryview(body)[start : stop - 1]
+        start = stop
+    yield memoryview(body)[start:end]
+
+
+def _join(pieces: Iterable[Array | None]) -> Array | None:
+    arrays = []
+    try:
+        for array in pieces:
+            if array is None:
+                return None
+            arrays.append(array)
+        whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    except _FAILURES:
+        return None
+    return (
+        whole
+        if all(
+            array.dtype == whole.dtype or is_below(array.astype(whole.dtype), EXACT_INTEGERS)
+            for array in arrays
+        )
+        else None
+    )
 
 
 def _applies(body: bytes, options: Options) -> bool:
@@ -104,23 +146,24 @@ def _numbers(root: Any) -> tuple[Array, int] | None:
     rule out a list among the numbers.
     """
     shape, first = [], root
-    while isinstance(first, simdjson.Array) and len(first):
-        shape.append(len(first))
+    while type(first) is simdjson.Array and (length := len(first)):
+        shape.append(length)
         first = first[0]
     if type(first) not in (int, float) or len(shape) > MAX_DIMENSIONS:
         return None
-    rows, lists = [root], 1
+    level, count, lists = root, 1, 1
     try:
         flat = _flatten(root, type(first) is int)
-        for axis, length in enumerate(shape[1:], 2):
-            lists += math.prod(shape[: axis - 1])
-            inner = chain.from_iterable(rows)
-            rows = list(inner) if axis < len(shape) else inner  # type: ignore[assignment]
-            if set(map(len, rows)) != {length}:
+        for axis in range(1, len(shape)):
+            count *= shape[axis - 1]
+            lists += count
+            if axis > 1:
+                level = list(chain.from_iterable(level))
+            if count > 1 and set(map(len, level)) != {shape[axis]}:
                 return None
     except TypeError:
         return None
-    return None if flat is None or flat.size != math.prod(shape) else (flat.reshape(shape), lists)
+    return None if flat is None or flat.size != count * shape[-1] else (flat.reshape(shape), lists)
 
 
 def _flatten(root: Any, starts_with_integer: bool) -> Array | None:
@@ -130,7 +173,7 @@ def _flatten(root: Any, starts_with_integer: bool) -> Array | None:
         except TypeError:
             pass
     flat = np.frombuffer(root.as_buffer(of_type="d"), np.float64)
-    return flat if flat.min() > -EXACT_INTEGERS and flat.max() < EXACT_INTEGERS else None
+    return flat if is_below(flat, EXACT_INTEGERS) else None  # else an integer may have been rounded
 
 
 def _with_arrays(node: Any) -> tuple[Any, int]:

@@ -49,6 +49,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
     _model: Model | None = None
     _pipeline: Pipeline | None = None
     _served: Any = None
+    _is_profiled = False
 
     def initialize(self, context: Any) -> None:
         with logged_load():
@@ -60,7 +61,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             if loader.hooks.model_fn or not self._base_loads(manifest):
                 # This sends BaseHandler, once it has chosen the device, to _load_torchscript_model.
                 context_for_base.manifest = {"model": {"serializedFile": "model.pt"}}
-            with loader.scope.entered():
+            with loader.scope:
                 super().initialize(context_for_base)
             self.manifest = context.manifest
             if self._model is not None and isinstance(getattr(self.model, "_orig_mod", self.model), _StandIn):
@@ -74,6 +75,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
     def _start(self, context: Any) -> Loader:
         if not ts_envelope.is_loaded():
             os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # the worker's own JSON parse would be wasted
+        self._is_profiled = bool(os.environ.get("ENABLE_TORCH_PROFILER"))
         self._loader = Loader(Folder.at(context.system_properties["model_dir"]), context, self.scope)
         self._loader.import_hooks(**{name: self._as_hook(name) for name in _STAGES if self.overrides(name)})
         return self._loader
@@ -124,7 +126,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if ts_envelope.has_unwrapped(data, context):
             return ts_envelope.answer(pipeline, data, context)
         requests = [worker.to_request(row, context, index) for index, row in enumerate(data)]
-        if os.environ.get("ENABLE_TORCH_PROFILER"):
+        if self._is_profiled:
             responses = self._profiled(lambda _: self._answer(pipeline, requests))
         else:
             responses = self._answer(pipeline, requests)

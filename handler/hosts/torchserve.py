@@ -23,7 +23,7 @@ def start(context: Any) -> Handler:
     with logged_load():
         folder = Folder.at(context.system_properties["model_dir"])
         scope = Scope(folder.import_paths)
-        with scope.entered():
+        with scope:
             handler = _handler_class(folder)()
             handler.scope = scope
             handler.initialize(context)

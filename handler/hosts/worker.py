@@ -58,10 +58,9 @@ def send(response: Response, context: Any, index: int) -> bytes:
     headers = context.get_response_headers(index)
     streaming = headers.get("ts_stream_next") == "true"
     headers.clear()
+    headers.update(response.headers)
     if streaming:  # the worker ends a stream only if it finds this
-        context.set_response_header(index, "ts_stream_next", "true")
-    for name, value in response.headers.items():
-        context.set_response_header(index, name, value)
+        headers["ts_stream_next"] = "true"
     context.set_response_content_type(index, response.content_type)
     context.set_response_status(response.status, response.phrase, index)
     return response.body

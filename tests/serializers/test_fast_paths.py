@@ -59,6 +59,8 @@ def outcome(body, content_type, options):
 
 def check_same(body, content_type):
     fast = [outcome(body, content_type, options) for options in OPTIONS]
+    with patch.object(fast_read, "_PIECE_BYTES", 3):  # as a large body is read
+        assert fast == [outcome(body, content_type, options) for options in OPTIONS]
     with plain_paths():
         assert fast == [outcome(body, content_type, options) for options in OPTIONS]
 
