@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 
-.PHONY: test quick lint demo bench
+.PHONY: test quick lint demo bench soak fuzz
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
@@ -21,6 +21,12 @@ lint: .venv/dev.stamp
 
 demo: .venv/demo.stamp
 	$(BIN)/python model-archive/examples/demo.py
+
+# `make soak REQUESTS=20000 ARGS=asgi` runs a part.
+REQUESTS ?= 100000
+
+soak: .venv/dev.stamp
+	$(BIN)/python -m tests.soak --requests $(REQUESTS) $(ARGS)
 
 # torch goes in first, so that no other package picks its version.
 .venv/package.stamp: setup.cfg pyproject.toml
@@ -81,4 +87,17 @@ bench: .venv/bench.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp lits
 	$(PYTHON) -m venv --clear .envs/peer-$*
 	.envs/peer-$*/bin/python -m pip install --quiet --no-compile "$(TORCH)"
 	.envs/peer-$*/bin/python -m pip install --quiet --no-compile $(PEER_$*)
+	touch $@
+
+# SECONDS is for each target. `make fuzz SECONDS=600 ARGS="csv npy"` runs two of them for longer.
+SECONDS = 60
+
+fuzz: .venv/dev.stamp .envs/fuzz.stamp
+	PYTHONPATH=.envs/atheris $(BIN)/python -m tests.fuzz --seconds $(SECONDS) $(ARGS)
+
+# atheris runs in .venv's Python. schemathesis has an environment of its own, as its needs clash with MLflow's.
+.envs/fuzz.stamp: | .venv/package.stamp
+	$(PIP) --no-deps --upgrade --target .envs/atheris atheris==3.0.0
+	$(BIN)/python -m venv --clear --without-pip .envs/schemathesis
+	$(BIN)/python -m pip --python .envs/schemathesis/bin/python install --quiet --no-compile schemathesis==4.32.5
 	touch $@
