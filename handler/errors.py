@@ -61,9 +61,11 @@ def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
             if _is_error_status(status):
                 return RequestError(getattr(error, "message", ""), int(status))
         elif stage in _READING_STAGES and isinstance(error, Exception) and not is_out_of_memory(error):
-            _log(logging.INFO, error, stage, request_id)
+            _log(
+                logging.INFO, error, stage, request_id, type(error).__name__
+            )  # its message often quotes the body
             return RequestError(f"{stage}: {_describe(error)}", 400, type="hook.unreadable")
-    _log(logging.ERROR, error, stage, request_id)
+    _log(logging.ERROR, error, stage, request_id, ascii(_describe(error)[:200])[1:-1])
     return RequestError(
         f"{stage} failed (request {request_id}): {_describe(error)}", 500, type="server.failed"
     )
@@ -83,9 +85,8 @@ def _describe(error: BaseException) -> str:
     return name if text == name else f"{name}: {text}"
 
 
-def _log(level: int, error: BaseException, stage: str, request_id: str) -> None:
-    # The frames but not the whole message, which may repeat the request's body.
+def _log(level: int, error: BaseException, stage: str, request_id: str, summary: str) -> None:
+    """The frames, but not the exception's own text, which may repeat the whole request."""
     frames = "".join(traceback.format_tb(error.__traceback__))
-    log.log(
-        level, "mimeserve: %s failed (request %s): %s\n%s", stage, request_id, ascii(_describe(error)), frames
-    )
+    text = "mimeserve: %s failed (request %s)\nTraceback (most recent call last):\n%s%s"
+    log.log(level, text, stage, request_id, frames, summary)

@@ -42,6 +42,8 @@ class Hooks:
     preprocess: Hook | None = None
     inference: Hook | None = None
     postprocess: Hook | None = None
+    gets_exact_body: bool = False
+    """`input_fn` gets the bytes as they came, not what the toolkit would make of them."""
 
     @classmethod
     def of_module(cls, module: ModuleType) -> "Hooks":
@@ -52,7 +54,8 @@ class Hooks:
             raise LoadError(
                 f"{module.__file__} has transform_fn and {', '.join(sorted(beside))}: keep one kind"
             )
-        return cls(**{name: _bind(name, fn) for name, fn in own.items()})
+        bound: dict[str, Any] = {name: _bind(name, fn) for name, fn in own.items()}
+        return cls(**bound)
 
     @property
     def reads(self) -> bool:

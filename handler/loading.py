@@ -9,7 +9,7 @@ from . import plugins
 from .errors import LoadError, loading, log
 from .examples import warm_up
 from .folder import Folder
-from .hooks import Hook, Hooks
+from .hooks import Hooks
 from .models.base import Model
 from .models.discovery import adapt, load_model
 from .pipeline import Pipeline
@@ -31,7 +31,7 @@ class Loader:
         self._has_imported = False
         self._signature = None if self.settings.input is None else from_settings(self.settings.input)
 
-    def import_hooks(self, **overrides: Hook) -> None:
+    def import_hooks(self, **overrides: Any) -> None:
         self.hooks, self._has_imported = self._own_hooks(), True
         if overrides and self.hooks.transform_fn:
             raise LoadError(

@@ -8,6 +8,7 @@ from typing import Any
 from ..serializers.arrays import Path
 from ..serializers.base import Options
 from ..serializers.errors import Misfit
+from ..serializers.limits import MAX_PARTS, check_count
 from ..serializers.predictions import to_value
 from ..serializers.shaping import only_row
 from . import raw
@@ -39,7 +40,7 @@ class Pipeline:
         self.formats = scope.formats
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else model.wants
         reading = signature.options if signature else Options(wants=wants)
-        self.reading = reading._replace(line_per_row=settings.is_batch_transform)
+        self.reading = reading._replace(limits=settings.limits, line_per_row=settings.is_batch_transform)
         self._target = Target(model, signature, hooks, self.reading.limits)
         self._writer = Writer(model, hooks, settings, self.formats)
         self._merger = Merger(model, keep_native=bool(hooks.output_fn or hooks.postprocess))
@@ -76,12 +77,18 @@ class Pipeline:
         return self._response(call)
 
     def fail(self, call: Call, error: BaseException) -> Response:
-        failure = blame(
-            call.locate(error) if isinstance(error, Misfit) else error, call.stage, call.request.id
-        )
-        return Response.of_error(
-            failure, **(call.envelope.error_fields(failure.status) if call.envelope else {})
-        )
+        def respond(error: BaseException) -> Response:
+            failure = blame(error, call.stage, call.request.id)
+            return Response.of_error(
+                failure, **call.envelope.error_fields(failure.status) if call.envelope else {}
+            )
+
+        try:
+            return respond(call.locate(error) if isinstance(error, Misfit) else error)
+        except BaseException as second:  # a user's exception may break whatever looks at it
+            return respond(
+                RuntimeError(f"{type(error).__name__} could not be reported: {type(second).__name__}")
+            )
 
     def _run_alone(self, call: Call) -> None:
         if self.hooks.transform_fn:
@@ -121,17 +128,22 @@ class Pipeline:
 
     def _read(self, call: Call) -> None:
         request, hooks = call.request, self.hooks
+        self._check_size(request)
         self._writer.negotiate(call)
         if hooks.preprocess:
             row = raw.worker_row(request, self.reading.limits)
             call.stage = "preprocess"
             call.input = Input(hooks.preprocess(request.context, [row]), "user")
         elif hooks.input_fn:
-            arguments = raw.toolkit_body(request, self.reading.limits)
+            arguments = raw.toolkit_body(request, self.reading.limits, exact=hooks.gets_exact_body)
             call.stage = "input_fn"
             call.input = Input(hooks.input_fn(request.context, *arguments), "user")
         else:
             self._decode(call)
+
+    def _check_size(self, request: Request) -> None:
+        size = len(request.body) or sum(len(part.body) for part in (request.parts or {}).values())
+        self.reading.limits.check("body_bytes", size)
 
     def _decode(self, call: Call) -> None:
         body = call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
@@ -150,6 +162,8 @@ class Pipeline:
         return self.signature.options_of(name) if self.signature else self.reading
 
     def _conform(self, value: Any, has_dtypes: bool) -> Input:
+        if isinstance(value, dict) and self.reading.wants != "json":
+            check_count(len(value), MAX_PARTS, "names")
         if self.signature is None:
             return Input(value, "typed" if has_dtypes else "text")
         value, is_flat = self.signature.conform(value)
@@ -185,6 +199,7 @@ class Pipeline:
 
     def _transform(self, call: Call) -> None:
         assert self.hooks.transform_fn is not None
+        self._check_size(call.request)
         arguments = raw.toolkit_body(call.request, self.reading.limits)
         accept = self._writer.accept_for_hook(call)
         call.stage = "transform_fn"

@@ -38,6 +38,7 @@ class Plugins:
             input_fn=self._read,
             predict_fn=lambda _, data, model: _call(self._relay.predict_fn, data=data, model=model),
             output_fn=self._write,
+            gets_exact_body=True,
         )
 
     def ping(self, model: Any) -> bool:
@@ -51,8 +52,8 @@ class Plugins:
             "MaxPayloadInMB": self._relay.max_payload_in_mb(),
         }
 
-    def _read(self, context: Any, body: str | bytearray | None, content_type: str | None) -> Any:
-        data = body.encode() if isinstance(body, str) else bytes(body or b"")
+    def _read(self, context: Any, body: bytes | bytearray | None, content_type: str | None) -> Any:
+        data = bytes(body or b"")
         return _call(self._relay.input_fn, input_data=data, content_type=content_type)
 
     def _write(self, context: Any, prediction: Any, _: str) -> tuple[bytes, str]:

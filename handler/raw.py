@@ -20,9 +20,13 @@ _TEXT_TYPES = ("application/json", "text/csv")
 WORKER_DECODES = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
 
 
-def toolkit_body(request: Request, limits: Limits) -> tuple[str | bytearray | None, str | None]:
+def toolkit_body(
+    request: Request, limits: Limits, exact: bool = False
+) -> tuple[str | bytearray | None, str | None]:
     """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
-    if request.content_type in _TEXT_TYPES:
+    if exact and request.body:  # TorchServe passes on only the fields of a form
+        return bytearray(request.body), request.content_type or None
+    if request.content_type in _TEXT_TYPES and not exact:
         body = inflate(request, limits)
         try:
             return body.decode(), request.content_type
@@ -110,6 +114,8 @@ def apply_context(response: Response, context: Any) -> None:
         if not isinstance(status, int) or not 200 <= status <= 599:
             raise ValueError(f"a reply cannot have the status {status!r}")
         response.status = int(status)
+        if status in (204, 304):  # clients would take a body for the start of the next reply
+            response.body = b""
     for name, value in context.get_response_headers(0).items():
         check_header(name, value)
         if name.lower() != "content-type":

@@ -3,22 +3,22 @@
 import difflib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args, get_origin
 
+from ..serializers.limits import Limits
 from .errors import LoadError
 
 _PREFIX = "MIMESERVE_"
-_BOOLEANS = {
-    "true": True,
-    "1": True,
-    "yes": True,
-    "on": True,
-    "false": False,
-    "0": False,
-    "no": False,
-    "off": False,
-}
+_BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
+    ["false", "0", "no", "off"], False
+)
+_LIMITS = Limits()
+
+
+def _torchserve_reply_limit() -> int:
+    """A longer reply kills the worker."""
+    return int(_convert(os.environ.get("TS_MAX_RESPONSE_SIZE") or 6_553_500, int, "TS_MAX_RESPONSE_SIZE"))
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,27 @@ class Settings:
     model_class: str = ""
     task: str = ""
     merge_batches: bool = False
-    max_queue: int = 100
     envelope: Literal[
         "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
     ] = "auto"
     raw_bytes: bool = False
     raw_text: bool = True
     nonfinite: Literal["null", "literal"] = "null"
+    formulas: Literal["escape", "keep"] = "escape"
     tf32: bool = False
     profile: bool = False
+    max_body_bytes: int = _LIMITS.body_bytes
+    max_decompressed_bytes: int = _LIMITS.decompressed_bytes
+    max_depth: int = _LIMITS.depth
+    max_number_length: int = _LIMITS.number_length
+    max_cell_length: int = _LIMITS.cell_length
+    max_elements: int = _LIMITS.elements
+    max_reply_bytes: int = field(default_factory=_torchserve_reply_limit)
+    max_queue: int = 100
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(*(getattr(self, f"max_{name}") for name in Limits._fields))
 
     @property
     def is_batch_transform(self) -> bool:
@@ -52,7 +64,7 @@ class Settings:
         for variable, text in os.environ.items():
             if variable.startswith(_PREFIX):
                 given.append((variable.removeprefix(_PREFIX).lower(), text, variable))
-        kinds = {field.name: field.type for field in fields(cls)}
+        kinds = {each.name: each.type for each in fields(cls)}
         values = {}
         for name, value, source in given:
             if name not in kinds:

@@ -1,10 +1,13 @@
 """From a prediction to a response."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from ..serializers.base import Options
+from ..serializers.errors import RequestError
 from ..serializers.formats import Registry
+from ..serializers.limits import too_large
 from ..serializers.predictions import to_value
 from ..serializers.shaping import only_row
 from . import raw
@@ -19,12 +22,13 @@ from .settings import Settings
 class Writer:
     def __init__(self, model: Model, hooks: Hooks, settings: Settings, formats: Registry) -> None:
         self._hooks = hooks
-        self._has_user_code = hooks != Hooks()
+        self._most_bytes = settings.max_reply_bytes
         self._formats = formats
         self._default = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
         self._raw_text = model.raw_text and settings.raw_text
         self._options = Options(
-            {"nonfinite": settings.nonfinite, **model.reply_params}, line_per_row=settings.is_batch_transform
+            {"nonfinite": settings.nonfinite, "formulas": settings.formulas, **model.reply_params},
+            line_per_row=settings.is_batch_transform,
         )
 
     def negotiate(self, call: Call) -> None:
@@ -48,7 +52,8 @@ class Writer:
             self.write_raw(call, prediction, call.request.headers.get("accept", ""))
         else:
             call.stage = "encode"
-            self._finish(call, self._encode(call, to_value(prediction)))
+            value = to_value(prediction)
+            self._finish(call, self._encode(call, value), value)
 
     def write_raw(self, call: Call, result: Any, accept: str) -> None:
         """What a hook has encoded by itself."""
@@ -75,10 +80,29 @@ class Writer:
             envelope.finish(response)
         return response
 
-    def _finish(self, call: Call, response: Response) -> None:
-        if self._has_user_code:
-            raw.apply_context(response, call.request.context)
+    def _finish(self, call: Call, response: Response, value: Any = None) -> None:
+        if len(response.body) > self._most_bytes:
+            raise self._too_large(response, value)
+        raw.apply_context(response, call.request.context)
         call.response = response
+
+    def _too_large(self, response: Response, value: Any) -> RequestError:
+        error = too_large(
+            "reply_bytes", self._most_bytes, f"{len(response.body):,} as {response.content_type}"
+        )
+        # Text is slow to write, and seldom the smaller.
+        binary = [
+            each for each in self._formats.encoders if not each.is_text and "image" not in each.media_type
+        ]
+        for encoder in binary if value is not None else ():
+            with suppress(Exception):
+                if (size := len(encoder.encode(value, Options()))) <= self._most_bytes:
+                    error.message += f". Accept: {encoder.media_type} would fit, in {size:,} bytes"
+                    return error
+        error.message += (
+            ". Send fewer rows" if value is None else ". No binary format would fit: send fewer rows"
+        )
+        return error
 
 
 def _is_finished(item: Any, context: Any) -> bool:

@@ -6,11 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .errors import RequestError, last_line, unreadable
-from .limits import Limits
-
-# A part takes time to read, however empty it is.
-MAX_PARTS = 50_000
-MAX_ARRAYS = 10_000
+from .limits import MAX_PARTS, Limits, check_count
 
 
 @dataclass
@@ -30,11 +26,6 @@ class Budget:
         self.limits.check("elements", self.elements)
         self.limits.check("decompressed_bytes", self.size)
         check_count(self.parts, MAX_PARTS, "separately stored parts")
-
-
-def check_count(found: int, most: int, what: str) -> None:
-    if found > most:
-        raise RequestError(f"expected at most {most:,} {what}, found more", 413, type="limit.parts")
 
 
 def extent(shape: Iterable[int]) -> int:

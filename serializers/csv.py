@@ -16,6 +16,7 @@ from .csv_sheet import Sheet
 from .csv_writer import dump
 from .dates import to_dates
 from .errors import Misfit, RequestError, unreadable
+from .limits import MAX_PARTS, check_count, check_digits, check_separators, has_long_digits
 from .names import match_names
 from .table import Table
 
@@ -39,6 +40,7 @@ class Csv(Serializer):
 
     def decode(self, body: bytes, options: Options) -> Array | Table:
         """One array for bare numbers, and a table if there are names or text."""
+        check_separators(body, [b",", b";", b"\t", b"\n"], options.limits)
         value = self._decode_fast(body, options)
         return self._decode_plain(body, options) if value is None else value
 
@@ -48,29 +50,28 @@ class Csv(Serializer):
             return None
         if body[:1] in b"-0123456789" and not header_param(options):
             return fast_read.read_rows(body, options, bracketed=False)
-        # The plain path judges the header, from the first two lines.
+        return self._decode_below_header(body, options) if options.wants == "numbers" else None
+
+    def _decode_below_header(self, body: bytes, options: Options) -> Table | None:
+        """The plain path judges the header, from the first two lines."""
         start = body.find(b"\n") + 1
         head = body[: body.find(b"\n", start) + 1]
-        if (
-            options.wants != "numbers"
-            or not head
-            or any(mark in head for mark in b";\t=")
-            or head.count(b'"') % 2
-        ):
+        if not head or any(mark in head for mark in b";\t=") or head.count(b'"') % 2:
             return None
         numbers = fast_read.read_rows(body[start:], options, bracketed=False)
-        with suppress(RequestError):
-            if numbers is not None and isinstance(probe := self._decode_plain(head, options), Table):
-                return (
-                    Table.from_matrix(numbers, probe.names)
-                    if (len(probe), len(probe.columns)) == (1, numbers.shape[1]) and probe.names
-                    else None
-                )
-        return None
+        try:
+            probe = None if numbers is None else self._decode_plain(head, options)
+        except RequestError:
+            return None
+        if numbers is None or not isinstance(probe, Table) or len(probe) != 1:
+            return None
+        return Table.from_matrix(numbers, probe.names) if len(probe.names or ()) == numbers.shape[1] else None
 
     def _decode_plain(self, body: bytes, options: Options) -> Array | Table:
         sheet = Sheet(body, options)
         dtypes = _dtypes(sheet, options)
+        if options.wants == "numbers" and not options.columns and has_long_digits(body, options.limits):
+            check_digits(sheet.text, options.limits)
         decimal = decimal_param(options) or _decimal(sheet, dtypes)
         if sheet.names is None and all(map(_may_be_number, dtypes)):
             try:
@@ -80,6 +81,7 @@ class Csv(Serializer):
                     raise _fault(sheet, *divmod(int(misfit.path[0]), sheet.width), misfit, options) from None
         if _is_json(sheet.text):
             raise unreadable("csv.syntax", "row 1: expected cells, found JSON", row=1)
+        check_count(len(dtypes), MAX_PARTS, "columns in a table")
         columns = []
         for place, dtype in zip(sheet.places, dtypes, strict=True):
             try:

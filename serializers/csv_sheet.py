@@ -17,7 +17,7 @@ _EMPTY_ROW = (
     "an empty row may be padding or missing values: add empty_rows=skip or empty_rows=keep to Content-Type"
 )
 
-# The module's bound is on one cell, for the whole process. The body's size bounds ours.
+# The module's bound is on one cell, for the whole process. Ours is a setting.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
@@ -38,6 +38,9 @@ class Sheet:
         )
         self.cells, self.width = self._read()
         """Row after row, without the header."""
+        options.limits.check("elements", len(self.cells))
+        if len(text) > options.limits.cell_length:
+            options.limits.check("cell_length", max(map(len, self.cells)))
         if (
             self._empty_rows is None
             and len(self.cells) > self.width > 1

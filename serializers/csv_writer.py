@@ -1,5 +1,7 @@
 """Values as CSV text."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,9 @@ from .csv_layout import decimal_param, delimiter_param, header_param
 from .errors import CannotHold
 from .shaping import as_matrix, as_table, require_line_per_row
 from .text import to_utf8
+
+# A function call, or the bar of a call to another program.
+_RUNS = re.compile(r"[A-Za-z]\d{0,4}\(|[-+@*/&=^,][A-Za-z][\w.]{0,60} {1,20}\(|\|")
 
 
 def dump(value: Any, options: Options) -> bytes:
@@ -31,8 +36,9 @@ def dump(value: Any, options: Options) -> bytes:
         return body
     table = as_table(value, options.rows)
     require_line_per_row(len(table), options)
-    rows = [table.labels] if has_header else []
-    rows += map(list, zip(*(_write_column(column, decimal) for column in table.columns), strict=True))
+    escape = str if options.choice("formulas", "escape", "keep") == "keep" else _escape_formula
+    rows = [list(map(escape, table.labels))] if has_header else []
+    rows += map(list, zip(*(_write_column(column, decimal, escape) for column in table.columns), strict=True))
     # A lone empty cell is quoted, or it would be an empty line.
     return to_utf8(
         "".join(
@@ -48,20 +54,31 @@ def _write_matrix(matrix: Array) -> bytes:
     return ((",".join([field] * matrix.shape[1]) + "\n") * len(matrix)).format(*items).encode()
 
 
-def _write_column(column: Array, decimal: str) -> list[str]:
+def _write_column(column: Array, decimal: str, escape: Callable[[str], str]) -> list[str]:
     if column.dtype.kind in "biuf":
         return _write_matrix(column[:, None]).decode().replace(".", decimal).splitlines()
-    return [_write_item(item, decimal) for item in digits.items(column).tolist()]
+    return [_write_item(item, decimal, escape) for item in digits.items(column).tolist()]
 
 
-def _write_item(item: Any, decimal: str) -> str:
+def _write_item(item: Any, decimal: str, escape: Callable[[str], str]) -> str:
+    if isinstance(item, str):
+        return escape(item)
     if isinstance(item, np.ndarray) and item.ndim == 0:
-        return _write_column(item[None], decimal)[0]
+        return _write_column(item[None], decimal, escape)[0]
     if isinstance(item, (int, float)):
         return str(item).lower().replace(".", decimal)
-    if item is None or isinstance(item, str):
-        return item or ""
+    if item is None:
+        return ""
     raise CannotHold(f"a cell holds a number or text, and the prediction has a {type(item).__name__}")
+
+
+def _escape_formula(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the text. Labels such as `-LRB-` need none."""
+    start = text.lstrip()
+    is_formula = (start.startswith("=") and start.rstrip() != "=") or (
+        start.startswith(("+", "-", "@")) and _RUNS.search(start)
+    )
+    return "'" + text if is_formula else text
 
 
 def _quote(cell: str, delimiter: str, options: Options) -> str:

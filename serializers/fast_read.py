@@ -125,8 +125,8 @@ def _join(pieces: Iterable[Array | None]) -> Array | None:
 def _applies(body: bytes, options: Options) -> bool:
     is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
     limits = options.limits
-    is_small = len(body) < limits.elements and limits.depth >= MAX_DIMENSIONS
-    return simdjson is not None and is_utf8 and is_small and not has_long_digits(body, limits)
+    is_roomy = limits.depth >= MAX_DIMENSIONS and limits.cell_length >= 3 * limits.number_length
+    return simdjson is not None and is_utf8 and is_roomy and not has_long_digits(body, limits)
 
 
 def _parse(body: bytes) -> Any:

@@ -14,11 +14,12 @@ from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, to_array
 from .base import Options, Serializer
 from .errors import RequestError, quote, unreadable
 from .json_writer import dump
-from .limits import too_large
+from .limits import Limits, check_depth, check_digits, check_separators, has_long_digits, too_large
 from .text import to_text
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
 _NEXT_LINE = re.compile(rb"[\]}][ \t\r\0]{0,100}\n[\s\0]{0,100}[\[{]")
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
 _EXPECTED = {
     "Expecting value": "expected a value",
     "Expecting ',' delimiter": "expected ',' or a closing bracket",
@@ -36,11 +37,16 @@ class Json(Serializer):
 
     def decode(self, body: bytes, options: Options) -> Any:
         """Rectangular lists of numbers become one array, unless a plain value is wanted."""
+        check_separators(body, [b","], options.limits)
         value = fast_read.read_json(body, options)
-        return self._decode_plain(json_text(body, options), options) if value is None else value
+        if value is None:
+            value = self._decode_plain(json_text(body, options), options)
+        if type(value) is not np.ndarray or value.ndim > options.limits.depth:
+            check_depth([value], options.limits)
+        return value
 
     def _decode_plain(self, text: str, options: Options) -> Any:
-        with _explained():
+        with _explained(options.limits):
             if options.wants == "json" or any(mark in text for mark in fast_read.NOT_NUMBERS.decode()):
                 return _careful.decode(text)
             value = json.loads(text)
@@ -70,12 +76,14 @@ def json_text(body: bytes, options: Options) -> str:
     text = to_text(body, options)
     if not text or text.isspace():
         raise unreadable("body.empty", "the body is empty but for white space")
+    if has_long_digits(text.encode() if b"\0" in body[:4] else body, options.limits):
+        check_digits(_STRING.sub("", text), options.limits)
     return text
 
 
-def parse_lines(text: str) -> list[Any]:
+def parse_lines(text: str, limits: Limits) -> list[Any]:
     values, start = [], 0
-    with _explained():
+    with _explained(limits):
         try:
             for line in text.split("\n"):
                 if item := line.strip(" \t"):
@@ -87,6 +95,8 @@ def parse_lines(text: str) -> list[Any]:
         except json.JSONDecodeError as error:
             place = start + line.index(item) + error.pos
             raise json.JSONDecodeError(error.msg, text[: start + len(line) + 1], place) from None
+    if text.count("[") + text.count("{") > limits.depth:
+        check_depth(values, limits)
     return values
 
 
@@ -109,13 +119,13 @@ def _to_array(value: Any) -> Array | None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(limits: Limits) -> Iterator[None]:
     try:
         yield
     except json.JSONDecodeError as error:
         raise _syntax_error(error) from None
     except RecursionError:
-        raise too_large("depth", Options().limits.depth) from None
+        raise too_large("depth", limits.depth) from None
     except ValueError:
         raise unreadable("json.out_of_range", "found an integer with thousands of digits") from None
 

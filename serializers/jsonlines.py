@@ -10,6 +10,7 @@ from .base import Options, Serializer
 from .errors import Misfit, RequestError, json_path
 from .json import has_lines, json_text, parse_lines
 from .json_writer import dump
+from .limits import check_separators
 from .shaping import require_line_per_row, split_rows
 
 _FILLED_LINE = re.compile(r"^[ \t]*[^ \t\n]", re.MULTILINE)
@@ -30,12 +31,13 @@ class JsonLines(Serializer):
         return has_lines(body)
 
     def decode(self, body: bytes, options: Options) -> Any:
+        check_separators(body, [b",", b"\n"], options.limits)
         if (
             options.wants != "json"
             and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None
         ):
             return numbers
-        rows = parse_lines(_text(body, options))
+        rows = parse_lines(_text(body, options), options.limits)
         if options.wants == "json" or isinstance(rows[0], (dict, str)):
             return rows
         try:

@@ -1,8 +1,13 @@
 """How large a request, and what it unpacks to, may be."""
 
+import math
 import re
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .errors import RequestError
 
@@ -15,6 +20,9 @@ _UNITS = {
     "elements": "elements",
     "reply_bytes": "bytes in the reply",
 }
+# A part takes time to handle, however empty it is.
+MAX_PARTS = 50_000
+MAX_ARRAYS = 10_000
 
 
 class Limits(NamedTuple):
@@ -35,6 +43,38 @@ class Limits(NamedTuple):
         """For what a header promises, before it is allocated."""
         self.check("elements", elements)
         self.check("decompressed_bytes", elements * item_size)
+
+
+def check_count(found: int, most: int, what: str) -> None:
+    if found > most:
+        raise RequestError(f"expected at most {most:,} {what}, found more", 413, type="limit.parts")
+
+
+def check_empty_rows(shape: Sequence[int]) -> None:
+    """Rows of no elements take no bytes to send, but as long as any others to answer."""
+    if 0 in shape:
+        check_count(math.prod(shape[: shape.index(0)]), MAX_PARTS, "rows with nothing in them")
+
+
+def check_separators(body: bytes, marks: Sequence[bytes], limits: Limits) -> None:
+    """Count the elements of text before it is parsed."""
+    if len(body) > limits.elements:
+        limits.check("elements", 1 + sum(body.count(mark, 0, -1) for mark in marks))
+
+
+def check_depth(values: list[Any], limits: Limits) -> None:
+    level, depth = values, 0
+    while level := [item for item in level if type(item) in (list, dict, np.ndarray)]:
+        limits.check("depth", depth + max(getattr(item, "ndim", 1) for item in level))
+        inner = (
+            item.values() if type(item) is dict else item for item in level if type(item) is not np.ndarray
+        )
+        level, depth = list(chain.from_iterable(inner)), depth + 1
+
+
+def check_digits(text: str, limits: Limits) -> None:
+    if len(text) > limits.number_length:
+        limits.check("number_length", max(map(len, re.findall(r"\d+", text)), default=0))
 
 
 def has_long_digits(body: bytes, limits: Limits) -> bool:

@@ -12,6 +12,7 @@ from numpy.lib import format as npy_format
 from .arrays import MAX_DIMENSIONS, Array
 from .base import Options, Serializer
 from .errors import quote, unreadable
+from .limits import check_empty_rows
 from .shaping import as_array
 from .table import Table
 
@@ -57,6 +58,8 @@ def read_array(body: bytes, options: Options) -> Array:
     if len(body) - start != count * dtype.itemsize:
         expected = f"expected {count * dtype.itemsize} bytes of data for {dtype.name} {list(shape)}"
         raise unreadable("npy.wrong_size", f"byte {start}: {expected}, found {len(body) - start}", byte=start)
+    options.limits.check("elements", count)
+    check_empty_rows(shape)
     array = np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C")
     if dtype.kind == "b" and count and array.view(np.uint8).max() > 1:
         raise unreadable("npy.bad_dtype", "expected booleans of 0 or 1, found another byte")

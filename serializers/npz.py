@@ -6,8 +6,9 @@ from typing import Any
 
 from .arrays import Array
 from .base import Options, Serializer
-from .budget import MAX_ARRAYS, Budget, check_count, extent, failing_as
+from .budget import Budget, extent, failing_as
 from .errors import CannotHold, RequestError, quote, quote_all, unreadable
+from .limits import MAX_ARRAYS, check_count
 from .named_arrays import as_named_arrays
 from .npy import read_array, write_array
 from .npz_sparse import is_sparse, to_dense, to_sparse

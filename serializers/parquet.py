@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from .base import Options, Serializer
-from .budget import MAX_PARTS, Budget, failing_as
+from .budget import Budget, failing_as
 from .errors import quote, unreadable
+from .limits import MAX_PARTS
 from .parquet_pages import Column, read_footer, survey
 
 MAGIC = b"PAR1"

@@ -7,8 +7,9 @@ import numpy as np
 
 from .arrays import BFLOAT16, Array
 from .base import Options, Serializer
-from .budget import MAX_ARRAYS, Budget, check_count, extent, failing_as
+from .budget import Budget, extent, failing_as
 from .errors import CannotHold, quote, quote_all, unreadable
+from .limits import MAX_ARRAYS, check_count, check_empty_rows
 from .named_arrays import as_named_arrays
 
 _DTYPES = {
@@ -60,6 +61,7 @@ def _header_size(body: bytes) -> int:
 
 def _to_array(name: str, tensor: dict[str, Any], budget: Budget) -> Array:
     kind, shape, data = tensor["dtype"], tensor["shape"], tensor["data"]
+    check_empty_rows(shape)
     budget.spend(extent(shape), len(data) * (2 if kind == "BF16" else 1))
     if kind == "BF16":  # the upper half of a float32
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(BFLOAT16).reshape(shape)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .arrays import Array, cast, stack, to_column, to_numbers
 from .errors import Misfit, quote, quote_all
+from .limits import MAX_PARTS, check_count
 
 
 @dataclass(eq=False)
@@ -34,6 +35,7 @@ class Table:
     def from_records(cls, records: Sequence[Any]) -> "Table":
         """Columns in the first record's order. Every record must have the same keys."""
         first = records[0]
+        check_count(len(first), MAX_PARTS, "columns in a table")
         for row, record in enumerate(records):
             if not isinstance(record, Mapping):
                 raise Misfit(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .budget import check_count
+from .limits import check_count
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, STRUCT = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12
 _BITS = {I16: 16, I32: 32, I64: 64}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.errors import RequestError
+from ...serializers.limits import MAX_ARRAYS, check_count
 from ...serializers.predictions import to_value
 from ...serializers.shaping import split_rows
 from ...serializers.table import to_plain
@@ -26,6 +27,8 @@ class Cortex(Envelope):
             isinstance(self._samples, np.ndarray) and signature and signature.takes_batch(self._samples.shape)
         )
         self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not is_batch
+        if self.is_per_sample:
+            check_count(len(self._samples), MAX_ARRAYS, "samples that go to the model one by one")
         return self._samples
 
     def predict_each(self, predict: Predict) -> list[Any]:
@@ -42,7 +45,8 @@ class Cortex(Envelope):
                 )
                 stage = "post_inference"
                 if hooks.post_inference:
-                    prediction = to_value(hooks.post_inference(self.context, prediction, outputs))
+                    result = self._as_session_gives(prediction, outputs)
+                    prediction = to_value(hooks.post_inference(self.context, result, outputs))
             except Exception as error:
                 raise _naming(index, blame(error, stage, self.context.get_request_id(0))) from None
             predictions.append(prediction)
@@ -55,6 +59,22 @@ class Cortex(Envelope):
             return native.get_inputs(), native.get_outputs()
         specs = self.target.names.items()
         return [SimpleNamespace(name=name, shape=spec.shape, type=spec.dtype) for name, spec in specs], []
+
+    def _as_session_gives(self, prediction: Any, outputs: list[Any]) -> Any:
+        """Hooks written for an ONNX model index a list of its outputs, each with its batch axis."""
+        if not outputs or self.target.hooks.predicts:
+            return prediction
+        parts = [prediction[each.name] for each in outputs] if len(outputs) > 1 else [prediction]
+        return [
+            [to_plain(part)] if self._lost_batch_axis(part, each) else to_plain(part)
+            for part, each in zip(parts, outputs, strict=True)
+        ]
+
+    @staticmethod
+    def _lost_batch_axis(part: Any, output: Any) -> bool:
+        if output.type.startswith("seq"):
+            return not isinstance(part, list)
+        return bool(np.ndim(part) < len(output.shape or ()))
 
     def wrap(self, prediction: Any) -> Any:
         rows = (

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.arrays import Path, to_column
+from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.table import Table, is_records, to_plain
 from .base import Target, malformed
 
@@ -25,6 +26,7 @@ def read_split(frame: Any, path: Path, target: Target) -> Any:
         return rows
     if not isinstance(names, list) or not names or not set(map(type, names)) <= {str, int}:
         raise malformed((*path, "columns"), "a list of names", names)
+    check_count(len(names), MAX_PARTS, "columns in a table")
     is_matrix = isinstance(rows, np.ndarray) and rows.shape[1:] == (len(names),)
     for index, row in enumerate([] if is_matrix else to_plain(rows)):
         if not isinstance(row, list) or len(row) != len(names):

@@ -9,6 +9,7 @@ from ...serializers.arrays import MAX_DIMENSIONS, Array, Path, cast, to_array, t
 from ...serializers.base import Options
 from ...serializers.errors import CannotHold, Misfit, RequestError
 from ...serializers.json_writer import dump
+from ...serializers.limits import check_empty_rows
 from ...serializers.shaping import as_array, split_rows
 from ...serializers.table import Table, is_records, to_plain
 from .base import malformed
@@ -27,6 +28,7 @@ def read_tensor(item: dict[str, Any], binary: memoryview | None, path: Path) -> 
     is_shape = isinstance(shape, list) and all(type(length) is int and length >= 0 for length in shape)
     if not is_shape or len(shape) > MAX_DIMENSIONS or math.prod(filter(None, shape)) >= 2**40:
         raise malformed((*path, "shape"), "a list of lengths", shape)
+    check_empty_rows(shape)
     if not isinstance(datatype, str) or datatype not in DTYPES:
         raise malformed((*path, "datatype"), f"one of {', '.join(DTYPES)}", datatype)
     if binary is not None:

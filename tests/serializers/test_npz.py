@@ -66,7 +66,7 @@ REFUSALS = {
     "falling pointers": (csr(indptr=[0, 10**9, 0]), 400, "npz.bad_sparse"),
     "coo outside": (csr(format="coo", row=[2], col=[0]), 400, "npz.bad_sparse"),
     "huge when dense": (csr(shape=[2, 10**12]), 413, "limit.elements"),
-    "huge and empty": (saved(np.savez, np.zeros((10**12, 0))), 413, "limit.elements"),
+    "huge and empty": (saved(np.savez, np.zeros((10**12, 0))), 413, "limit.parts"),
     "inflates": (zipped(ZEROS), 413, "limit.decompressed_bytes"),
     "inflates past its word": (zipped(ZEROS, file_size=200), 400, "npz.bad_archive"),
     "many members": (zipped({f"{n}.npy": "" for n in range(10_001)}, 0), 413, "limit.parts"),
