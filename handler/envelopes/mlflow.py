@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from ...serializers.table import is_records
+from ..signatures import Columns
 from .base import Envelope, Target, malformed, read_params
 from .frames import read_split, require_list, stack_by_key
 
@@ -26,10 +27,16 @@ class Mlflow(Envelope):
             raise malformed(self.path, "a list of objects", value)
         if self.key == "instances" and not isinstance(value, dict):
             return stack_by_key(require_list(value, self.path, "rows or objects"), self.target)
-        return value
+        is_record = isinstance(value, dict) and all(map(_is_cell, value.values()))
+        # To MLflow one record is a table, and the reply has one row.
+        return [value] if is_record and isinstance(self.target.signature, Columns) else value
 
     def wrap(self, prediction: Any) -> Any:
         return {"predictions": prediction}
 
     def error_fields(self, status: int) -> dict[str, str]:
         return {"error_code": "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR"}
+
+
+def _is_cell(value: Any) -> bool:
+    return value is None or isinstance(value, (str, int, float))

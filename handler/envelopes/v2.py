@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...serializers.arrays import Path
 from ...serializers.errors import RequestError, quote_all
 from ...serializers.names import match_names
 from ...serializers.table import is_records
@@ -28,15 +29,15 @@ class V2(Envelope):
     def open(self) -> Any:
         if not isinstance(self.document.get("id", ""), (str, type(None))):
             raise malformed(["id"], "a string", self.document["id"])
-        self._is_binary = read_params(self.document, "parameters").get("binary_data_output", False)
+        self._is_binary = _read_flag(self.document, (), "binary_data_output", False)
         self._asked = {
-            name: read_params(item, "parameters", ("outputs", index)).get("binary_data", self._is_binary)
+            name: _read_flag(item, ("outputs", index), "binary_data", self._is_binary)
             for index, (name, item) in enumerate(self._named("outputs").items())
         }
         arrays, rest = {}, memoryview(self.tail)
         for index, (name, item) in enumerate(self._named("inputs").items()):
             path = ("inputs", index)
-            size = read_params(item, "parameters", path).get("binary_data_size")
+            size = _parameters(item, path).get("binary_data_size")
             if size is not None and (type(size) is not int or not 0 <= size <= len(rest)):
                 raise malformed(
                     (*path, "parameters", "binary_data_size"), f"0 to the {len(rest)} bytes left", size
@@ -101,6 +102,23 @@ class V2(Envelope):
 
     def error_fields(self, status: int) -> dict[str, str]:
         return {"error": "{message}"}
+
+
+def _parameters(holder: dict[str, Any], path: Path) -> dict[str, Any]:
+    parameters = read_params(holder, "parameters", path)
+    # To ignore one of these extensions would be to answer another question.
+    for name in ("classification", "shared_memory_region"):
+        if parameters.get(name):
+            expected = "nothing, since this extension is not supported"
+            raise malformed((*path, "parameters", name), expected, parameters[name])
+    return parameters
+
+
+def _read_flag(holder: dict[str, Any], path: Path, name: str, default: bool) -> bool:
+    flag = _parameters(holder, path).get(name, default)
+    if not isinstance(flag, bool):
+        raise malformed((*path, "parameters", name), "true or false", flag)
+    return flag
 
 
 def metadata(signature: Signature | None) -> list[dict[str, Any]]:

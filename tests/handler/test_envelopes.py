@@ -4,10 +4,13 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
+import transformers
+from onnx import TensorProto
 
 from mimeserve.handler.envelopes.detection import ENVELOPES
 from mimeserve.handler.settings import Settings
 from mimeserve.testing import Client
+from tests.artifacts import linear_folder, save_onnx, sst2_folder
 from tests.cases import TENSOR
 from tests.models import JSON, ROWS, SCORES, check_error, linear, make_folder
 
@@ -77,6 +80,11 @@ def test_v2_binary_text_and_chosen_outputs(serve):
         ({"inputs": [{"name": "x", "shape": [1]}]}, "$.inputs[0].datatype"),
         ({"inputs": [TENSOR, TENSOR]}, "$.inputs[1].name"),
         ({"inputs": [TENSOR], "outputs": "all"}, "$.outputs"),
+        ({"inputs": [TENSOR], "parameters": {"binary_data_output": "no"}}, "$.parameters.binary_data_output"),
+        (
+            {"inputs": [TENSOR], "outputs": [{"name": "y", "parameters": {"shared_memory_region": "r"}}]},
+            "$.outputs[0].parameters.shared_memory_region",
+        ),
         ({"dataframe_split": ROWS}, "$.dataframe_split"),
         ({"dataframe_split": {"columns": ["a"]}}, "$.dataframe_split.data"),
         ({"dataframe_split": {"columns": ["a"], "data": ROWS}}, "$.dataframe_split.data[0]"),
@@ -172,3 +180,36 @@ def test_cortex_hooks(serve):
         "resource_id": "model",
     }
     check_error(post(client, {"samples": [sample, {}]}), 400, "hook.unreadable", "sample 1: pre_inference")
+
+
+@pytest.mark.parametrize("sample", ["[sample['a'], 2, 3]", "{'x': [[sample['a'], 2, 3]]}"])
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_cortex_hooks_get_an_onnx_sessions_outputs(tmp_path, sample, outputs):
+    code = f"""
+        def pre_inference(sample, metadata):
+            assert [(each.name, each.type) for each in metadata] == [("x", "tensor(float)")]
+            return {sample}
+        def post_inference(result, metadata):
+            return {{each.name: output[0] for each, output in zip(metadata, result, strict=True)}}
+        """
+    x, y, z = ((name, TensorProto.FLOAT, ["rows", 3]) for name in "xyz")
+    nodes = [("Neg", ["x"], ["y"]), ("Abs", ["x"], ["z"])]
+    save_onnx(make_folder(tmp_path, inference=code) / "net.onnx", nodes[:outputs], [x], [y, z][:outputs])
+    expected = [dict([("y", [-a, -2, -3]), ("z", [a, 2, 3])][:outputs]) for a in (1, 7)]
+    assert post(Client(tmp_path), {"samples": [{"a": 1}, {"a": 7}]}).json()["predictions"] == expected
+
+
+def test_cortex_samples_keyed_by_an_onnx_input(tmp_path):
+    reply = post(Client(linear_folder(tmp_path, "onnx")), {"samples": [{"x": row} for row in ROWS]})
+    assert reply.json()["predictions"] == SCORES
+
+
+def test_hugging_face_requests_to_a_pipeline():
+    direct, texts = transformers.pipeline("text-classification", sst2_folder()), ["A lovely film", "Dull"]
+    with Client(sst2_folder()) as client:
+        for inputs in (texts[0], texts, {"text": texts[0], "text_pair": texts[1]}):
+            assert post(client, {"inputs": inputs}).json() == direct(inputs)
+        document = {"inputs": texts, "parameters": {"top_k": 2}, "options": {"wait_for_model": True}}
+        assert post(client, document).json() == direct(texts, top_k=2)
+        reply = post(client, {"inputs": texts, "parameters": {"topk": 2}})
+        assert "topk" in check_error(reply, 422, "input.parameters")["error"]
