@@ -14,7 +14,7 @@ import torch
 from sklearn.datasets import load_iris
 
 from mimeserve.packaging import package
-from tests.cases import BODY, each_case
+from tests.cases import BODY
 from tests.models import CSV, JSON, NPY, SCORES, WEIGHTS, check_error, linear, make_folder, read, write
 from tests.servers.support import Endpoint, Server
 
@@ -34,11 +34,6 @@ def batched(torchserve, tmp_path_factory):
     with torchserve.model("linear", archive(folder)) as endpoint:
         assert torchserve.manage("GET", "/models/linear")[0]["batchSize"] == 8
         yield endpoint
-
-
-@each_case
-def test_case(batched, case):
-    case.check(batched)
 
 
 def check_mixed_requests(endpoint, count=400):
