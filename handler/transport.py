@@ -64,7 +64,10 @@ def _multipart(body: bytes, boundary: str) -> dict[str, Part]:
     for number, piece in enumerate(pieces, 1):
         head, blank_line, content = piece.partition(b"\r\n\r\n")
         headers = BytesHeaderParser().parsebytes(head[:2000].lstrip())
-        given = headers.get_param("name", header="content-disposition")
+        try:
+            given = headers.get_param("name", header="content-disposition")
+        except (TypeError, ValueError):  # a parameter in numbered pieces that do not add up
+            given = None
         if not blank_line or not given:
             raise malformed(
                 f"part {number}: expected a Content-Disposition header with a name, and a blank line"

@@ -3,6 +3,7 @@
 import ast
 import io
 import math
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +12,17 @@ from numpy.lib import format as npy_format
 
 from .arrays import MAX_DIMENSIONS, Array
 from .base import Options, Serializer
-from .errors import quote, unreadable
+from .errors import RequestError, quote, unreadable
 from .limits import check_empty_rows
 from .shaping import as_array
 from .table import Table
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # NumPy's own bound
+# A time has one plain unit. NumPy takes others, and then divides by zero, which ends the process.
+_PLAIN_TYPE = re.compile(
+    r"[<>|=]?(?:M8\[[YM]]|[Mm]8\[(?:[WDhms]|[mun]s)]|(?![Mm]|date|time)[A-Za-z?]+[0-9]*)"
+)
 
 
 class Npy(Serializer):
@@ -61,16 +66,28 @@ def read_array(body: bytes, options: Options) -> Array:
     options.limits.check("elements", count)
     check_empty_rows(shape)
     array = np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C")
-    if dtype.kind == "b" and count and array.view(np.uint8).max() > 1:
+    array = array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    _check_cells(array)
+    return array
+
+
+def _check_cells(array: Array) -> None:
+    """NumPy takes any bytes for a boolean or a character, and fails only when they are used."""
+    for name in array.dtype.names or ():
+        _check_cells(array[name])
+    if array.dtype.kind == "b" and array.size and array.view(np.uint8).max() > 1:
         raise unreadable("npy.bad_dtype", "expected booleans of 0 or 1, found another byte")
-    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    if array.dtype.kind == "U" and array.size and array.itemsize:
+        codes = array.ravel().view(np.uint32)
+        if (wrong := codes[(codes > 0x10FFFF) | ((codes >= 0xD800) & (codes <= 0xDFFF))]).size:
+            raise unreadable("npy.bad_dtype", f"expected Unicode text, found the code {int(wrong[0]):#x}")
 
 
 @lru_cache(maxsize=64)
 def _read_header(header: bytes, version: int) -> tuple[np.dtype[Any], tuple[int, ...], bool]:
     try:
         fields = ast.literal_eval(header.decode("utf-8" if version == 3 else "latin-1").strip())
-        dtype = npy_format.descr_to_dtype(fields["descr"])
+        dtype = _read_dtype(fields["descr"])
         shape, fortran_order = fields["shape"], fields["fortran_order"]
         is_valid = (
             type(shape) is tuple
@@ -78,6 +95,8 @@ def _read_header(header: bytes, version: int) -> tuple[np.dtype[Any], tuple[int,
             and all(type(length) is int and 0 <= length < 2**63 for length in shape)
             and type(fortran_order) is bool
         )
+    except RequestError:
+        raise
     except Exception:  # the header is Python source, and fails in as many ways
         is_valid = False
     if not is_valid:
@@ -91,7 +110,21 @@ def _read_header(header: bytes, version: int) -> tuple[np.dtype[Any], tuple[int,
         )
     if dtype.itemsize == 0 or (dtype.kind == "V" and not dtype.names):
         raise unreadable("npy.bad_dtype", f"expected a dtype of numbers or text, found {quote(dtype.str)}")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:  # NumPy refuses even an empty one
+        message = f"byte 10: expected a shape that an array can have, found {quote(shape)}"
+        raise unreadable("npy.bad_header", message, byte=10)
     return dtype, shape, fortran_order
+
+
+def _read_dtype(descr: Any) -> np.dtype[Any]:
+    for _, *parts in descr if isinstance(descr, list) else [("", descr)]:
+        if len(parts) != 1 or not isinstance(parts[0], str):
+            raise unreadable("npy.bad_dtype", "expected a structured array to be flat rows of plain fields")
+        if not _PLAIN_TYPE.fullmatch(parts[0]):
+            expected = "expected a dtype of numbers, text, or times in one unit such as D, s or ns"
+            raise unreadable("npy.bad_dtype", f"{expected}, found {quote(parts[0])}")
+    dtype: np.dtype[Any] = npy_format.descr_to_dtype(descr)
+    return dtype
 
 
 def write_array(array: Array) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, cast, stack, to_column, to_numbers
-from .errors import Misfit, quote, quote_all
+from .errors import Misfit, last_line, quote, quote_all
 from .limits import MAX_PARTS, check_count
 
 
@@ -65,7 +65,11 @@ class Table:
 
         if len(set(self.labels)) < len(self.columns):
             raise Misfit("input.names", f"expected distinct column names, found {quote_all(self.labels)}")
-        return pandas.DataFrame(dict(self._keyed()))
+        try:
+            return pandas.DataFrame(dict(self._keyed()))
+        except (ValueError, OverflowError) as error:  # a time out of range, or half a surrogate pair
+            problem = f"expected values that a DataFrame can hold: {last_line(error)}"
+            raise Misfit("input.dtype", problem) from None
 
     def _keyed(self) -> Iterable[tuple[int | str, Array]]:
         return zip(self.names, self.columns, strict=True) if self.names else enumerate(self.columns)

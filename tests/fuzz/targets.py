@@ -1,0 +1,78 @@
+"""Each target takes any bytes, and raises on a fault.
+
+An input is a few lines that stand for headers, and then the body. Every model gets it.
+"""
+
+import gzip
+import json
+import re
+
+from mimeserve import RequestError, decode
+from tests.fuzz.oracle import SIGNATURES, check_error, post
+
+JSON, CSV, LINES, NPY = "application/json", "text/csv", "application/jsonlines", "application/x-npy"
+_PROMISED = re.compile(rb"expected (\d{1,4}) bytes of data")
+
+
+def _split(data, count):
+    """`count` header values, as a server would pass them on, and the rest."""
+    *lines, body = (*data.split(b"\n", count), *[b""] * count)[: count + 1]
+    return *(line.translate(None, b"\r\0").decode("latin-1") for line in lines), body
+
+
+def _post_to_all(body, content_type, accept, **others):
+    headers = {"Content-Type": content_type, "Accept": accept, **others}
+    return [post(model, body, {name: text for name, text in headers.items() if text}) for model in SIGNATURES]
+
+
+def media(data):
+    content_type, accept, encoding, body = _split(data, 3)
+    if encoding == "packed":  # mutation alone seldom keeps a checksum right
+        encoding, body = "gzip", gzip.compress(body, mtime=0)
+    return _post_to_all(body, content_type, accept, **{"Content-Encoding": encoding})
+
+
+def csv(data):
+    parameters, accept, body = _split(data, 2)
+    return _post_to_all(body, f"{CSV};{parameters}", accept)
+
+
+def npy(data):
+    """The header's length is filled in, and the data is repeated to the size that the header promises."""
+    accept, rest = _split(data, 1)
+    return _post_to_all(rest if rest.startswith(b"\x93") else _framed(rest, accept), NPY, accept)
+
+
+def _framed(rest, accept):
+    header, _, content = rest[1:].partition(b"\n")
+    version = rest[0] % 3 + 1 if rest else 1
+    header = header[:65535]
+    start = b"\x93NUMPY%c\0" % version + len(header).to_bytes(2 if version == 1 else 4, "little") + header
+    if promised := _PROMISED.search(post("bare", start, {"Content-Type": NPY, "Accept": accept}).body):
+        size = int(promised[1])
+        content = ((content or b"\0") * size)[:size]
+    return start + content
+
+
+def fast(data):
+    from tests.serializers.test_fast_paths import check_same
+
+    for content_type in (JSON, CSV, LINES):
+        check_same(data, content_type)
+        try:
+            decode(data, content_type)
+        except RequestError as error:
+            check_error(error.status, error.to_json())
+
+
+def envelopes(data):
+    """What follows a second line break is V2's binary data."""
+    parameters, rest = _split(data, 1)
+    document, is_binary, tail = rest.partition(b"\n")
+    length = {"Inference-Header-Content-Length": str(len(document)) if is_binary else ""}
+    for reply in _post_to_all(document + tail, f"{JSON};{parameters}", "", **length):
+        if reply.status == 200 and reply.content_type == JSON:
+            json.loads(reply.body[: int(reply.headers.get(*length, len(reply.body)))])
+
+
+TARGETS = {target.__name__: target for target in (media, csv, npy, fast, envelopes)}
