@@ -43,7 +43,7 @@ def test_names_keep_the_headers_order():
         (one("F32", [10**12], b"1234"), 400, "safetensors.bad_header"),
         (one("F8_E5M2", [1], b"1"), 400, "safetensors.bad_dtype"),
         (one("BOOL", [1], b"\2"), 400, "safetensors.bad_dtype"),
-        (one("F32", [10**12, 0], b""), 413, "limit.elements"),
+        (one("F32", [10**12, 0], b""), 413, "limit.parts"),
     ],
 )
 def test_refusals(body, status, code):

@@ -244,10 +244,7 @@ def test_triton_health_and_metadata(ours_and_mlflows):
             client.get_model_metadata("other")
 
 
-def test_the_java_example(request, url):
-    if request.node.callspec.id == "asgi":
-        reason = "uvicorn drops the body of a request that offers to upgrade to HTTP/2"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+def test_the_java_example(url):
     if not shutil.which("javac"):
         unavailable("running a Java source file needs a JDK")
 

@@ -12,6 +12,7 @@ import uvicorn
 
 from ...errors import log
 from .app import App
+from .protocol import Protocol
 from .queue import ModelQueue
 
 GRACE_SECONDS = 60
@@ -26,6 +27,7 @@ class Listener:
         config = uvicorn.Config(
             App(queue),
             lifespan="off",
+            http=Protocol,
             ws="none",
             log_level="warning",
             access_log=False,

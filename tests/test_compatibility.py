@@ -1,0 +1,159 @@
+"""What programs written against a release rely on. These lists only ever grow."""
+
+import importlib
+import inspect
+import json
+import re
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import mimeserve
+from mimeserve.cli import main
+from mimeserve.handler.hosts.asgi.routes import ROUTES
+from mimeserve.handler.settings import Settings
+from mimeserve.packaging import package
+from mimeserve.serializers.limits import Limits
+from tests.models import make_folder
+
+ROOT = Path(__file__).parent.parent
+
+# Each callable with its arguments in order. `=` marks one with a default.
+CALLABLES = {
+    "mimeserve:decode": "body content_type=",
+    "mimeserve:encode": "value accept=",
+    "mimeserve:registry.register": "serializer replace=",
+    "mimeserve:RequestError": "message status= type= location=",
+    "mimeserve:Table": "columns names=",
+    "mimeserve:Serializer.decode": "self body options",
+    "mimeserve:Serializer.encode": "self value options",
+    "mimeserve:Serializer.recognises": "self body",
+    "mimeserve.testing:Client": "model",
+    "mimeserve.testing:Client.post": "self body content_type= accept= headers=",
+    "mimeserve.testing:Client.close": "self",
+    "mimeserve.testing:Reply": "status content_type headers body",
+    "mimeserve.testing:Reply.json": "self",
+    "mimeserve.handler:Handler.initialize": "self context",
+    "mimeserve.handler:Handler.handle": "self data context",
+    "mimeserve.handler:Handler.preprocess": "self data",
+    "mimeserve.handler:Handler.inference": "self data",
+    "mimeserve.handler:Handler.postprocess": "self data",
+    "mimeserve.handler.hosts.torchserve:handle": "data context",
+    "mimeserve.sagemaker:model_fn": "model_dir context=",
+    "mimeserve.sagemaker:transform_fn": "model input_data content_type accept context=",
+    "mimeserve.sagemaker:input_fn": "input_data content_type context=",
+    "mimeserve.sagemaker:output_fn": "prediction accept context=",
+    "mimeserve.sagemaker:add_to": "model_path",
+    "mimeserve.asgi:create_app": "model",
+    "mimeserve.asgi:ModelApp.wait": "self timeout=",
+    "mimeserve.asgi:ModelApp.close": "self",
+}
+NAMES = "CannotHold Options RequestError Serializer Table __version__ decode encode registry"
+FLAGS = {
+    "package": "model -o --output --name --version",
+    "serve": "model --server --host --port --workers",
+    "invoke": "model file --content-type --accept -H --header",
+    "check": "model",
+}
+SETTINGS = """
+    input example model_file model_class task merge_batches envelope raw_bytes raw_text nonfinite formulas
+    tf32 profile max_body_bytes max_decompressed_bytes max_depth max_number_length max_cell_length
+    max_elements max_reply_bytes max_queue
+"""
+POST_ROUTES = """
+    /invocations /score /predictions/M /predictions/M/V /v1/models/M:predict /v2/models/M/infer
+    /v2/models/M/versions/V/infer
+"""
+GET_ROUTES = """
+    /ping /health /version /metrics /execution-parameters /openapi.json /swagger.json /v1/models/M /v2
+    /v2/health/live /v2/health/ready /v2/models/M /v2/models/M/ready /v2/models/M/versions/V
+    /v2/models/M/versions/V/ready
+"""
+ERRORS = {
+    "arrow": "bad_column bad_header corrupt",
+    "body": "empty incomplete unreadable",
+    "csv": "ambiguous not_a_number ragged syntax",
+    "envelope": "ambiguous malformed unknown_output",
+    "form": "malformed",
+    "gzip": "malformed",
+    "hook": "unreadable",
+    "image": "animated bad_header corrupt",
+    "input": "dtype names not_a_date not_a_number not_an_integer not_text out_of_range parameters ragged "
+    "schema shape",
+    "json": "out_of_range syntax",
+    "limit": "body_bytes cell_length decompressed_bytes depth elements number_length parts reply_bytes",
+    "media": "bad_parameter cannot_hold missing_package not_acceptable unknown_charset unknown_encoding "
+    "unsupported",
+    "model": "refused unknown",
+    "npy": "bad_dtype bad_header pickled wrong_size",
+    "npz": "bad_archive bad_member bad_sparse pickled",
+    "parquet": "bad_column bad_header corrupt",
+    "request": "rejected",
+    "route": "method unknown",
+    "safetensors": "bad_dtype bad_header",
+    "server": "busy failed load_failed not_ready unhealthy",
+    "text": "bad_encoding not_numbers",
+}
+ERROR_CODES = {f"{family}.{name}" for family, names in ERRORS.items() for name in names.split()}
+
+
+@pytest.mark.parametrize(("name", "pinned"), CALLABLES.items())
+def test_arguments(name, pinned):
+    module, path = name.split(":")
+    thing = importlib.import_module(module)
+    for step in path.split("."):
+        thing = getattr(thing, step)
+    parameters = [
+        each for each in inspect.signature(thing).parameters.values() if not str(each).startswith("*")
+    ]
+    found = [each.name + "=" * (each.default is not each.empty) for each in parameters]
+    count = len(pinned.split())
+    assert found[:count] == pinned.split()
+    assert all(added.endswith("=") for added in found[count:])
+
+
+def test_names():
+    assert set(mimeserve.__all__) == set(NAMES.split())
+
+
+def test_flags():
+    found = {
+        name: [flag for each in command.params for flag in each.opts]
+        for name, command in main.commands.items()
+    }
+    assert found == {name: flags.split() for name, flags in FLAGS.items()}
+    server = next(each for each in main.commands["serve"].params if each.name == "server")
+    assert set(server.type.choices) == {"torchserve", "sagemaker", "asgi"}
+
+
+def test_settings():
+    assert {each.name for each in fields(Settings)} == set(SETTINGS.split())
+
+
+def test_routes():
+    found = {(route.methods[0], route.path.format(model_name="M", model_version="V")) for route in ROUTES}
+    assert found == {("POST", path) for path in POST_ROUTES.split()} | {
+        ("GET", path) for path in GET_ROUTES.split()
+    }
+
+
+def test_error_codes():
+    source = "".join(
+        path.read_text("utf-8") for part in ("handler", "serializers") for path in (ROOT / part).rglob("*.py")
+    )
+    dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+)"', source))
+    # Other dotted words are files, or the names of modules and of ASGI's messages.
+    others = re.compile(r".*\.(py|pkl|json|pt|pth|npy)|(http|joblib|sklearn)\..*")
+    built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
+        "arrow.bad_column",
+        "parquet.bad_column",
+    }
+    assert {word for word in dotted if not others.fullmatch(word)} | built == ERROR_CODES
+
+
+def test_an_archive_records_the_version_that_wrote_it(tmp_path):
+    package(make_folder(tmp_path / "m", inference=""), tmp_path / "m.mar")
+    manifest = json.loads(zipfile.ZipFile(tmp_path / "m.mar").read("MAR-INF/MANIFEST.json"))
+    assert manifest["archiverVersion"] == f"mimeserve {mimeserve.__version__}"

@@ -1,0 +1,115 @@
+"""The manual's lists are true, its links lead somewhere, and its examples run."""
+
+import json
+import re
+from dataclasses import fields
+
+import pytest
+
+from mimeserve import registry
+from mimeserve.handler.settings import Settings
+from mimeserve.testing import Client
+from tests.folders import ROOT, train_iris
+from tests.models import CSV, JSON, linear, make_folder
+from tests.test_compatibility import ERROR_CODES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def example(name, holding):
+    """The one code block of a page that holds these words."""
+    (block,) = [block for block in re.findall(r"```\w+\n(.*?)```", page(name), re.DOTALL) if holding in block]
+    return block
+
+
+def first_cells(name):
+    return [
+        word
+        for cell in re.findall(r"^\| (.*?) \|", page(name), re.MULTILINE)
+        for word in re.findall("`(.*?)`", cell)
+    ]
+
+
+def test_every_setting_is_listed_once_with_its_default():
+    rows = re.findall(r"^\| `([a-z_0-9]+)` \| ?(.*?) ?\|", page("docs/settings.md"), re.MULTILINE)
+    defaults = {each.name: getattr(Settings(), each.name) for each in fields(Settings)}
+    assert sorted(rows) == sorted(
+        (name, "" if value is None else str(value).lower()) for name, value in defaults.items()
+    )
+
+
+def test_every_error_code_is_listed_once():
+    assert sorted(first_cells("docs/errors.md")) == sorted(ERROR_CODES)
+
+
+def test_every_format_is_listed():
+    names = {
+        name for each in registry.decoders + registry.encoders for name in (each.media_type, *each.aliases)
+    }
+    table = page("docs/formats.md").partition("\n## ")[0]
+    assert set(re.findall(r"`([\w-]+/[\w.+-]+)`", table)) == names
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links(path):
+    assert path.name == "README.md" or any(
+        path.name in other.read_text("utf-8") for other in PAGES if other != path
+    )
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        target = path.parent / file if file else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_architectures_paths_exist():
+    paths = re.findall(r"`((?:handler|serializers|tests)/[\w/.]*)`", page("docs/architecture.md"))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@pytest.fixture(scope="module")
+def iris(tmp_path_factory):
+    return train_iris(tmp_path_factory.mktemp("manual") / "iris")
+
+
+@pytest.mark.parametrize(
+    ("name", "holding"), [("docs/hooks.md", "Client("), ("docs/architecture.md", "LocalModel(")]
+)
+def test_examples_that_check_themselves(iris, monkeypatch, name, holding):
+    monkeypatch.chdir(iris.parent)
+    assert "assert" in example(name, holding)
+    exec(example(name, holding), {})
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/errors.md"])
+def test_the_error(iris, name):
+    assert Client(iris).post("1,2,3,4\n5,x,7,8", CSV).json() == json.loads(example(name, '"code"'))
+
+
+def test_the_handler(tmp_path):
+    folder = make_folder(tmp_path, linear(), handler_py=example("docs/hooks.md", "Classifier"))
+    assert Client(folder).post("[0,-1,0]", JSON).json() == {"best": 1}
+
+
+def test_the_format(tmp_path):
+    client = Client(make_folder(tmp_path, linear(), example("docs/hooks.md", "Words")))
+    assert client.post("1 2 3", "text/x-words", "text/x-words").body == b"321.0 6.0"
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "reply"),
+    [
+        ("docs/settings.md", "1,2,3,4", [[1, 2, 3, 4]]),
+        ("docs/signatures.md", "city,age\nOslo,7", [{"age": 7, "city": "Oslo", "income": 0}]),
+    ],
+)
+def test_the_settings(tmp_path, name, body, reply):
+    files = {"model-config_yaml": example(name, "handler:")}
+    folder = make_folder(tmp_path, inference="def model_fn(_): return lambda data: data", **files)
+    assert Client(folder).post(body, CSV).json() == reply
