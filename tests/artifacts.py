@@ -7,7 +7,7 @@ from huggingface_hub import snapshot_download
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.torch import save_file
 
-from tests.models import WEIGHTS, linear, make_folder
+from tests.models import WEIGHTS, linear, make_folder, needs_torch
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 NET = """
@@ -34,6 +34,7 @@ def _onnx(path):
 
 
 def _exported(path):
+    needs_torch("2.2", "torch.export.Dim")
     program = torch.export.export(linear(), (torch.ones(2, 3),), dynamic_shapes=[{0: torch.export.Dim("n")}])
     torch.export.save(program, path / "net.pt2")
 

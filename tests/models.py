@@ -5,12 +5,18 @@ import json
 import textwrap
 
 import numpy as np
+import pytest
 import torch
 
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
 WEIGHTS = np.array([[1, 10, 100], [1, 1, 1]], dtype=np.float32)
 ROWS = [[1, 2, 3], [4, 5, 6]]
 SCORES = [[321, 6], [654, 15]]
+
+
+def needs_torch(version, feature):
+    if torch.__version__ < version:
+        pytest.skip(f"torch {torch.__version__} lacks {feature}")
 
 
 def linear():

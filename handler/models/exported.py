@@ -72,7 +72,7 @@ class Exported(Module):
         require_equal_lengths(arrays, self._symbols)
         leaves = [self._leaf(sample, arrays.get(name)) for name, sample in self._samples.items()]
         # The program takes each input only as it was exported: by position, by keyword, or nested.
-        arguments, keywords = tree_unflatten(leaves, self._structure)
+        arguments, keywords = _split_call(tree_unflatten(leaves, self._structure))
         with torch.no_grad():
             return self.native(*arguments, **keywords)
 
@@ -80,6 +80,12 @@ class Exported(Module):
         if array is None:
             return sample
         return to_tensor(array, self.device) if isinstance(sample, torch.Tensor) else array.item()
+
+
+def _split_call(tree: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Arguments and keywords. Where there are no keywords, torch 2.1 records the arguments alone."""
+    is_pair = len(tree) == 2 and isinstance(tree[0], tuple) and isinstance(tree[1], dict)
+    return tree if is_pair else (tree, {})
 
 
 def _names(placeholders: list[str], structure: Any) -> list[str]:

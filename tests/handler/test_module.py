@@ -1,10 +1,12 @@
 """Torch models with no signature."""
 
+from typing import Optional
+
 import numpy as np
 import pytest
 import torch
 
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy, read
+from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, needs_torch, npy, read
 
 
 class Scales(torch.nn.Module):
@@ -48,6 +50,8 @@ def test_a_model_may_write_to_its_input(serve, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_other_float_types(serve, dtype):
+    if dtype == torch.float16:
+        needs_torch("2.2", "float16 products on a CPU")
     reply = serve(linear().to(dtype)).post("[[1,2,0]]", JSON, NPY)
     assert read(reply.body, NPY) == [[21, 3]]
 
@@ -101,7 +105,8 @@ def test_dropout_is_off_and_npy_keeps_the_dtype(serve):
 
 
 class Masked(torch.nn.Module):
-    def forward(self, x, mask: torch.Tensor | None = None, times: int = 1):
+    # TorchScript 2.1 cannot read `| None`.
+    def forward(self, x, mask: Optional[torch.Tensor] = None, times: int = 1):  # noqa: UP045
         return (x if mask is None else x * mask).sum() * times
 
 

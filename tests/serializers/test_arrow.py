@@ -56,6 +56,8 @@ COLUMNS = {
 @each_format
 @pytest.mark.parametrize(("column", "expected"), COLUMNS.values(), ids=COLUMNS)
 def test_columns(format, column, expected):
+    if format == PARQUET and isinstance(column, pa.StringViewArray) and pa.cpp_version_info.major < 21:
+        pytest.skip("this pyarrow cannot write text views to Parquet")
     value = read(write({"x": column}, format))
     assert_same(value["x"] if expected.ndim > 1 else value.columns[0], expected)
 

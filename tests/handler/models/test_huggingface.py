@@ -89,6 +89,6 @@ def test_code_in_the_folder_never_runs(tmp_path):
     config = {"model_type": "own", "architectures": ["OwnModel"], "auto_map": classes}
     program = f"open({str(tmp_path / 'ran')!r}, 'w')"
     make_folder(tmp_path, config_json=json.dumps(config), own_py=program, vocab_txt="", model_safetensors="")
-    with pytest.raises(LoadError, match="custom code"):
+    with pytest.raises(LoadError, match="trust_remote_code=True"):
         Client(tmp_path)
     assert not (tmp_path / "ran").exists()

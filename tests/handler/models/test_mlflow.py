@@ -15,7 +15,7 @@ from mimeserve.handler.errors import LoadError
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.table import Table
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, ROWS, SCORES, linear, make_folder
+from tests.models import CSV, JSON, ROWS, SCORES, linear, make_folder, needs_torch
 
 QUICK = {"pip_requirements": []}  # inferring them starts another process
 
@@ -50,6 +50,7 @@ def test_sklearn_needs_no_mlflow(tmp_path, monkeypatch, as_frame, options):
 
 @pytest.mark.parametrize("format", ["pickle", "pt2"])
 def test_pytorch_needs_no_mlflow(tmp_path, monkeypatch, format):
+    needs_torch("2.2", "torch.export.Dim, without which MLflow saves no module")
     rows = np.array(ROWS, "float32")
     mlflow.pytorch.save_model(linear(), tmp_path, input_example=rows, serialization_format=format, **QUICK)
     without_mlflow(monkeypatch)

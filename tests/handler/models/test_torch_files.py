@@ -6,7 +6,7 @@ import torch
 from mimeserve.handler.errors import LoadError
 from mimeserve.testing import Client
 from tests.artifacts import NET, WRITERS, linear_folder
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, make_folder, write
+from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, make_folder, needs_torch, write
 
 WEIGHTS = linear().state_dict()
 TWO_CLASSES = NET + "\n    class Block(torch.nn.Module): pass"
@@ -63,6 +63,7 @@ class Scaled(torch.nn.Module):
 
 @pytest.mark.parametrize("returned", [None, "program", "program.module()"])
 def test_exported_inputs_keep_their_places(tmp_path, returned):
+    needs_torch("2.2", "a way to save a program with a constant input")
     program = torch.export.export(Scaled(), (torch.tensor([1, 2]), 2), {"scale": torch.ones(2)})
     hook = f"""
         import torch
@@ -81,7 +82,20 @@ class Difference(torch.nn.Module):
         return batch["x"] - batch["y"]
 
 
+@pytest.mark.parametrize(
+    ("module", "sample", "body", "expected"),
+    [
+        (linear(), torch.ones(2, 3), ROWS, SCORES),
+        (Difference(), {"x": torch.ones(2), "y": torch.ones(2)}, {"y": [1, 2], "x": [5, 9]}, [4, 7]),
+    ],
+)
+def test_exported_with_fixed_shapes(tmp_path, module, sample, body, expected):
+    torch.export.save(torch.export.export(module, (sample,)), tmp_path / "net.pt2")
+    assert Client(tmp_path).post(json.dumps(body), JSON).json() == expected
+
+
 def test_exported_names_and_lengths(tmp_path):
+    needs_torch("2.2", "torch.export.Dim")
     rows = {0: torch.export.Dim("n")}
     batch = {"x": torch.ones(2), "y": torch.ones(2)}
     program = torch.export.export(Difference(), (batch,), dynamic_shapes=[{"x": rows, "y": rows}])
