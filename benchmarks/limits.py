@@ -51,9 +51,10 @@ def bodies() -> dict[str, tuple[bytes, str]]:
         "Arrow": packed(feather.write_feather, zeros),
         "image": (written(lambda file: Image.new("1", (20_000, 20_000)).save(file, "PNG")), ""),
         "depth": (b"[" * (6 * MB), JSON),
-        "depth at the end": (b"[" + b"[0]," * MB + b"[" * 200 + b"]" * 201, JSON),
+        "depth at the end": (b"[" + b"[0]," * (15 * MB) + b"[" * 200 + b"]" * 201, JSON),
+        "depth after 6 MB": (b"[" + b"[0]," * 1_500_000 + b"[" * 200 + b"]" * 201, JSON),
         "number": (b"[" + b"9" * (6 * MB) + b"]", JSON),
-        "number at the end": (b"[" + b"0," * (3 * MB) + b"9" * 5000 + b"]", JSON),
+        "number at the end": (b"[" + b"0," * (30 * MB) + b"9" * 5000 + b"]", JSON),
         "cell": (b"x" * (60 * MB), "text/csv"),
         "reply": (b"[2000000]", JSON),
     }

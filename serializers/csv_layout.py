@@ -15,7 +15,7 @@ from .names import fold
 Record = tuple[int, list[str]]
 """A row's number, counted as a spreadsheet would, and its cells."""
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[ ,;]*(?=[\r\n])', re.IGNORECASE)
 _NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")

@@ -4,11 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from .base import Options
 from .csv_layout import Record, declared_width, find_layout, reader
 from .errors import RequestError, unreadable
+from .limits import too_large
 from .text import to_text
 
 _INDEX_NAMES = ("", "Unnamed: 0")
@@ -17,8 +19,15 @@ _EMPTY_ROW = (
     "an empty row may be padding or missing values: add empty_rows=skip or empty_rows=keep to Content-Type"
 )
 
-# The module's bound is on one cell, for the whole process. Ours is a setting.
-csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+
+@contextmanager
+def _cells_up_to(length: int) -> Iterator[None]:
+    """The csv module has one bound for the whole process, so it is put back."""
+    previous = csv.field_size_limit(min(length, 2**31 - 1))
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous)
 
 
 class Sheet:
@@ -30,17 +39,18 @@ class Sheet:
                 f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
             )
             raise unreadable("csv.syntax", message, row=row)
-        self.layout = find_layout(text, options)
+        self._longest = options.limits.cell_length
+        with _cells_up_to(self._longest):
+            self.layout = find_layout(text, options)
         self.text = _unpad(text, self.layout.delimiter)
         # Batch transform joins by line, so there every line is a record.
         self._empty_rows = options.choice("empty_rows", "keep", "skip") or (
             "keep" if options.line_per_row else None
         )
-        self.cells, self.width = self._read()
+        with _cells_up_to(self._longest):
+            self.cells, self.width = self._read()
         """Row after row, without the header."""
         options.limits.check("elements", len(self.cells))
-        if len(text) > options.limits.cell_length:
-            options.limits.check("cell_length", max(map(len, self.cells)))
         if (
             self._empty_rows is None
             and len(self.cells) > self.width > 1
@@ -88,6 +98,8 @@ class Sheet:
                 else:
                     cells += record
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_large("cell_length", self._longest, f"more in row {row + 1}") from None
             problem = {"unexpected end of data": "expected a closing quote, found the end of the body"}.get(
                 str(error),
                 "expected a separator after a closing quote" if "expected after" in str(error) else error,
@@ -99,7 +111,8 @@ class Sheet:
 
     def fault(self, index: int, place: int, type: str, problem: str, status: int = 400) -> RequestError:
         """An error about the cell in data row `index`, counted from 0, and in the body's column `place`."""
-        row, _ = next(islice((record for record in self._records() if record[1]), index, None))
+        with _cells_up_to(self._longest):
+            row, _ = next(islice((record for record in self._records() if record[1]), index, None))
         message = f"row {row}, column {place + 1}: {problem}"
         return RequestError(message, status, type=type, location={"row": row, "column": place + 1})
 
@@ -121,7 +134,13 @@ def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError
 
 def _unpad(text: str, delimiter: str) -> str:
     """Drop the spaces that end a cell or fill a line, outside quotes. The reader drops leading ones."""
-    if not any(pad + end in text for pad in " \t" for end in (delimiter, "\r", "\n") if pad != delimiter):
+    if not any(
+        pad + end in text
+        for pad in " \t"
+        if pad in text
+        for end in (delimiter, "\r", "\n")
+        if pad != delimiter
+    ):
         return text.rstrip(" ")
     ends, pads = re.escape(delimiter) + r"\r\n", " " if delimiter == "\t" else " \t"
     quoted = rf'(?<![^{ends}]) *"[^"]*(?:""[^"]*)*"'

@@ -14,7 +14,15 @@ from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, to_array
 from .base import Options, Serializer
 from .errors import RequestError, quote, unreadable
 from .json_writer import dump
-from .limits import Limits, check_depth, check_digits, check_separators, has_long_digits, too_large
+from .limits import (
+    Limits,
+    check_brackets,
+    check_depth,
+    check_digits,
+    check_separators,
+    has_long_digits,
+    too_large,
+)
 from .text import to_text
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
@@ -38,6 +46,7 @@ class Json(Serializer):
     def decode(self, body: bytes, options: Options) -> Any:
         """Rectangular lists of numbers become one array, unless a plain value is wanted."""
         check_separators(body, [b","], options.limits)
+        check_brackets(body, options.limits)
         value = fast_read.read_json(body, options)
         if value is None:
             value = self._decode_plain(json_text(body, options), options)

@@ -10,7 +10,7 @@ from .base import Options, Serializer
 from .errors import Misfit, RequestError, json_path
 from .json import has_lines, json_text, parse_lines
 from .json_writer import dump
-from .limits import check_separators
+from .limits import check_brackets, check_separators
 from .shaping import require_line_per_row, split_rows
 
 _FILLED_LINE = re.compile(r"^[ \t]*[^ \t\n]", re.MULTILINE)
@@ -32,6 +32,7 @@ class JsonLines(Serializer):
 
     def decode(self, body: bytes, options: Options) -> Any:
         check_separators(body, [b",", b"\n"], options.limits)
+        check_brackets(body, options.limits)
         if (
             options.wants != "json"
             and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None

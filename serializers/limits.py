@@ -20,6 +20,9 @@ _UNITS = {
     "elements": "elements",
     "reply_bytes": "bytes in the reply",
 }
+_SLOW_TO_PARSE = 8_000_000
+_STEPS = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 # A part takes time to handle, however empty it is.
 MAX_PARTS = 50_000
 MAX_ARRAYS = 10_000
@@ -72,9 +75,24 @@ def check_depth(values: list[Any], limits: Limits) -> None:
         level, depth = list(chain.from_iterable(inner)), depth + 1
 
 
+def check_brackets(body: bytes, limits: Limits) -> None:
+    """The depth of JSON in UTF-8, for a body that would take too long to parse first."""
+    if len(body) < 200_000 or b"\0" in body[:4]:
+        return
+    # Brackets take far longer to parse than digits do.
+    sample = body[::997]
+    if len(body) + 50 * 997 * (sample.count(b"[") + sample.count(b"{")) < _SLOW_TO_PARSE:
+        return
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
+    steps = np.frombuffer(unescaped.translate(_STEPS, _NOT_STRUCTURE), np.int8)
+    in_string = np.logical_xor.accumulate(steps == 0)
+    limits.check("depth", int(np.cumsum(steps[~in_string], dtype=np.int32).max(initial=0)))
+
+
 def check_digits(text: str, limits: Limits) -> None:
-    if len(text) > limits.number_length:
-        limits.check("number_length", max(map(len, re.findall(r"\d+", text)), default=0))
+    digits = text.encode().translate(bytes.maketrans(b"123456789", b"0" * 9))
+    if len(text) > limits.number_length and b"0" * (limits.number_length + 1) in digits:
+        raise too_large("number_length", limits.number_length)
 
 
 def has_long_digits(body: bytes, limits: Limits) -> bool:

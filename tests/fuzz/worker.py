@@ -9,7 +9,6 @@ import time
 import traceback
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import atheris
 
@@ -49,8 +48,6 @@ def fault_of(target, data):
 
 def main(name, folder, seconds):
     logging.disable()
-    # The fast paths' tests take two names from this module, which would bring torch in.
-    sys.modules["tests.models"] = SimpleNamespace(JSON="application/json", CSV="text/csv")
     with atheris.instrument_imports(include=["mimeserve"]):
         from tests.fuzz.seeds import SEEDS, WORDS
         from tests.fuzz.targets import TARGETS

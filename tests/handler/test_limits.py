@@ -129,3 +129,9 @@ def test_what_a_client_sent_is_escaped_and_cut_short(serve, caplog, hook):
     assert f"in {hook}" in caplog.text
     for raw in ("\n[METRICS]", "\x1b", "END", "x" * 300):
         assert raw not in caplog.text
+
+
+def test_the_depth_of_a_large_body_is_checked_before_it_is_parsed(serve):
+    client, text = serve(inference=ONE), json.dumps('\\"[{' * 1_200_000 + "\\")
+    assert client.post(nest(128, text), JSON).json() == 1
+    check_error(client.post(f"[{text}, {'[' * 128}", JSON), 413, "limit.depth", "129")

@@ -14,9 +14,9 @@ from mimeserve import Options, RequestError, Table, decode, encode
 from mimeserve.serializers import fast_read, fast_write
 from mimeserve.serializers.arrays import cast, to_array
 from mimeserve.serializers.catalog import active
-from tests.models import CSV, JSON
 
-LINES = "application/jsonlines"
+# Not from tests.models, which imports torch: the fuzzer uses this file.
+CSV, JSON, LINES = "text/csv", "application/json", "application/jsonlines"
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=600)
 OPTIONS = [
     Options(),
