@@ -166,7 +166,7 @@ class Pipeline:
             check_count(len(value), MAX_PARTS, "names")
         if self.signature is None:
             return Input(value, "typed" if has_dtypes else "text")
-        value, is_flat = self.signature.conform(value)
+        value, is_flat = self.signature.conform(value, self.reading.limits)
         return Input(value, "signature", is_flat=is_flat)
 
     def _predict(self, call: Call) -> None:

@@ -59,7 +59,7 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
         own = formats.decoder(name, example.body)
         value = formats.read(own, example.body, pipeline.reading._replace(params=params))
         if pipeline.signature is not None:
-            value = pipeline.signature.conform(value)[0]
+            value = pipeline.signature.conform(value, pipeline.reading.limits)[0]
     except RequestError:
         return [example]
     others = [each for each in formats.encoders if each.reads and each is not own]
@@ -73,7 +73,7 @@ def _rewrite(value: Any, serializer: Serializer, pipeline: Pipeline) -> Part | N
     try:
         body = serializer.encode(value, Options(params))
         back = serializer.decode(body, pipeline.reading._replace(params=params))
-        back = pipeline.signature.conform(back)[0] if pipeline.signature else back
+        back = pipeline.signature.conform(back, pipeline.reading.limits)[0] if pipeline.signature else back
     except (CannotHold, RequestError):
         return None
     label = serializer.media_type + (

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...serializers.arrays import Path
 from ...serializers.errors import RequestError, quote_all
+from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.names import match_names
 from ...serializers.table import is_records
 from ..messages import Response
@@ -58,13 +59,14 @@ class V2(Envelope):
         return arrays
 
     def _named(self, key: str) -> dict[str, dict[str, Any]]:
-        items = self.document.get(key)
+        items: Any = self.document.get(key)
         if key == "outputs" and (items is None or (isinstance(items, list) and not items)):
             return {}
         if not is_records(items):
             raise malformed([key], "a list of objects", items)
+        check_count(len(items), MAX_PARTS, "names")
         named: dict[str, dict[str, Any]] = {}
-        for index, item in enumerate(items or ()):
+        for index, item in enumerate(items):
             name = item.get("name", ...) if isinstance(item, dict) else ...
             if not isinstance(name, str) or name in named:
                 raise malformed([key, index, "name"], "a name of its own", name)

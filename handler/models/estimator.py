@@ -123,7 +123,7 @@ def _documents(value: Table | Array) -> Array:
     """A vectorizer iterates over its input, which for a DataFrame gives the names."""
     if isinstance(value, np.ndarray) and value.ndim != 2:
         return _without_nulls(value.reshape(-1))
-    columns = value.columns if isinstance(value, Table) else list(value.T)
+    columns = value.columns if isinstance(value, Table) else value.T
     if len(columns) != 1:
         raise Misfit("input.shape", f"expected one column of text, found {len(columns)} columns")
     return _without_nulls(columns[0])

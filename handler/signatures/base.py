@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...serializers.arrays import Array, Path, cast, to_column
+from ...serializers.arrays import Array, Path, cast
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
+from ...serializers.limits import Limits
 from ...serializers.names import fold, match_names
 
 
@@ -67,8 +68,8 @@ class Signature(ABC):
         """What decoders may know of it."""
 
     @abstractmethod
-    def conform(self, value: Any) -> tuple[Any, bool]:
-        """What the model gets, and whether `value` was one flat row. Raises a 422."""
+    def conform(self, value: Any, limits: Limits) -> tuple[Any, bool]:
+        """What the model gets, and whether `value` was one flat row. Raises a 422, or for defaults a 413."""
 
     @property
     def inputs(self) -> Mapping[str, Spec]:
@@ -106,8 +107,10 @@ def find(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = ()) -> dic
     return found
 
 
-def gather(specs: Mapping[str, Spec], records: list[Any]) -> dict[str, list[Any]]:
+def gather(specs: Mapping[str, Spec], records: list[Any], limits: Limits) -> dict[str, list[Any]]:
     """Records as a list of values for each declared name. Each record may leave out what is not required."""
+    if len(records) > 1:
+        check_filling(specs.values(), len(records), limits)
     values: dict[str, list[Any]] = {name: [] for name in specs}
     seen: set[str] = set()
     keys, found = None, {}
@@ -124,5 +127,6 @@ def gather(specs: Mapping[str, Spec], records: list[Any]) -> dict[str, list[Any]
     return {name: items for name, items in values.items() if name in seen}
 
 
-def filled(spec: Spec, rows: int) -> Array:
-    return np.repeat(to_column([spec.default]), rows)
+def check_filling(specs: Iterable[Spec], rows: int, limits: Limits) -> None:
+    """What a client leaves out costs it nothing to send, and takes up to 8 bytes an element here."""
+    limits.check_array(rows * sum(np.size(spec.default) for spec in specs if not spec.is_required), 8)

@@ -9,9 +9,13 @@ import numpy as np
 from ...serializers.arrays import Array, to_array, to_column
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
+from ...serializers.limits import Limits
 from ...serializers.names import match_names
 from ...serializers.table import Table, is_records
-from .base import Signature, Spec, declare, filled, find, gather
+from .base import Signature, Spec, check_filling, declare, find, gather
+
+Sent = dict[str, tuple[tuple[Any, ...], Array]]
+"""Each sent column with its path, in which `...` stands for the row."""
 
 
 @dataclass(frozen=True)
@@ -30,69 +34,65 @@ class Columns(Signature):
     def takes_batch(self, shape: tuple[int, ...]) -> bool:
         return len(shape) == 2
 
-    def conform(self, value: Any) -> tuple[Table, bool]:
-        sent, is_flat = self._by_name(value)
-        rows = len(next(iter(sent.values()))[1])
+    def conform(self, value: Any, limits: Limits) -> tuple[Table, bool]:
+        sent, is_flat = self._by_name(value, limits)
+        _, first = next(iter(sent.values()))
+        rows = len(first)
+        if rows > 1:
+            check_filling((spec for name, spec in self.specs.items() if name not in sent), rows, limits)
         columns = {}
         for name, spec in self.specs.items():
             if name in sent:
                 columns[name] = _cast(spec, *sent[name], is_flat)
             elif spec.has_default:
-                columns[name] = spec.cast(filled(spec, rows))
+                columns[name] = spec.cast(np.repeat(to_column([spec.default]), rows))
         return Table(list(columns.values()), list(columns)), is_flat
 
-    def _by_name(self, value: Any) -> tuple[dict[str, tuple[tuple[Any, ...], Array]], bool]:
-        """Each sent column with its path, in which `...` stands for the row."""
+    def _by_name(self, value: Any, limits: Limits) -> tuple[Sent, bool]:
         if is_records(value):
-            return {
-                name: ((..., name), to_column(items)) for name, items in gather(self.specs, value).items()
-            }, False
+            gathered = gather(self.specs, value, limits)
+            return {name: ((..., name), to_column(items)) for name, items in gathered.items()}, False
         if isinstance(value, dict):
             is_lone_array = len(value) == 1 and isinstance(next(iter(value.values())), (list, np.ndarray))
             if is_lone_array and len(self.specs) > 1 and not match_names(self.specs, list(value)):
-                return self._by_name(*value.values())
+                (array,) = value.values()
+                return self._by_name(array, limits)
             return self._from_object(value)
         if isinstance(value, Table) and value.names:
-            columns = dict(zip(value.names, value.columns, strict=True))
-            return {
-                name: ((..., key), columns[key]) for name, key in find(self.specs, value.names).items()
-            }, False
-        unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._split(value)
-        required = [name for name, spec in self.specs.items() if spec.is_required]
-        names = next(
-            (names for names in (list(self.specs), required) if len(names) == len(unnamed) > 0), None
-        )
-        if names is None:
+            keys, columns = find(self.specs, value.names), dict(zip(value.names, value.columns, strict=True))
+            return {name: ((..., key), columns[key]) for name, key in keys.items()}, False
+        unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._transposed(value)
+        names = list(self.specs)
+        if len(unnamed) != len(names):
+            names = [name for name, spec in self.specs.items() if spec.is_required]
+        if not names or len(unnamed) != len(names):
             expected = f"expected {len(self.specs)} columns ({quote_all(self.specs)})"
             raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
         return {name: ((..., place), unnamed[place]) for place, name in enumerate(names)}, is_flat
 
-    def _from_object(self, value: dict[str, Any]) -> tuple[dict[str, tuple[tuple[Any, ...], Array]], bool]:
+    def _from_object(self, value: dict[str, Any]) -> tuple[Sent, bool]:
         """An object of columns, or one record."""
         keys = find(self.specs, value)
         arrays = {name: to_array(value[key], [key]) for name, key in keys.items()}
         first = next(iter(arrays.values()))
         for name, array in arrays.items():
             if array.ndim > 1 or array.shape != first.shape:
-                expected = (
-                    f"a list of {len(first)} values, like the first column"
-                    if first.ndim == 1
-                    else "one value"
-                )
-                raise Misfit(
-                    "input.shape", f"expected {expected}, found the shape {list(array.shape)}", [keys[name]]
-                )
-        return {
-            name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()
-        }, first.ndim == 0
+                expected = "one value"
+                if first.ndim == 1:
+                    expected = f"a list of {len(first)} values, like the first column"
+                problem = f"expected {expected}, found the shape {list(array.shape)}"
+                raise Misfit("input.shape", problem, [keys[name]])
+        sent: Sent = {name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()}
+        return sent, first.ndim == 0
 
-    def _split(self, value: Any) -> tuple[list[Array], bool]:
+    def _transposed(self, value: Any) -> tuple[Array, bool]:
+        """Columns by rows. Not a list of them, since there may be millions too many."""
         array = to_array(value)
         if array.ndim > 2:
             raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
         if array.ndim == 1 and len(self.specs) == 1:
-            return [array], False
-        return list(np.atleast_2d(array).T), array.ndim < 2
+            return array[None], False
+        return np.atleast_2d(array).T, array.ndim < 2
 
     def sample(self) -> Table:
         return Table([spec.sample().reshape(1) for spec in self.specs.values()], list(self.specs))

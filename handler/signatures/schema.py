@@ -9,6 +9,7 @@ from typing import Any
 from ...serializers.arrays import Path
 from ...serializers.base import Options, is_installed
 from ...serializers.errors import Misfit, quote, quote_all
+from ...serializers.limits import Limits
 from ...serializers.names import match_names
 from ...serializers.table import to_plain
 from ..errors import LoadError
@@ -22,7 +23,8 @@ class JsonSchema(Signature):
         if not is_installed("jsonschema"):
             raise LoadError("a json signature needs the package jsonschema: install mimeserve[jsonschema]")
         import jsonschema
-        import referencing
+
+        from .keywords import MOST_ERRORS, make_validator
 
         self.schema = schema
         kind = jsonschema.validators.validator_for(schema)
@@ -32,17 +34,16 @@ class JsonSchema(Signature):
             raise LoadError(
                 f"handler.input.json is not a JSON Schema: {error.json_path}: {error.message}"
             ) from None
-        # With a registry of its own, a $ref is never fetched from the network.
-        self._validator = kind(schema, registry=referencing.Registry())
+        self._validator, self._most_errors = make_validator(kind, schema), MOST_ERRORS
 
     @property
     def options(self) -> Options:
         return Options(wants="json")
 
-    def conform(self, value: Any) -> tuple[Any, bool]:
+    def conform(self, value: Any, limits: Limits) -> tuple[Any, bool]:
         value = to_plain(value)
         self._complete(value, self.schema, ())
-        if errors := list(islice(self._validator.iter_errors(value), 20)):
+        if errors := list(islice(self._validator.iter_errors(value), self._most_errors)):
             from jsonschema.exceptions import best_match
 
             error = best_match(errors)
@@ -56,7 +57,8 @@ class JsonSchema(Signature):
         for part in self._parts(schema):
             if isinstance(value, list) and isinstance(part.get("items"), dict):
                 for index, item in enumerate(value):
-                    self._complete(item, part["items"], (*path, index))
+                    if isinstance(item, (dict, list)):
+                        self._complete(item, part["items"], (*path, index))
             elif isinstance(value, dict):
                 properties = part.get("properties", {})
                 found = match_names([*properties, *part.get("required", ())], list(value), path)

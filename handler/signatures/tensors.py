@@ -1,5 +1,6 @@
 """Signatures of one array, or of several by name."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from ...serializers.arrays import Array, Path, stack, to_array
 from ...serializers.base import Options
+from ...serializers.budget import Budget
 from ...serializers.errors import Misfit, quote_all
+from ...serializers.limits import Limits
 from ...serializers.names import match_names
 from ...serializers.table import Table, is_records
 from .base import Signature, Spec, declare, find, gather
@@ -30,7 +33,7 @@ class Tensor(Signature):
     def takes_batch(self, shape: tuple[int, ...]) -> bool:
         return len(shape) > 1 and (self.spec.shape or ())[:1] == (-1,) and self.spec.fits(shape)
 
-    def conform(self, value: Any) -> tuple[Array, bool]:
+    def conform(self, value: Any, limits: Limits) -> tuple[Array, bool]:
         path: Path = ()
         if is_records(value):
             value = self._from_records(value)
@@ -86,29 +89,30 @@ class Tensors(Signature):
         required = [name for name, spec in self.specs.items() if spec.is_required] or list(self.specs)
         return required[0] if len(required) == 1 else None
 
-    def conform(self, value: Any) -> tuple[dict[str, Array], bool]:
-        named, keys = self._by_name(value)
+    def conform(self, value: Any, limits: Limits) -> tuple[dict[str, Array], bool]:
+        named, keys = self._by_name(value, limits)
         arrays, flat = {}, {}
         for name, item in named.items():
             path = [keys[name]] if name in keys else []
             arrays[name], flat[name] = fit(to_array(item, path), self.specs[name], path)
         batched = [name for name in arrays if (self.specs[name].shape or (0,))[0] == -1]
-        rows = len(arrays[batched[0]]) if batched else 1
         if any(flat.values()) and (many := next((name for name in batched if len(arrays[name]) != 1), None)):
             name = next(name for name in flat if flat[name])
             raise Misfit(
                 "input.shape", f"expected {len(arrays[many])} rows, like {many!r}, found one flat row", [name]
             )
-        for name, spec in self.specs.items():
-            if name not in arrays and spec.has_default:
-                arrays[name] = _default(name, spec, arrays[batched[0]].shape if batched else (rows,))
+        if len(arrays) < len(self.specs):
+            like, budget = arrays[batched[0]].shape if batched else (1,), Budget(limits)
+            for name, spec in self.specs.items():
+                if name not in arrays and spec.has_default:
+                    arrays[name] = _default(name, spec, like, budget)
         return {name: arrays[name] for name in self.specs if name in arrays}, any(flat.values())
 
-    def _by_name(self, value: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    def _by_name(self, value: Any, limits: Limits) -> tuple[dict[str, Any], dict[str, str]]:
         """The sent inputs under their declared names, and the names that they were sent by."""
         lone = self._lone
         if is_records(value) and (not lone or match_names(self.specs, list(value[0]))):
-            return gather(self.specs, value), {}
+            return gather(self.specs, value, limits), {}
         if isinstance(value, Table) and value.names and (not lone or match_names(self.specs, value.names)):
             keys = find(self.specs, value.names)
             columns = dict(zip(value.names, value.columns, strict=True))
@@ -122,7 +126,7 @@ class Tensors(Signature):
             raise Misfit(
                 "input.names", f"expected the named inputs {quote_all(self.specs)}, found one without a name"
             )
-        array, is_flat = Tensor(self.specs[lone]).conform(value)
+        array, is_flat = Tensor(self.specs[lone]).conform(value, limits)
         return {lone: array[0, ...] if is_flat else array}, {}
 
     def sample(self) -> dict[str, Array]:
@@ -161,13 +165,15 @@ def _matrix(table: Table, spec: Spec) -> Array:
     return table.to_matrix(spec.dtype)
 
 
-def _default(name: str, spec: Spec, like: tuple[int, ...]) -> Array:
+def _default(name: str, spec: Spec, like: tuple[int, ...], budget: Budget) -> Array:
     """The default, repeated to fill its shape. Open lengths follow the first input that was sent."""
     default = spec.cast(to_array(spec.default))
     if spec.shape is None:
         return default.copy()
     lengths = [*like, *[1] * len(spec.shape)]
     shape = [lengths[axis] if length == -1 else length for axis, length in enumerate(spec.shape)]
+    count = math.prod(shape)
+    budget.spend(count, count * default.itemsize)
     try:
         return np.broadcast_to(default, shape).copy()
     except ValueError:
