@@ -68,6 +68,11 @@ class Loader:
 
     def build(self, model: Model) -> Pipeline:
         """The pipeline around `model`, warmed up."""
+        pipeline = self.build_cold(model)
+        warm_up(pipeline, self.folder)
+        return pipeline
+
+    def build_cold(self, model: Model) -> Pipeline:
         if not self.hooks.predicts:
             if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):
                 found = type(model.native).__name__
@@ -84,9 +89,7 @@ class Loader:
                 "mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson",
                 " and ".join(missing),
             )
-        pipeline = self.assemble(model)
-        warm_up(pipeline, self.folder)
-        return pipeline
+        return self.assemble(model)
 
     def assemble(self, model: Model) -> Pipeline:
         return Pipeline(

@@ -14,6 +14,7 @@ import torch
 from ...serializers.errors import RequestError
 from ..call import Call
 from ..errors import blame, logged_load
+from ..examples import warm_up
 from ..folder import Folder
 from ..hooks import Hook
 from ..loading import Loader
@@ -116,7 +117,10 @@ class Handler(BaseHandler):  # type: ignore[misc]
                 self._model = adapt(self.model, self.device)
             if self.model is None and self.overrides("handle"):  # it keeps its model elsewhere
                 loader.hooks = replace(loader.hooks, inference=self._as_hook("inference"))
-            self._served, self._pipeline = self.model, loader.build(self._model)
+            # Kept before the warm-up, in which a subclass's calls of its base come back here.
+            self._served, self._pipeline = self.model, loader.build_cold(self._model)
+            warm_up(self._pipeline, loader.folder)
+            self.context = context
         return self._pipeline
 
     def handle(self, data: list[Any], context: Any) -> list[Any]:

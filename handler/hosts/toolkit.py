@@ -3,6 +3,8 @@
 import os
 import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ from ...serializers.base import is_installed
 from ...serializers.catalog import active
 from ..call import Call
 from ..context import Context
-from ..errors import logged_load
+from ..errors import LoadError, logged_load
 from ..folder import Folder
 from ..loading import Loader
 from ..messages import Request, Response
@@ -135,8 +137,10 @@ def _toolkit_error(response: Response) -> Exception:
 
 def _pipeline(native: Any, context: Any) -> Pipeline:
     if id(native) not in _pipelines:
-        loader, model = _loaded.get(id(native)) or (_loader(None, context), adapt(native, _device(context)))
-        _pipelines[id(native)] = loader.build(model)
+        with _late_load():
+            known = _loaded.get(id(native))
+            loader, model = known or (_loader(None, context), adapt(native, _device(context)))
+            _pipelines[id(native)] = loader.build(model)
     return _pipelines[id(native)]
 
 
@@ -144,11 +148,22 @@ def _codecs(context: Any) -> Pipeline:
     """A pipeline with the folder's settings and no model, since the user's predict_fn has that."""
     key = hash((_model_dir(context), active.get()))
     if key not in _pipelines:
-        loader = _loader(None, context)
-        model = Model(None, _device(context))
-        model.wants = "numbers"
-        _pipelines[key] = loader.assemble(model)
+        with _late_load():
+            model = Model(None, _device(context))
+            model.wants = "numbers"
+            _pipelines[key] = _loader(None, context).assemble(model)
     return _pipelines[key]
+
+
+@contextmanager
+def _late_load() -> Iterator[None]:
+    """In a request, the toolkit makes an exception's text the status phrase, which can kill the worker."""
+    try:
+        with logged_load():
+            yield
+    except LoadError as error:
+        error.args = (" ".join(str(error).split()).encode("ascii", "backslashreplace").decode(),)
+        raise
 
 
 def _loader(model_dir: str | None, context: Any) -> Loader:
