@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from .folder import Folder
+from .messages import Headers
 
 
 def view(context: Any, index: int) -> Any:
@@ -29,7 +30,7 @@ class Exchange:
 
     def get_request_property(self, key: str) -> Any:
         # Servers other than TorchServe do not keep the client's letter case.
-        return next((value for name, value in self._headers.items() if name.lower() == key.lower()), None)
+        return Headers(self._headers).get(key)
 
     def report_status(self, code: int, reason_phrase: str | None = None) -> None:
         self.status = (code, reason_phrase)

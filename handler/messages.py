@@ -14,6 +14,25 @@ _FRAMING = ("content-length", "transfer-encoding", "connection")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
+class Headers(dict[str, Any]):
+    """Names keep their spelling, and are found in any letter case."""
+
+    def __missing__(self, name: str) -> Any:
+        for sent, value in self.items():
+            if sent.lower() == name.lower():
+                return value
+        raise KeyError(name)
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(str(name)) is not None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
 class Part(NamedTuple):
     """One field of a form."""
 

@@ -8,6 +8,7 @@ from typing import Any
 from ..serializers.errors import RequestError
 from .errors import loading, log
 from .hooks import Hooks
+from .messages import Headers
 
 BATCH_DEFAULTS = {"BatchStrategy": "MultiRecord", "MaxConcurrentTransforms": 1, "MaxPayloadInMB": 6}
 _SERVING = ("model_fn", "input_fn", "predict_fn", "output_fn")
@@ -62,8 +63,7 @@ class Plugins:
         from werkzeug.http import parse_accept_header
 
         # As it was sent: other hooks get a default in place of none and of */*.
-        headers = context.get_all_request_header(0)
-        sent = next((value for name, value in headers.items() if name.lower() == "accept"), None)
+        sent = Headers(context.get_all_request_header(0)).get("accept")
         accept = parse_accept_header(sent, MIMEAccept)
         body, media_type = _call(self._relay.output_fn, prediction=prediction, accept=accept)
         response = Response(body, mimetype=media_type)

@@ -16,8 +16,13 @@ from .messages import Part, Request, Response, check_header
 from .transport import fields, inflate
 
 _TEXT_TYPES = ("application/json", "text/csv")
-# Read before the handler turns the worker's decoding off.
-WORKER_DECODES = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
+
+
+def worker_decodes() -> bool:
+    return os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
+
+
+_WORKER_DECODED = worker_decodes()  # before the handler turns that off
 
 
 def toolkit_body(
@@ -43,7 +48,7 @@ def toolkit_body(
     return bytearray(part.body), part.content_type or None
 
 
-def worker_row(request: Request, limits: Limits, decode: bool = WORKER_DECODES) -> dict[str, Any]:
+def worker_row(request: Request, limits: Limits, decode: bool = _WORKER_DECODED) -> dict[str, Any]:
     """The request as TorchServe's worker gives it to `preprocess`."""
     parts = fields(request, limits) or {
         "body": Part(request.body, request.content_type),

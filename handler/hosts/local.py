@@ -11,28 +11,9 @@ from ..context import Context
 from ..folder import Folder
 from ..hooks import Hooks
 from ..loading import Loader
-from ..messages import Request, Response
+from ..messages import Headers, Request, Response
 from ..pipeline import Pipeline
 from ..raw import worker_row
-
-
-class _AnyCase(dict[str, str]):
-    """Headers for hooks, which spell a name as their clients do. ASGI servers keep only its lower case."""
-
-    def __missing__(self, name: str) -> str:
-        for sent, value in self.items():
-            if sent.lower() == name.lower():
-                return value
-        raise KeyError(name)
-
-    def __contains__(self, name: object) -> bool:
-        return self.get(str(name)) is not None
-
-    def get(self, name: str, default: Any = None) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            return default
 
 
 class LocalModel:
@@ -43,9 +24,10 @@ class LocalModel:
         # Ids look like TorchServe's UUIDs, without a system call for each request.
         self._id_prefix, self._numbers = str(uuid.uuid4())[:24], itertools.count()
         if self._needs_base_handler():
+            from ..models.tensors import default_device
             from .torchserve import start
 
-            self._context.system_properties["gpu_id"] = _first_gpu()
+            self._context.system_properties["gpu_id"] = default_device().index
             self._handler = start(self._context)
             self.pipeline: Pipeline = self._handler.finish_loading(self._context)
             loader: Loader = self._handler._loader
@@ -66,7 +48,7 @@ class LocalModel:
     def request(self, body: bytes, headers: Mapping[str, str]) -> Request:
         request_id = f"{self._id_prefix}{next(self._numbers):012x}"
         lowered = {name.lower(): value for name, value in headers.items()}
-        return Request(body, lowered, request_id, self._context.for_request(_AnyCase(headers), request_id))
+        return Request(body, lowered, request_id, self._context.for_request(Headers(headers), request_id))
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         if self.has_own_handle:
@@ -83,9 +65,3 @@ class LocalModel:
             return reply
 
         return self.pipeline.with_hooks(Hooks(transform_fn=transform))([request])[0]
-
-
-def _first_gpu() -> int | None:
-    import torch
-
-    return 0 if torch.cuda.is_available() else None

@@ -1,7 +1,6 @@
 """Between TorchServe's worker and the pipeline's messages. It needs a context, but not TorchServe itself."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from ...serializers.media import parse_media_type
 from ..context import view
 from ..messages import Part, Request, Response
+from ..raw import worker_decodes
 from ..transport import FORMS
 
 _CHARSET = re.compile(r";\s*charset=[^;]*", re.IGNORECASE)
@@ -45,8 +45,7 @@ def _to_part(value: Any, content_type: str) -> Part:
 
 def _was_parsed(text: str) -> bool:
     """Whether this is the value of a JSON string, and not JSON itself."""
-    decodes = os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
-    return decodes or not text.lstrip("\ufeff \t\r\n").startswith(("[", "{", '"'))
+    return worker_decodes() or not text.lstrip("\ufeff \t\r\n").startswith(("[", "{", '"'))
 
 
 def _to_list(value: Any) -> Any:
