@@ -22,12 +22,17 @@ def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
     if pipeline.settings.example:
         raise LoadError(f"handler.example: there is no file {path}")
     # A hook that reads the body has a format of its own, and one that predicts an input of its own.
-    return (
-        None if pipeline.hooks.reads or pipeline.hooks.predicts else as_body(pipeline.model.example, pipeline)
-    )
+    if pipeline.hooks.reads or pipeline.hooks.predicts:
+        return None
+    return _as_body(pipeline.model.example, pipeline)
 
 
-def as_body(sample: Any, pipeline: Pipeline) -> Part | None:
+def make_up_example(pipeline: Pipeline) -> Part | None:
+    """A request that fits the signature, though the model may still refuse it."""
+    return _as_body(pipeline.signature.sample(), pipeline) if pipeline.signature else None
+
+
+def _as_body(sample: Any, pipeline: Pipeline) -> Part | None:
     if sample is None:
         return None
     value = to_value(sample)

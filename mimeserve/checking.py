@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .handler.examples import as_body, find_example
+from .handler.examples import find_example, make_up_example
 from .handler.messages import Part
 from .handler.pipeline import Pipeline
 from .serializers.base import Options, Serializer
@@ -25,9 +25,8 @@ def report(client: Client) -> tuple[str, bool]:
         f"signature  {pipeline.signature or 'none'}",
         "",
     ]
-    made_up = pipeline.signature.sample() if pipeline.signature else None
     given = find_example(pipeline, client.model.folder)
-    example = given or as_body(made_up, pipeline)
+    example = given or make_up_example(pipeline)
     if example is None:
         return "\n".join([*lines, _NO_EXAMPLE, ""]), True
     if given is None and (refusal := client.post(*example)).status == 422:

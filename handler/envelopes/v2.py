@@ -8,12 +8,10 @@ from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.names import match_names
 from ...serializers.table import is_records
 from ..messages import Response
-from ..signatures import Columns, Signature
+from ..signatures import Columns
 from ..transport import JSON_LENGTH
 from .base import Envelope, Target, malformed, read_params
-from .v2_tensors import DATATYPES, datatype, outputs_of, read_tensor, to_binary
-
-__all__ = ["V2", "datatype", "metadata", "outputs_of"]
+from .v2_tensors import datatype, outputs_of, read_tensor, to_binary
 
 
 class V2(Envelope):
@@ -121,15 +119,3 @@ def _read_flag(holder: dict[str, Any], path: Path, name: str, default: bool) -> 
     if not isinstance(flag, bool):
         raise malformed((*path, "parameters", name), "true or false", flag)
     return flag
-
-
-def metadata(signature: Signature | None) -> list[dict[str, Any]]:
-    """The model's inputs, as the metadata route lists them."""
-    return [
-        {
-            "name": name or "input-0",
-            "datatype": DATATYPES.get(spec.dtype or "float64", "FP32" if spec.is_numeric else "BYTES"),
-            "shape": list((-1,) if spec.shape is None else spec.shape),
-        }
-        for name, spec in (signature.inputs if signature else {}).items()
-    ]

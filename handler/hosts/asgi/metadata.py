@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from ....serializers.predictions import to_value
-from ...envelopes import v2
+from ...envelopes import v2_tensors
 from ...examples import find_example
 from ...folder import Folder
+from ...signatures import Signature
 from ..local import LocalModel
 
 
@@ -16,7 +17,7 @@ def version_of(folder: Folder) -> str:
 
 def describe(model: LocalModel) -> dict[str, Any]:
     signature = model.pipeline.signature
-    inputs = v2.metadata(signature) if signature else []
+    inputs = _inputs(signature) if signature else []
     # One run cannot tell which of an output's lengths follow an input's open ones.
     is_fixed = bool(inputs) and all(-1 not in each["shape"][1:] for each in inputs)
     outputs = [
@@ -36,6 +37,18 @@ def describe(model: LocalModel) -> dict[str, Any]:
     }
 
 
+def _inputs(signature: Signature) -> list[dict[str, Any]]:
+    datatypes = v2_tensors.DATATYPES
+    return [
+        {
+            "name": name or "input-0",
+            "datatype": datatypes.get(spec.dtype or "float64", "FP32" if spec.is_numeric else "BYTES"),
+            "shape": list((-1,) if spec.shape is None else spec.shape),
+        }
+        for name, spec in signature.inputs.items()
+    ]
+
+
 def _outputs(model: LocalModel) -> list[tuple[str, str, tuple[int, ...]]]:
     """What the example gives, if there is one and the reply is ours to write."""
     pipeline, found = model.pipeline, []
@@ -45,8 +58,8 @@ def _outputs(model: LocalModel) -> list[tuple[str, str, tuple[int, ...]]]:
 
     def note(context: Any, prediction: Any, accept: str) -> bytes:
         try:
-            arrays = v2.outputs_of(to_value(prediction))
-            found.extend([(name, v2.datatype(array), array.shape) for name, array in arrays.items()])
+            arrays = v2_tensors.outputs_of(to_value(prediction))
+            found.extend([(name, v2_tensors.datatype(array), array.shape) for name, array in arrays.items()])
         except Exception:  # not every prediction is made of tensors
             found.clear()
         return b""

@@ -10,7 +10,7 @@ import numpy as np
 from ....serializers.base import Serializer
 from ....serializers.media import parse_media_type
 from ....version import __version__
-from ...examples import as_body, find_example
+from ...examples import find_example, make_up_example
 from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 from ..local import LocalModel
 from .metadata import version_of
@@ -115,8 +115,10 @@ def _bodies(route: Route, model: LocalModel) -> Json:
     pipeline = model.pipeline
     content = _content(pipeline.formats.decoders)
     content[_JSON] = {"schema": {"$ref": _INPUT}}
-    made_up = pipeline.signature.sample() if pipeline.signature and not pipeline.hooks.reads else None
-    if example := find_example(pipeline, model.folder) or as_body(made_up, pipeline):
+    example = find_example(pipeline, model.folder)
+    if example is None and not pipeline.hooks.reads:
+        example = make_up_example(pipeline)
+    if example:
         name = parse_media_type(example.content_type).name
         with suppress(ValueError, KeyError):  # a document holds neither binary data nor NaN
             value = json.loads(example.body) if name == _JSON else example.body.decode()
