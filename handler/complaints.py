@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any
 
 from ..serializers.errors import RequestError, last_line, quote
@@ -39,32 +40,31 @@ def refuses_dtype(error: Exception) -> bool:
 
 def as_rejection(error: Exception, given: Input, in_hook: bool) -> RequestError | None:
     """A 422 if `error` is about the input. In a hook, it must come from a call of the model."""
-    if (
-        isinstance(error, _BUGS)
-        or is_out_of_memory(error)
-        or vars(error).keys() & {"error_code", "status_code"}
-    ):
+    has_own_status = bool(vars(error).keys() & {"error_code", "status_code"})
+    if isinstance(error, _BUGS) or is_out_of_memory(error) or has_own_status:
+        return None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_framework = any(_module(frame).startswith(_MODEL_CALLS) for frame in frames)
+    if in_hook and not in_framework:
         return None
     complaint = last_line(error)
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    modules = [frame.f_globals.get("__name__", "") for frame in frames]
-    in_framework = any(module.startswith(_MODEL_CALLS) for module in modules)
     unpacks_shape = in_framework and "values to unpack" in complaint
-    # NotFittedError is an AttributeError too, and so is among the bugs.
-    fails_sklearn_check = (
-        isinstance(error, ValueError)
-        and in_framework
-        and modules[-1].startswith("sklearn.")
-        and (
-            modules[-1] == "sklearn.utils.validation"
-            or any(each.f_code.co_name == "transform" for each in frames)
-        )
-    )
-    if not (unpacks_shape or fails_sklearn_check or _COMPLAINT.search(complaint)) or (
-        in_hook and not in_framework
-    ):
-        return None
-    return RequestError(f"the model refused {_describe(given.value)}: {complaint}", type="model.refused")
+    if _COMPLAINT.search(complaint) or unpacks_shape or _fails_sklearn_check(error, frames):
+        return RequestError(f"the model refused {_describe(given.value)}: {complaint}", type="model.refused")
+    return None
+
+
+def _fails_sklearn_check(error: Exception, frames: list[FrameType]) -> bool:
+    """NotFittedError never comes here: it is an AttributeError too, and so is among the bugs."""
+    raised_in = _module(frames[-1]) if frames else ""
+    if not (isinstance(error, ValueError) and raised_in.startswith("sklearn.")):
+        return False
+    in_transform = any(frame.f_code.co_name == "transform" for frame in frames)
+    return in_transform or raised_in == "sklearn.utils.validation"
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
 
 
 def _describe(value: Any) -> str:

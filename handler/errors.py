@@ -61,9 +61,8 @@ def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
             if _is_error_status(status):
                 return RequestError(getattr(error, "message", ""), int(status))
         elif stage in _READING_STAGES and isinstance(error, Exception) and not is_out_of_memory(error):
-            _log(
-                logging.INFO, error, stage, request_id, type(error).__name__
-            )  # its message often quotes the body
+            # Only its name, since its message often quotes the body.
+            _log(logging.INFO, error, stage, request_id, type(error).__name__)
             return RequestError(f"{stage}: {_describe(error)}", 400, type="hook.unreadable")
     _log(logging.ERROR, error, stage, request_id, ascii(_describe(error)[:200])[1:-1])
     return RequestError(

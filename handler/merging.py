@@ -28,9 +28,8 @@ class Merger:
         for call in calls:
             given = None if call.input is None or call.input.params else self._model.for_merging(call.input)
             layout = given and _layout(given.value)
-            groups.setdefault((given.origin, layout) if given and layout else id(call), []).append(
-                (call, given)
-            )
+            key = (given.origin, layout) if given and layout else id(call)  # or else a group of its own
+            groups.setdefault(key, []).append((call, given))
         return list(groups.values())
 
     def predict(self, group: Group) -> bool:
@@ -93,10 +92,8 @@ def _length(value: Any) -> int:
 def _join(values: list[Any]) -> Any:
     first = values[0]
     if isinstance(first, Table):
-        return Table(
-            [_join(list(each)) for each in zip(*(table.columns for table in values), strict=True)],
-            first.names,
-        )
+        columns = zip(*(table.columns for table in values), strict=True)
+        return Table([_join(list(pieces)) for pieces in columns], first.names)
     if isinstance(first, dict):
         return {name: _join([value[name] for value in values]) for name in first}
     if isinstance(first, list):

@@ -79,9 +79,8 @@ class Pipeline:
     def fail(self, call: Call, error: BaseException) -> Response:
         def respond(error: BaseException) -> Response:
             failure = blame(error, call.stage, call.request.id)
-            return Response.of_error(
-                failure, **call.envelope.error_fields(failure.status) if call.envelope else {}
-            )
+            extra = call.envelope.error_fields(failure.status) if call.envelope else {}
+            return Response.of_error(failure, **extra)
 
         try:
             return respond(call.locate(error) if isinstance(error, Misfit) else error)

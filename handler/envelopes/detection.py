@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...serializers.errors import quote_all, unreadable
+from ...serializers.errors import RequestError, quote_all, unreadable
 from ...serializers.names import fold
 from ..reading import Body
 from .azureml import AzureMl
@@ -24,32 +24,47 @@ _KEYS = {key for each in ENVELOPES.values() for key in each.keys}
 def find_envelope(body: Body, setting: str, target: Target, context: Any) -> Envelope | None:
     if body.decoder.media_type != "application/json":
         return None
-    name = (
-        "v2"
-        if body.tail is not None
-        else body.options.choice("envelope", "auto", "none", *ENVELOPES) or setting
-    )
-    found = None if (name, body.options.wants) == ("auto", "json") else _detect(body.value, name, target)
-    return found and found[0](body.value, found[1], target, context, body.tail or b"")
-
-
-def _detect(document: Any, name: str, target: Target) -> tuple[type[Envelope], str] | None:
-    """The kind of envelope and the key that holds the input. `name` is an envelope's, `auto` or `none`."""
-    if name == "none" or (name == "auto" and not isinstance(document, dict)):
-        return None
-    keys = [key for key in document if key in _KEYS] if isinstance(document, dict) else []
+    name = "v2"
+    if body.tail is None:
+        name = body.options.choice("envelope", "auto", "none", *ENVELOPES) or setting
+    document = body.value
     if name == "auto":
-        declared = set(map(fold, target.names)) if keys else set()
-        is_v2 = keys == ["inputs"] and V2.claims(document, target)  # which no input could be
-        keys = [key for key in keys if is_v2 or fold(key) not in declared]
+        if not isinstance(document, dict) or body.options.wants == "json":
+            return None
+        found = _detect(document, target)
+    else:
+        found = None if name == "none" else _require(document, ENVELOPES[name])
+    if found is None:
+        return None
+    kind, key = found
+    return kind(document, key, target, context, body.tail or b"")
+
+
+def _detect(document: dict[str, Any], target: Target) -> tuple[type[Envelope], str] | None:
+    """The kind of envelope and the key that holds the input. A declared input's name is no such key."""
+    keys = [key for key in document if key in _KEYS]
+    is_v2 = keys == ["inputs"] and V2.claims(document, target)  # which no input could be
+    if keys and not is_v2:
+        declared = set(map(fold, target.names))
+        keys = [key for key in keys if fold(key) not in declared]
+    if not keys:
+        return None
     if len(keys) > 1:
-        raise unreadable("envelope.ambiguous", f"expected one envelope, found the keys {quote_all(keys)}")
-    if name != "auto":
-        if not keys or keys[0] not in ENVELOPES[name].keys:
-            raise malformed((), f"an object with one of the keys {quote_all(ENVELOPES[name].keys)}", document)
-        return ENVELOPES[name], keys[0]
-    kinds = (
-        each for each in ENVELOPES.values() if keys and keys[0] in each.keys and each.claims(document, target)
-    )
-    kind = next(kinds, None)
-    return None if kind is None else (kind, keys[0])
+        raise _ambiguous(keys)
+    for kind in ENVELOPES.values():
+        if keys[0] in kind.keys and kind.claims(document, target):
+            return kind, keys[0]
+    return None
+
+
+def _require(document: Any, kind: type[Envelope]) -> tuple[type[Envelope], str]:
+    keys = [key for key in document if key in _KEYS] if isinstance(document, dict) else []
+    if len(keys) > 1:
+        raise _ambiguous(keys)
+    if not keys or keys[0] not in kind.keys:
+        raise malformed((), f"an object with one of the keys {quote_all(kind.keys)}", document)
+    return kind, keys[0]
+
+
+def _ambiguous(keys: list[str]) -> RequestError:
+    return unreadable("envelope.ambiguous", f"expected one envelope, found the keys {quote_all(keys)}")
