@@ -57,6 +57,8 @@ def check_empty_rows(shape: Sequence[int]) -> None:
     """Rows of no elements take no bytes to send, but as long as any others to answer."""
     if 0 in shape:
         check_count(math.prod(shape[: shape.index(0)]), MAX_PARTS, "rows with nothing in them")
+        check_count(max(shape), MAX_PARTS, "places along an axis of an empty array")
+        check_count(math.prod(filter(None, shape)), 20 * MAX_PARTS, "places in a row of an empty array")
 
 
 def check_separators(body: bytes, marks: Sequence[bytes], limits: Limits) -> None:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 from .arrays import Path
 from .errors import Misfit, quote_all
@@ -12,6 +13,9 @@ from .errors import Misfit, quote_all
 def fold(name: str) -> str:
     """A name without what people vary: letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
+
+
+_fold_declared = lru_cache(maxsize=4096)(fold)
 
 
 def match_names(declared: Iterable[str], sent: list[str], path: Path = ()) -> dict[str, str]:
@@ -25,7 +29,7 @@ def match_names(declared: Iterable[str], sent: list[str], path: Path = ()) -> di
     found: dict[str, str] = {}
     taken = set()
     for name in names:
-        candidates = [name] * counts[name] or (loose.get(fold(name), []) if loose else [])
+        candidates = [name] * counts[name] or (loose.get(_fold_declared(name), []) if loose else [])
         if len(candidates) > 1:
             raise Misfit("input.names", f"expected {name!r} once, found {quote_all(candidates)}", path)
         if candidates and candidates[0] not in taken:

@@ -62,6 +62,8 @@ def test_the_body_limit_comes_before_hooks(serve):
         ("[" * 100_000, JSON, "depth"),
         ("9" * 5000, JSON, "number_length"),
         (npy(np.empty((10**12, 0))), NPY, "parts"),
+        (npy(np.empty((0, 10**11))), NPY, "parts"),
+        (npy(np.empty((0, 10**4, 10**4))), NPY, "parts"),
         (json.dumps(dict.fromkeys(range(60_000), 1)), JSON, "parts"),
         (json.dumps([dict.fromkeys(range(60_000), 1)]), JSON, "parts"),
         (json.dumps({"samples": [1] * 20_000}), JSON, "parts"),
