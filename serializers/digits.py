@@ -45,15 +45,23 @@ def items(array: Array) -> Array:
     if array.dtype.kind == "M":
         text = np.datetime_as_string(array, unit="auto" if _whole_days(array) else None)
         return np.where(np.isnat(array), np.array(None), np.asarray(text).astype(object))
-    if array.dtype.kind == "m":  # an ISO 8601 duration
-        seconds = np.ravel(array / np.timedelta64(1, "s")).tolist()
-        spelled = [
-            f"{'-' * (each < 0)}PT{np.format_float_positional(abs(each), trim='-')}S" for each in seconds
-        ]
-        return np.where(np.isnat(array), np.array(None), np.array(spelled, object).reshape(array.shape))
+    if array.dtype.kind == "m":
+        spelled = np.array(_durations(array.ravel()), object).reshape(array.shape)
+        return np.where(np.isnat(array), np.array(None), spelled)
     if array.dtype.kind not in "UOT":
         raise CannotHold(f"it has no way to write the dtype {array.dtype}")
     return array
+
+
+def _durations(durations: Array) -> list[str]:
+    """As ISO 8601 spells them."""
+    unit, step = np.datetime_data(durations.dtype)
+    if unit in ("Y", "M"):  # which have no length in seconds
+        return [
+            f"{'-' * (count < 0)}P{abs(count) * step}{unit}" for count in durations.astype(np.int64).tolist()
+        ]
+    seconds = (durations / np.timedelta64(1, "s")).tolist()
+    return [f"{'-' * (each < 0)}PT{np.format_float_positional(abs(each), trim='-')}S" for each in seconds]
 
 
 def _whole_days(dates: Array) -> bool:

@@ -20,9 +20,7 @@ from .table import Table
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # NumPy's own bound
 # A time has one plain unit. NumPy takes others, and then divides by zero, which ends the process.
-_PLAIN_TYPE = re.compile(
-    r"[<>|=]?(?:M8\[[YM]]|[Mm]8\[(?:[WDhms]|[mun]s)]|(?![Mm]|date|time)[A-Za-z?]+[0-9]*)"
-)
+_PLAIN_TYPE = re.compile(r"[<>|=]?(?:[Mm]8\[(?:[YMWDhms]|[mun]s)]|(?![Mm]|date|time)[A-Za-z?]+[0-9]*)")
 
 
 class Npy(Serializer):

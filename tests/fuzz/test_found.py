@@ -22,7 +22,6 @@ def test_seeds(name):
         ([("a", "<i8", "M8[s/0]")], (1,), b"\1", "npy.bad_dtype"),
         ("<M8", (), b"\1", "npy.bad_dtype"),
         ("<M8[as]", (), b"\1", "npy.bad_dtype"),
-        ("<m8[M]", (), b"\1", "npy.bad_dtype"),
         ([("a", "<m8")], (2,), b"\1", "npy.bad_dtype"),
         ([("a", "<i8"), ("city", "<U2")], (2,), b"(0,)", "npy.bad_dtype"),
         (">U1", (2,), b"\0\0\xd8\0", "npy.bad_dtype"),
@@ -34,6 +33,11 @@ def test_seeds(name):
 def test_npy(descr, shape, content, code):
     bare, *_ = npy(npy_input(descr, shape, content))
     assert bare.json()["type"] == code
+
+
+def test_a_duration_in_months():
+    bare, *_ = npy(npy_input("<m8[M]", (), b"\3" + bytes(7)))
+    assert bare.json() == "P3M"
 
 
 def test_a_field_name_in_pieces_that_do_not_add_up():
