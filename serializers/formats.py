@@ -142,7 +142,12 @@ class Registry:
                 return _encode(offer, own, options), offer.label
             except CannotHold as refusal:
                 reasons.append(f"{offer.label}: {refusal}")
-        able = [each for each in self.encoders if _can_hold(each, value, options)]
+        as_json = for_json(value) if for_json else value
+        able = [
+            each
+            for each in self.encoders
+            if _can_hold(each, as_json if each.media_type == "application/json" else value, options)
+        ]
         if not able:
             raise TypeError(f"no format can hold the prediction ({reasons[0]})")
         message = f"{'; '.join(reasons[:3])}. Set Accept to one of {_names(able)}"

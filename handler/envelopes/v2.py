@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...serializers.arrays import Path
-from ...serializers.errors import RequestError, quote_all
+from ...serializers.arrays import Array, Path
+from ...serializers.errors import RequestError, quote, quote_all
 from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.names import match_names
 from ...serializers.table import is_records
@@ -88,6 +88,8 @@ class V2(Envelope):
             if is_binary:
                 self._binary.append(to_binary(arrays[name]))
                 output["parameters"] = {"binary_data_size": len(self._binary[-1])}
+            elif arrays[name].dtype.kind == "O" and bytes in map(type, arrays[name].ravel()):
+                output["data"] = _as_text(name, arrays[name])
             else:
                 output["data"] = arrays[name].reshape(-1)
             outputs.append(output)
@@ -119,3 +121,13 @@ def _read_flag(holder: dict[str, Any], path: Path, name: str, default: bool) -> 
     if not isinstance(flag, bool):
         raise malformed((*path, "parameters", name), "true or false", flag)
     return flag
+
+
+def _as_text(name: str, items: Array) -> list[str]:
+    try:
+        return [item.decode() if isinstance(item, bytes) else item for item in items.ravel()]
+    except UnicodeDecodeError:
+        message = (
+            f"JSON holds text, and the output {quote(name)} has other bytes: ask for it with binary_data"
+        )
+        raise RequestError(message, 406, type="media.cannot_hold") from None

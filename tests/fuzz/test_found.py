@@ -1,8 +1,10 @@
 """The inputs that found faults, and the fuzz targets on their seeds. None of this needs atheris."""
 
+import json
+
 import pytest
 
-from tests.fuzz.oracle import check_error
+from tests.fuzz.oracle import check_error, post
 from tests.fuzz.seeds import SEEDS, lines, npy_input
 from tests.fuzz.targets import TARGETS, media, npy
 
@@ -38,6 +40,16 @@ def test_npy(descr, shape, content, code):
 def test_a_duration_in_months():
     bare, *_ = npy(npy_input("<m8[M]", (), b"\3" + bytes(7)))
     assert bare.json() == "P3M"
+
+
+@pytest.mark.parametrize("accept", ["", "text/csv"])
+def test_a_v2_output_of_bytes_that_are_not_text(accept):
+    tensor = {"name": "a", "datatype": "BYTES", "shape": [1], "parameters": {"binary_data_size": 6}}
+    head = json.dumps({"inputs": [tensor]}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(head)), "Accept": accept}
+    error = post("bare", head + b"\2\0\0\0\x83\xa9", headers).json()
+    assert (error["code"], error["type"]) == (406, "media.cannot_hold")
+    assert "binary_data" in error["message"]
 
 
 def test_a_field_name_in_pieces_that_do_not_add_up():
