@@ -38,7 +38,7 @@ def read_json(body: bytes, options: Options) -> Any:
         is_long_matrix = len(body) > 2 * _PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
         if is_long_matrix and options.wants != "json":
             pieces = _cut(body, b"],", 1, len(body) - 1)
-            if (array := _join(_read_list(b"[%s]" % piece) for piece in pieces)) is not None:
+            if (array := _join(_read_list(b"".join((b"[", piece, b"]"))) for piece in pieces)) is not None:
                 return array
         return _read_document(body, options)
     except _FAILURES:
@@ -75,16 +75,17 @@ def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None
 
 
 def _read_lines(lines: bytes, bracketed: bool) -> Array | None:
-    if b"\r" in lines:
-        lines = lines.replace(b"\r\n", b"\n").removesuffix(b"\r")
-    if b"\r" in lines or b"\t" in lines or (not bracketed and (b"[" in lines or b"]" in lines)):
+    if b"\r" in lines and b"\r" in (lines := lines.replace(b"\r\n", b"\n").removesuffix(b"\r")):
+        return None
+    # With no opening bracket in a cell, a closing one cannot parse.
+    if b"\t" in lines or (not bracketed and b"[" in lines):
         return None
     if bracketed:
         rows = lines.count(b"\n") + 1
         text = lines.replace(b"]\n[", b"],[")
         array = None if b"\n" in text else _read_list(b"[%s]" % text)
         return array if array is not None and array.shape[:-1] == (rows,) else None
-    numbers = _numbers(_parse(b"[[%s]]" % lines.replace(b"\n", b"],[")))
+    numbers = _numbers(_parse(b"".join((b"[[", lines.replace(b"\n", b"],["), b"]]"))))
     return numbers[0] if numbers else None
 
 
@@ -95,7 +96,7 @@ def _read_list(text: bytes) -> Array | None:
 
 def _cut(body: bytes, boundary: bytes, start: int, end: int) -> Iterator[memoryview]:
     """Pieces that stay in the processor's cache. The last byte of the boundary between two is dropped."""
-    while (found := body.find(boundary, start + _PIECE_BYTES, end)) >= 0:
+    while (found := body.find(boundary, start + _PIECE_BYTES, max(end - _PIECE_BYTES, 0))) >= 0:
         stop = found + len(boundary)
         yield memoryview(body)[start : stop - 1]
         start = stop

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import fast_read
-from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, to_array
+from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below, to_array
 from .base import Options, Serializer
 from .errors import RequestError, quote, unreadable
 from .json_writer import dump
@@ -60,7 +60,7 @@ class Json(Serializer):
                 return _careful.decode(text)
             value = json.loads(text)
             array = _to_array(value)
-            if array is not None and (array.dtype.kind != "f" or not (abs(array) >= EXACT_INTEGERS).any()):
+            if array is not None and (array.dtype.kind != "f" or is_below(array, EXACT_INTEGERS)):
                 return array
             # A huge number may have been rounded or have overflowed, so look closer.
             if any(mark in text for mark in ".eE"):
