@@ -1,6 +1,7 @@
 """The tensors of the Open Inference Protocol, as JSON and as binary data."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,9 @@ def _to_tensor(value: Any) -> Array:
             return array.astype(object) if array.dtype.kind == "U" else array
     except CannotHold:
         pass
+    with suppress(Misfit):  # text and bytes, in any shape
+        if set(map(type, (array := np.atleast_1d(to_array(value))).ravel().tolist())) <= {str, bytes}:
+            return array.astype(object)
     rows = split_rows(value) if isinstance(value, (list, np.ndarray)) else None
     items = [value] if rows is None else rows
     texts = [item if isinstance(item, (str, bytes)) else dump(item, Options()).decode() for item in items]

@@ -43,9 +43,11 @@ def test_a_duration_in_months():
 
 
 @pytest.mark.parametrize("accept", ["", "text/csv"])
-def test_a_v2_output_of_bytes_that_are_not_text(accept):
-    tensor = {"name": "a", "datatype": "BYTES", "shape": [1], "parameters": {"binary_data_size": 6}}
-    head = json.dumps({"inputs": [tensor]}).encode()
+@pytest.mark.parametrize("shape", [[], [1], [1, 1]])
+@pytest.mark.parametrize("beside", [[], [{"name": "b", "datatype": "INT8", "shape": [1], "data": [1]}]])
+def test_a_v2_output_of_bytes_that_are_not_text(accept, shape, beside):
+    tensor = {"name": "a", "datatype": "BYTES", "shape": shape, "parameters": {"binary_data_size": 6}}
+    head = json.dumps({"inputs": [tensor, *beside]}).encode()
     headers = {"Inference-Header-Content-Length": str(len(head)), "Accept": accept}
     error = post("bare", head + b"\2\0\0\0\x83\xa9", headers).json()
     assert (error["code"], error["type"]) == (406, "media.cannot_hold")

@@ -41,7 +41,7 @@ def test_defaults_count_towards_the_limits(signed, signature, body, name, limit)
 
 
 def test_columns_are_counted_before_they_are_split(signed):
-    reply, peak = post_traced(signed(COLUMNS), npy(np.empty((0, 500_000))), NPY)
+    reply, peak = post_traced(signed(COLUMNS), npy(np.zeros((1, 500_000), "u1")), NPY)
     check_error(reply, 422, "input.shape", "found 500000 without names")
     assert peak < 5_000_000
 
