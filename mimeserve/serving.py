@@ -89,7 +89,7 @@ def _torchserve(
     with TorchServe(models, host=host, port=port, properties=properties, on_log=show) as server:
         if workers:  # the model's own minWorkers outranks the default, but not an explicit request
             server.manage("PUT", f"/models/{MODEL_NAME}?min_worker={workers}&synchronous=true")
-        yield Running(server.url, server.process.wait)
+        yield Running(server.url, server.wait)
 
 
 def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> AbstractContextManager[Running]:

@@ -115,6 +115,11 @@ class TorchServe:
             reason = "cannot load the model" if self._load_failed.is_set() else "TorchServe did not start"
         raise ServerError(reason if self._on_log else f"{reason}\n{self.log}")
 
+    def wait(self) -> None:
+        """Until the server ends. It polls, since a blocked main thread can miss a signal."""
+        while self.process.poll() is None:
+            time.sleep(0.2)
+
     def stop(self) -> None:
         self._cleanup.close()
 

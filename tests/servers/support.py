@@ -143,8 +143,11 @@ class AsgiServer:
 
     def stop(self):
         self.process.terminate()
-        self.process.wait()
-        self._folder.cleanup()
+        try:
+            self.process.wait(90)
+        finally:
+            self.process.kill()
+            self._folder.cleanup()
 
     @property
     def log(self):

@@ -88,8 +88,14 @@ class ModelQueue:
             del batch  # an idle server holds no body
         self._loaded.model.pipeline.scope.close()
 
+    def _wait_for_job(self) -> Job | None:
+        # Python runs a signal's handler only when the main thread wakes, and not every signal wakes it.
+        while True:
+            with suppress(Empty):
+                return self._jobs.get(timeout=0.2)
+
     def _next_batch(self) -> list[Job]:
-        if (first := self._jobs.get()) is None:
+        if (first := self._wait_for_job()) is None:
             return []
         batch, deadline = [first], first.queued_at + self._delay
         with suppress(Empty):
