@@ -13,6 +13,7 @@ import torch
 
 from ...serializers.errors import RequestError
 from ..call import Call
+from ..context import Context
 from ..errors import blame, logged_load
 from ..examples import warm_up
 from ..folder import Folder
@@ -74,7 +75,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
                 self.finish_loading(context)
 
     def _start(self, context: Any) -> Loader:
-        if not ts_envelope.is_loaded():
+        # Outside a worker, the variable would only leak to servers that this process starts.
+        if not isinstance(context, Context) and not ts_envelope.is_loaded():
             os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # the worker's own JSON parse would be wasted
         self._is_profiled = bool(os.environ.get("ENABLE_TORCH_PROFILER"))
         self._loader = Loader(Folder.at(context.system_properties["model_dir"]), context, self.scope)

@@ -1,6 +1,7 @@
 """`Handler` under TorchServe's own `Context`. tests/servers has the same on a running server."""
 
 import json
+import os
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -115,6 +116,7 @@ def test_the_folders_handler_is_used_in_process(serve):
                 return replies
         """
     client = serve(linear(), handler_py=code)
+    assert os.environ["TS_DECODE_INPUT_REQUEST"] == "true"
     reply = client.post("1,2,3", CSV)
     assert (reply.json(), reply.content_type, reply.headers["X-Own"]) == ([642, 12], JSON, "yes")
     check_error(client.post(BODY, JSON), 500, "server.failed", "postprocess", "2 items")
