@@ -63,6 +63,7 @@ class Pipeline:
 
     def decode_for_hook(self, call: Call) -> Any:
         """Only the reading side, with no envelopes, for user code that calls it by itself."""
+        self._check_size(call.request)
         try:
             call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
             call.input = self._conform(call.body.value, call.body.has_dtypes)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mimeserve import encode
+from mimeserve.sagemaker import input_fn
 from tests.cases import GZIP, LINES, form, npz
 from tests.models import CSV, JSON, NPY, check_error, linear, npy
 
@@ -137,3 +138,11 @@ def test_the_depth_of_a_large_body_is_checked_before_it_is_parsed(serve):
     client, text = serve(inference=ONE), json.dumps('\\"[{' * 1_200_000 + "\\")
     assert client.post(nest(128, text), JSON).json() == 1
     check_error(client.post(f"[{text}, {'[' * 128}", JSON), 413, "limit.depth", "129")
+
+
+def test_the_body_limit_holds_for_input_fn_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("SM_MODEL_DIR", str(tmp_path))
+    monkeypatch.setenv("MIMESERVE_MAX_BODY_BYTES", "9")
+    assert input_fn("[1]".ljust(9), JSON).tolist() == [1]
+    with pytest.raises(Exception, match="max_body_bytes"):
+        input_fn("[1]".ljust(10), JSON)
