@@ -63,7 +63,7 @@ def decode(body: bytes | bytearray | memoryview | str, content_type: str | None 
         body, params = body.encode(errors="surrogatepass"), {**params, "charset": "utf-8"}
     elif not isinstance(body, bytes):
         body = bytes(memoryview(body))
-    value = formats.read(formats.decoder(name, body), body, Options(params))
+    value = formats.read(formats.decoder(name, body), body, Options(params) if params else _NO_OPTIONS)
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
 
 

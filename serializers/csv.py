@@ -45,8 +45,10 @@ class Csv(Serializer):
         return self._decode_plain(body, options) if value is None else value
 
     def _decode_fast(self, body: bytes, options: Options) -> Array | Table | None:
-        is_usual = all((name, value.lower()) in _USUAL_PARAMS for name, value in options.params.items())
-        if not is_usual or options.wants == "text" or not all(map(_may_be_number, options.columns.values())):
+        params, columns = options.params, options.columns
+        if params and not all((name, value.lower()) in _USUAL_PARAMS for name, value in params.items()):
+            return None
+        if options.wants == "text" or (columns and not all(map(_may_be_number, columns.values()))):
             return None
         if body[:1] in b"-0123456789" and not header_param(options):
             return fast_read.read_rows(body, options, bracketed=False)

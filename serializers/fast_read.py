@@ -4,7 +4,7 @@ A fast path may only decline, by returning None. The plain path defines the beha
 """
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -37,8 +37,8 @@ def read_json(body: bytes, options: Options) -> Any:
     try:
         is_long_matrix = len(body) > 2 * _PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
         if is_long_matrix and options.wants != "json":
-            pieces = _cut(body, b"],", 1, len(body) - 1)
-            if (array := _join(_read_list(b"".join((b"[", piece, b"]"))) for piece in pieces)) is not None:
+            array = _join(_read_items, _cut(body, b"],", 1, len(body) - 1))
+            if array is not None:
                 return array
         return _read_document(body, options)
     except _FAILURES:
@@ -68,25 +68,36 @@ def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None
     if not _applies(body, options):
         return None
     pieces = _cut(body, b"\n", 0, len(body) - body.endswith(b"\n"))
-    try:
-        return _join(_read_lines(bytes(piece), bracketed) for piece in pieces)
-    except _FAILURES:
-        return None
+    return _join(_read_json_lines if bracketed else _read_csv_lines, pieces)
 
 
-def _read_lines(lines: bytes, bracketed: bool) -> Array | None:
-    if b"\r" in lines and b"\r" in (lines := lines.replace(b"\r\n", b"\n").removesuffix(b"\r")):
-        return None
+def _read_csv_lines(lines: memoryview) -> Array | None:
+    text = _enclose(lines, b"[[", b"]]")
     # With no opening bracket in a cell, a closing one cannot parse.
-    if b"\t" in lines or (not bracketed and b"[" in lines):
+    if text is None or text.find(b"[", 2) >= 0:
         return None
-    if bracketed:
-        rows = lines.count(b"\n") + 1
-        text = lines.replace(b"]\n[", b"],[")
-        array = None if b"\n" in text else _read_list(b"[%s]" % text)
-        return array if array is not None and array.shape[:-1] == (rows,) else None
-    numbers = _numbers(_parse(b"".join((b"[[", lines.replace(b"\n", b"],["), b"]]"))))
+    numbers = _numbers(_parse(text.replace(b"\n", b"],[")))
     return numbers[0] if numbers else None
+
+
+def _read_json_lines(lines: memoryview) -> Array | None:
+    text = _enclose(lines, b"[", b"]")
+    if text is None or b"\n" in (joined := text.replace(b"]\n[", b"],[")):
+        return None
+    array = _read_list(joined)
+    return array if array is not None and array.shape[:-1] == (text.count(b"\n") + 1,) else None
+
+
+def _enclose(lines: memoryview, opening: bytes, closing: bytes) -> bytes | None:
+    """With plain line feeds. To JSON a tab or a lone return is white space, where here it may separate."""
+    text = b"".join((opening, lines[:-1] if bytes(lines[-1:]) == b"\r" else lines, closing))
+    if b"\r" in text and b"\r" in (text := text.replace(b"\r\n", b"\n")):
+        return None
+    return None if b"\t" in text else text
+
+
+def _read_items(items: memoryview) -> Array | None:
+    return _read_list(b"".join((b"[", items, b"]")))
 
 
 def _read_list(text: bytes) -> Array | None:
@@ -94,33 +105,31 @@ def _read_list(text: bytes) -> Array | None:
     return numbers[0] if numbers and _has_brackets(text, numbers[1]) else None
 
 
-def _cut(body: bytes, boundary: bytes, start: int, end: int) -> Iterator[memoryview]:
+def _cut(body: bytes, boundary: bytes, start: int, end: int) -> list[memoryview]:
     """Pieces that stay in the processor's cache. The last byte of the boundary between two is dropped."""
-    while (found := body.find(boundary, start + _PIECE_BYTES, max(end - _PIECE_BYTES, 0))) >= 0:
-        stop = found + len(boundary)
-        yield memoryview(body)[start : stop - 1]
-        start = stop
-    yield memoryview(body)[start:end]
+    pieces, view = [], memoryview(body)
+    while end - start > 2 * _PIECE_BYTES:
+        if (found := body.find(boundary, start + _PIECE_BYTES, end - _PIECE_BYTES)) < 0:
+            break
+        pieces.append(view[start : found + len(boundary) - 1])
+        start = found + len(boundary)
+    return [*pieces, view[start:end]]
 
 
-def _join(pieces: Iterable[Array | None]) -> Array | None:
+def _join(read: Callable[[memoryview], Array | None], pieces: list[memoryview]) -> Array | None:
     arrays = []
     try:
-        for array in pieces:
-            if array is None:
+        for piece in pieces:
+            if (array := read(piece)) is None:
                 return None
             arrays.append(array)
-        whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+        if len(arrays) == 1:
+            return array
+        whole = np.concatenate(arrays)
     except _FAILURES:
         return None
-    return (
-        whole
-        if all(
-            array.dtype == whole.dtype or is_below(array.astype(whole.dtype), EXACT_INTEGERS)
-            for array in arrays
-        )
-        else None
-    )
+    promoted = (array.astype(whole.dtype) for array in arrays if array.dtype != whole.dtype)
+    return whole if all(is_below(array, EXACT_INTEGERS) for array in promoted) else None
 
 
 def _applies(body: bytes, options: Options) -> bool:
@@ -200,9 +209,9 @@ def _with_arrays(node: Any) -> tuple[Any, int]:
 
 def _has_brackets(body: bytes, count: int) -> bool:
     """Whether `body` has no more opening brackets than the `count` that it is known to have."""
-    if count > 2 + len(body) // 600:
-        return body.count(b"[") == count
-    place, find = -1, body.find  # skipping to each is quicker when they are far apart
+    if len(body) < 3 * _PIECE_BYTES or count > len(body) // 600:
+        return len(body) - len(body.replace(b"[", b"")) == count  # several times quicker than bytes.count
+    place, find = -1, body.find  # skipping to each spares a large copy
     for _ in range(count):
         place = find(91, place + 1)
     return find(91, place + 1) < 0

@@ -56,19 +56,18 @@ class Registry:
 
     def decoder(self, name: str, body: bytes) -> Serializer:
         """The format of a body labelled `name`, or a 415."""
-        if name in UNTYPED:
-            found = self.recognise(body)
-            problem = "the body has no type and is in no format that can be recognised"
-        else:
-            found = self._by_name.get(name)
-            if found is None and name.endswith("+json"):
-                found = self._by_name.get("application/json")
-            problem = f"cannot read {quote(name)}"
+        found = self.recognise(body) if name in UNTYPED else self._by_name.get(name)
+        if found is None and name.endswith("+json"):
+            found = self._by_name.get("application/json")
         if found is not None and found.reads:
             if not found.missing:
                 return found
             raise RequestError(f"{found.media_type}: {found.missing}", 415, type="media.missing_package")
-        raise self.unsupported(problem) if body or name not in UNTYPED else empty_body()
+        if name not in UNTYPED:
+            raise self.unsupported(f"cannot read {quote(name)}")
+        if not body:
+            raise empty_body()
+        raise self.unsupported("the body has no type and is in no format that can be recognised")
 
     def unsupported(self, problem: str) -> RequestError:
         typed = (each for each in self.decoders if each.media_type not in UNTYPED)
@@ -166,16 +165,15 @@ def _decode_large(decoder: Serializer, body: bytes, options: Options) -> Any:
 
 
 def _encode(offer: Offer, value: Any, options: Options) -> bytes:
-    if offer.params:
-        options = options._replace(params={**options.params, **offer.params})
-    body = offer.serializer.encode(value, options)
+    serializer, label, params = offer
+    if params:
+        options = options._replace(params={**options.params, **params})
+    body = serializer.encode(value, options)
     if not isinstance(body, bytes):
         if not isinstance(body, (str, bytearray, memoryview)):
-            raise TypeError(f"the encoder of {offer.label} returned {type(body).__name__}, not bytes")
+            raise TypeError(f"the encoder of {label} returned {type(body).__name__}, not bytes")
         body = body.encode() if isinstance(body, str) else bytes(body)
-    if offer.serializer.is_text and "charset" in offer.params:
-        return recode(body, offer.params["charset"])
-    return body
+    return recode(body, params["charset"]) if "charset" in params and serializer.is_text else body
 
 
 def _can_hold(encoder: Serializer, value: Any, options: Options) -> bool:

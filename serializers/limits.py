@@ -98,14 +98,15 @@ def check_digits(text: str, limits: Limits) -> None:
 
 
 def has_long_digits(body: bytes, limits: Limits) -> bool:
-    """Whether a run of digits may be past the limit. It would fill a whole block, so few bytes are read."""
-    block = max(limits.number_length // 2, 1)
-    return len(body) > limits.number_length and _digit_block(block).match(body) is not None
+    """Whether a run of digits may be past the limit."""
+    return len(body) > limits.number_length and _digit_probe(limits.number_length).match(body) is not None
 
 
 @cache
-def _digit_block(size: int) -> re.Pattern[bytes]:
-    return re.compile(rb"(?s)(?:.{%d})*?\d{%d}" % (size, size))
+def _digit_probe(limit: int) -> re.Pattern[bytes]:
+    """Reads few bytes: short windows, spaced so that any run past the limit fills one."""
+    window = limit // 8 + 1
+    return re.compile(rb"(?s)(?:.{%d})*?\d{%d}" % (limit + 2 - window, window))
 
 
 def too_large(name: str, limit: int, found: str = "more") -> RequestError:

@@ -80,9 +80,7 @@ def _plain_array(array: Array) -> Array:
 
 def _from_tensor(tensor: Any) -> Array:
     try:
-        array: Array = (
-            tensor.numpy() if tensor.is_cpu and not tensor.requires_grad else tensor.numpy(force=True)
-        )
+        array: Array = tensor.numpy(force=True)
     except (TypeError, RuntimeError):  # sparse, quantized, or a float type that NumPy lacks
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()

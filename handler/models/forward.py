@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ...serializers.arrays import cast, stack, to_array
@@ -39,7 +40,7 @@ class Forward:
             any(each.kind is each.VAR_KEYWORD for each in parameters),
         )
 
-    @property
+    @cached_property
     def takes_dict(self) -> bool:
         return next(iter(self.annotations.values()), "").lower().startswith(("dict", "mapping"))
 
