@@ -4,6 +4,8 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ..serializers.base import is_installed
 from . import plugins
 from .errors import LoadError, loading, log
@@ -89,6 +91,7 @@ class Loader:
                 "mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson",
                 " and ".join(missing),
             )
+        _keep_freed_memory()
         return self.assemble(model)
 
     def assemble(self, model: Model) -> Pipeline:
@@ -106,3 +109,11 @@ class Loader:
         if names and isinstance(declared, Tensor) and declared.spec.shape in (None, (-1, len(names))):
             return Columns(dict.fromkeys(names, Spec(declared.spec.dtype)))
         return declared or model.signature
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives back what is freed beyond twice the largest block that it has seen freed, up to 32 MB.
+
+    Each large request would then fault its pages in again. This block is never touched, so it costs nothing.
+    """
+    np.empty(31 * 2**20, np.uint8)

@@ -111,6 +111,8 @@ def is_below(array: Array, bound: float) -> bool:
 
 
 def _to_float(array: Array, target: np.dtype[Any], path: Path) -> Array:
+    if array.size <= 1000 and (array.dtype.char, target.char) == ("d", "f") and is_below(array, 1e38):
+        return array.astype(target, order="C")  # for one row, errstate would cost more than the cast
     try:
         with np.errstate(all="ignore", over="raise"):
             return array.astype(target, order="C")

@@ -5,6 +5,7 @@ from typing import Any
 from ..errors import LoadError, logged_load
 from ..folder import Folder
 from ..scope import Scope, import_file
+from . import ts_envelope, worker_socket
 from .base_handler import BaseHandler, Handler
 
 _handlers: dict[str, Handler] = {}
@@ -14,7 +15,9 @@ def handle(data: list[Any] | None, context: Any) -> list[Any] | None:
     """TorchServe calls this once with no data to load the model, and then for each batch."""
     model_dir = context.system_properties["model_dir"]
     if data is None or model_dir not in _handlers:
-        _handlers[model_dir] = start(context)
+        handler = _handlers[model_dir] = start(context)
+        if not (handler.overrides("handle") or ts_envelope.is_loaded()):
+            worker_socket.buffer_reads()
     return None if data is None else _handlers[model_dir].handle(data, context)
 
 
