@@ -4,12 +4,13 @@ A fast path may only decline, by returning None. The plain path defines the beha
 """
 
 import threading
-from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from . import pieces
 from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below
 from .base import Options
 from .limits import has_long_digits
@@ -24,7 +25,6 @@ NOT_NUMBERS = b'"{ul'
 _FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
 # A parser keeps its largest buffer, so a rare large body gets one of its own.
 _KEPT_BYTES = 8 * 2**20
-_PIECE_BYTES = 2**17
 _FEW = 16
 # A parser is not thread-safe.
 _local = threading.local()
@@ -34,12 +34,12 @@ def read_json(body: bytes, options: Options) -> Any:
     """The plain path's value. Where numbers are expected, long lists of them inside objects are arrays."""
     if not _applies(body, options):
         return None
-    try:
-        is_long_matrix = len(body) > 2 * _PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
-        if is_long_matrix and options.wants != "json":
-            array = _join(_read_items, _cut(body, b"],", 1, len(body) - 1))
-            if array is not None:
+    is_long_matrix = len(body) > 2 * pieces.PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
+    if is_long_matrix and options.wants != "json":
+        with suppress(*_FAILURES):
+            if (array := pieces.join(_read_items, pieces.cut(body, b"],", 1, len(body) - 1))) is not None:
                 return array
+    try:
         return _read_document(body, options)
     except _FAILURES:
         return None
@@ -67,8 +67,11 @@ def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None
     """Lines of numbers between commas: CSV, or with a pair of brackets around each, JSON Lines."""
     if not _applies(body, options):
         return None
-    pieces = _cut(body, b"\n", 0, len(body) - body.endswith(b"\n"))
-    return _join(_read_json_lines if bracketed else _read_csv_lines, pieces)
+    lines = pieces.cut(body, b"\n", 0, len(body) - body.endswith(b"\n"))
+    try:
+        return pieces.join(_read_json_lines if bracketed else _read_csv_lines, lines)
+    except _FAILURES:
+        return None
 
 
 def _read_csv_lines(lines: memoryview) -> Array | None:
@@ -103,33 +106,6 @@ def _read_items(items: memoryview) -> Array | None:
 def _read_list(text: bytes) -> Array | None:
     numbers = _numbers(_parse(text))
     return numbers[0] if numbers and _has_brackets(text, numbers[1]) else None
-
-
-def _cut(body: bytes, boundary: bytes, start: int, end: int) -> list[memoryview]:
-    """Pieces that stay in the processor's cache. The last byte of the boundary between two is dropped."""
-    pieces, view = [], memoryview(body)
-    while end - start > 2 * _PIECE_BYTES:
-        if (found := body.find(boundary, start + _PIECE_BYTES, end - _PIECE_BYTES)) < 0:
-            break
-        pieces.append(view[start : found + len(boundary) - 1])
-        start = found + len(boundary)
-    return [*pieces, view[start:end]]
-
-
-def _join(read: Callable[[memoryview], Array | None], pieces: list[memoryview]) -> Array | None:
-    arrays = []
-    try:
-        for piece in pieces:
-            if (array := read(piece)) is None:
-                return None
-            arrays.append(array)
-        if len(arrays) == 1:
-            return array
-        whole = np.concatenate(arrays)
-    except _FAILURES:
-        return None
-    promoted = (array.astype(whole.dtype) for array in arrays if array.dtype != whole.dtype)
-    return whole if all(is_below(array, EXACT_INTEGERS) for array in promoted) else None
 
 
 def _applies(body: bytes, options: Options) -> bool:
@@ -209,7 +185,7 @@ def _with_arrays(node: Any) -> tuple[Any, int]:
 
 def _has_brackets(body: bytes, count: int) -> bool:
     """Whether `body` has no more opening brackets than the `count` that it is known to have."""
-    if len(body) < 3 * _PIECE_BYTES or count > len(body) // 600:
+    if len(body) < 3 * pieces.PIECE_BYTES or count > len(body) // 600:
         return len(body) - len(body.replace(b"[", b"")) == count  # several times quicker than bytes.count
     place, find = -1, body.find  # skipping to each spares a large copy
     for _ in range(count):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from mimeserve import Options, RequestError, Table, decode, encode
-from mimeserve.serializers import fast_read, fast_write
+from mimeserve.serializers import fast_read, fast_write, pieces
 from mimeserve.serializers.arrays import cast, to_array
 from mimeserve.serializers.catalog import active
 
@@ -59,7 +59,7 @@ def outcome(body, content_type, options):
 
 def check_same(body, content_type):
     fast = [outcome(body, content_type, options) for options in OPTIONS]
-    with patch.object(fast_read, "_PIECE_BYTES", 3):  # as a large body is read
+    with patch.object(pieces, "PIECE_BYTES", 3):  # as a large body is read
         assert fast == [outcome(body, content_type, options) for options in OPTIONS]
     with plain_paths():
         assert fast == [outcome(body, content_type, options) for options in OPTIONS]
