@@ -4,7 +4,6 @@ A fast path may only decline, by returning None. The plain path defines the beha
 """
 
 import threading
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from . import pieces
 from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below
 from .base import Options
-from .limits import has_long_digits
+from .limits import Limits, has_long_digits
 
 try:
     import simdjson
@@ -32,15 +31,15 @@ _local = threading.local()
 
 def read_json(body: bytes, options: Options) -> Any:
     """The plain path's value. Where numbers are expected, long lists of them inside objects are arrays."""
-    if not _applies(body, options):
+    if not _applies(options):
         return None
     is_long_matrix = len(body) > 2 * pieces.PIECE_BYTES and body.startswith(b"[[") and body.endswith(b"]]")
     if is_long_matrix and options.wants != "json":
-        with suppress(*_FAILURES):
-            if (array := pieces.join(_read_items, pieces.cut(body, b"],", 1, len(body) - 1))) is not None:
-                return array
+        array = _read_pieces(_read_items, pieces.cut(body, b"],", 1, len(body) - 1), options.limits)
+        if array is not None:
+            return array
     try:
-        return _read_document(body, options)
+        return None if has_long_digits(body, options.limits) else _read_document(body, options)
     except _FAILURES:
         return None
 
@@ -65,11 +64,19 @@ def _read_document(body: bytes, options: Options) -> Any:
 
 def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None:
     """Lines of numbers between commas: CSV, or with a pair of brackets around each, JSON Lines."""
-    if not _applies(body, options):
+    if not _applies(options):
         return None
     lines = pieces.cut(body, b"\n", 0, len(body) - body.endswith(b"\n"))
+    return _read_pieces(_read_json_lines if bracketed else _read_csv_lines, lines, options.limits)
+
+
+def _read_pieces(read: pieces.Reader, parts: list[memoryview], limits: Limits) -> Array | None:
+    def read_within_limits(piece: memoryview) -> Array | None:
+        rows = read(piece)  # first, since that brings the piece into the cache
+        return None if has_long_digits(piece, limits) else rows
+
     try:
-        return pieces.join(_read_json_lines if bracketed else _read_csv_lines, lines)
+        return pieces.join(read_within_limits, parts)
     except _FAILURES:
         return None
 
@@ -108,11 +115,11 @@ def _read_list(text: bytes) -> Array | None:
     return numbers[0] if numbers and _has_brackets(text, numbers[1]) else None
 
 
-def _applies(body: bytes, options: Options) -> bool:
+def _applies(options: Options) -> bool:
     is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
     limits = options.limits
     is_roomy = limits.depth >= MAX_DIMENSIONS and limits.cell_length >= 3 * limits.number_length
-    return simdjson is not None and is_utf8 and is_roomy and not has_long_digits(body, limits)
+    return simdjson is not None and is_utf8 and is_roomy
 
 
 def _parse(body: bytes) -> Any:

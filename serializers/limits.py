@@ -20,7 +20,9 @@ _UNITS = {
     "elements": "elements",
     "reply_bytes": "bytes in the reply",
 }
-_SLOW_TO_PARSE = 8_000_000
+# In bytes of digits, which parse far quicker than brackets do.
+_SLOW_TO_PARSE, _BRACKET_COST = 8_000_000, 50
+_SAMPLE_STEP = 4999  # a prime, to be out of step with the rows
 _STEPS = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 # A part takes time to handle, however empty it is.
@@ -79,11 +81,11 @@ def check_depth(values: list[Any], limits: Limits) -> None:
 
 def check_brackets(body: bytes, limits: Limits) -> None:
     """The depth of JSON in UTF-8, for a body that would take too long to parse first."""
-    if len(body) < 200_000 or b"\0" in body[:4]:
+    if len(body) * _BRACKET_COST < _SLOW_TO_PARSE or b"\0" in body[:4]:
         return
-    # Brackets take far longer to parse than digits do.
-    sample = body[::997]
-    if len(body) + 50 * 997 * (sample.count(b"[") + sample.count(b"{")) < _SLOW_TO_PARSE:
+    sample = body[::_SAMPLE_STEP]
+    brackets = _SAMPLE_STEP * (sample.count(b"[") + sample.count(b"{"))
+    if len(body) + _BRACKET_COST * brackets < _SLOW_TO_PARSE:
         return
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     steps = np.frombuffer(unescaped.translate(_STEPS, _NOT_STRUCTURE), np.int8)
@@ -97,7 +99,7 @@ def check_digits(text: str, limits: Limits) -> None:
         raise too_large("number_length", limits.number_length)
 
 
-def has_long_digits(body: bytes, limits: Limits) -> bool:
+def has_long_digits(body: bytes | memoryview, limits: Limits) -> bool:
     """Whether a run of digits may be past the limit."""
     return len(body) > limits.number_length and _digit_probe(limits.number_length).match(body) is not None
 

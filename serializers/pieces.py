@@ -8,6 +8,8 @@ from .arrays import EXACT_INTEGERS, Array, is_below
 
 PIECE_BYTES = 2**17
 
+Reader = Callable[[memoryview], Array | None]
+
 
 def cut(body: bytes, boundary: bytes, start: int, end: int) -> list[memoryview]:
     """`body[start:end]`, less the last byte of the boundary between two pieces."""
@@ -20,7 +22,7 @@ def cut(body: bytes, boundary: bytes, start: int, end: int) -> list[memoryview]:
     return [*pieces, view[start:end]]
 
 
-def join(read: Callable[[memoryview], Array | None], pieces: list[memoryview]) -> Array | None:
+def join(read: Reader, pieces: list[memoryview]) -> Array | None:
     """All the rows that `read` finds, or None if it declines a piece or two do not agree."""
     whole = read(pieces[0])
     if whole is None or len(pieces) == 1:
