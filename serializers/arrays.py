@@ -20,6 +20,7 @@ EXACT_INTEGERS = 2**53
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
 # NumPy has no bfloat16, so a marked float32 carries it as far as torch.
 BFLOAT16 = np.dtype(np.float32, metadata={"bfloat16": True})
+_SMALL = 10_000  # up to here, BLAS keeps to one thread
 _NUMBERS = {int, float, bool, type(None)}
 
 
@@ -105,14 +106,14 @@ def stack(arrays: Sequence[Array], axis: int) -> Array:
 
 def is_below(array: Array, bound: float) -> bool:
     """True only if every magnitude in this float64 array is below `bound`. NaN is not."""
-    if array.size <= 10_000:  # one call instead of two, while BLAS keeps to one thread
+    if array.size <= _SMALL:  # one call instead of two
         return bool(np.vdot(array, array) < bound * bound)
     return bool(-bound < array.min() and array.max() < bound)
 
 
 def _to_float(array: Array, target: np.dtype[Any], path: Path) -> Array:
-    if array.size <= 1000 and (array.dtype.char, target.char) == ("d", "f") and is_below(array, 1e38):
-        return array.astype(target, order="C")  # for one row, errstate would cost more than the cast
+    if array.size <= _SMALL and (array.dtype.char, target.char) == ("d", "f") and is_below(array, 1e38):
+        return array.astype(target, order="C")  # errstate would cost more than the cast
     try:
         with np.errstate(all="ignore", over="raise"):
             return array.astype(target, order="C")

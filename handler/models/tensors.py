@@ -10,15 +10,17 @@ import torch
 from ...serializers.arrays import BFLOAT16, Array
 from ...serializers.errors import Misfit
 
+_CPU = torch.device("cpu")
+
 
 @cache
 def default_device(gpu_id: int | None = None) -> torch.device:
-    return torch.device("cuda", gpu_id or 0) if torch.cuda.is_available() else torch.device("cpu")
+    return torch.device("cuda", gpu_id or 0) if torch.cuda.is_available() else _CPU
 
 
 def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
     # A view of the body is read-only, and a model may write to its input.
-    if not (array.flags.writeable and array.flags.c_contiguous and array.flags.aligned):
+    if not array.flags.carray:
         array = np.array(array, order="C")
     try:
         tensor = torch.from_numpy(array)
@@ -26,7 +28,7 @@ def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
         raise Misfit("input.dtype", f"expected a dtype that torch has, found {array.dtype}") from None
     if array.dtype.metadata == BFLOAT16.metadata:
         tensor = tensor.bfloat16()
-    return tensor if device.type == "cpu" else tensor.to(device)
+    return tensor if device == _CPU else tensor.to(device)
 
 
 def tensor_maker(device: Any) -> Callable[[Any], Any]:
