@@ -1,10 +1,11 @@
 """The ASGI server's routes, queue and documents. Its processes are in test_serve.py."""
 
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from http.client import HTTPConnection
+from http.client import HTTPConnection, parse_headers
 
 import pytest
 from fastapi import FastAPI
@@ -145,6 +146,28 @@ def test_a_large_body_is_refused_before_its_end(server, chunked):
         reply = connection.getresponse()
         assert (reply.status, json.load(reply)["type"]) == (413, "limit.body_bytes")
     assert server.endpoint().post("[[1, 2]]").json() == [[3, 1]]
+
+
+def test_large_bodies_on_one_connection_stay_apart(server):
+    """Sent without waiting for replies. Some are gathered in several goes, and one is never read."""
+
+    def request(number, size, path="/invocations", extra=""):
+        body = f"[[{number},{' ' * size}0]]"
+        return f"POST {path} HTTP/1.1\r\nHost: x\r\n{extra}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+
+    def reply(stream):
+        status = int(stream.readline().split()[1])
+        body = json.loads(stream.read(int(parse_headers(stream)["Content-Length"])))
+        return body[0][0] if status == 200 else status
+
+    requests = [
+        *(request(1, 40_000), request(2, 0), request(3, 20 * 2**20), request(4, 9 * 2**20, "/nowhere")),
+        *(request(5, 2**20, extra="Connection: Upgrade\r\nUpgrade: h2c\r\n"), request(6, 0)),
+    ]
+    host, port = server.url.removeprefix("http://").split(":")
+    with socket.create_connection((host, int(port)), 60) as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"".join(requests))
+        assert [reply(stream) for _ in requests] == [1, 2, 3, 404, 5, 6]
 
 
 def test_repeated_accept_headers_are_one_list(server):
