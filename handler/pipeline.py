@@ -147,9 +147,7 @@ class Pipeline:
 
     def _decode(self, call: Call) -> None:
         body = call.body = read_body(call.request, self.formats, self.reading, self._options_of_input)
-        envelope = call.envelope = find_envelope(
-            body, self.settings.envelope, self._target, call.request.context
-        )
+        envelope = call.envelope = find_envelope(body, self.settings, self._target, call.request.context)
         if envelope is None:
             call.input = self._conform(body.value, body.has_dtypes)
             return

@@ -46,6 +46,7 @@ class Settings:
     max_elements: int = _LIMITS.elements
     max_reply_bytes: int = field(default_factory=_torchserve_reply_limit)
     max_queue: int = 100
+    mlflow_csv: bool = False
 
     @property
     def limits(self) -> Limits:

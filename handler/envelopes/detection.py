@@ -1,16 +1,17 @@
-"""Which envelope a JSON body is in, if any."""
+"""Which envelope a body is in, if any."""
 
 from typing import Any
 
 from ...serializers.errors import RequestError, quote_all, unreadable
 from ...serializers.names import fold
 from ..reading import Body
+from ..settings import Settings
 from .azureml import AzureMl
 from .base import Envelope, Target, malformed
 from .cortex import Cortex
 from .huggingface import HuggingFace
 from .kserve import KServe
-from .mlflow import Mlflow
+from .mlflow import Mlflow, MlflowCsv
 from .tfserving import TfServing
 from .v2 import V2
 
@@ -21,12 +22,14 @@ ENVELOPES: dict[str, type[Envelope]] = {
 _KEYS = {key for each in ENVELOPES.values() for key in each.keys}
 
 
-def find_envelope(body: Body, setting: str, target: Target, context: Any) -> Envelope | None:
+def find_envelope(body: Body, settings: Settings, target: Target, context: Any) -> Envelope | None:
+    if settings.mlflow_csv and body.decoder.media_type == "text/csv":
+        return MlflowCsv({"inputs": body.value}, "inputs", target, context, b"")
     if body.decoder.media_type != "application/json":
         return None
     name = "v2"
     if body.tail is None:
-        name = body.options.choice("envelope", "auto", "none", *ENVELOPES) or setting
+        name = body.options.choice("envelope", "auto", "none", *ENVELOPES) or settings.envelope
     document = body.value
     if name == "auto":
         if not isinstance(document, dict) or body.options.wants == "json":

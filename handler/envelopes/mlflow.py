@@ -38,5 +38,13 @@ class Mlflow(Envelope):
         return {"error_code": "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR"}
 
 
+class MlflowCsv(Mlflow):
+    """MLflow answers CSV in its dialect too, though nothing in the request asks for that."""
+
+    def open(self) -> Any:
+        self.path = ()
+        return self.document[self.key]
+
+
 def _is_cell(value: Any) -> bool:
     return value is None or isinstance(value, (str, int, float))

@@ -12,7 +12,7 @@ from mimeserve.handler.settings import Settings
 from mimeserve.testing import Client
 from tests.artifacts import linear_folder, save_onnx, sst2_folder
 from tests.cases import TENSOR
-from tests.models import JSON, ROWS, SCORES, check_error, linear, make_folder
+from tests.models import CSV, JSON, ROWS, SCORES, check_error, linear, make_folder
 
 ECHO = "def model_fn(model_dir): return lambda data: data"
 LENGTH = "Inference-Header-Content-Length"
@@ -36,6 +36,17 @@ def post_binary(client, document, tail):
 
 def test_the_setting_names_every_envelope():
     assert set(get_args(Settings.__annotations__["envelope"])) == {"auto", "none", *ENVELOPES}
+
+
+def test_csv_gets_mlflows_dialect_only_by_the_setting(client, serve):
+    assert client.post("1,2,3\n4,5,6", CSV).json() == SCORES
+    mlflow = serve(linear(), config={"handler": BATCH["handler"] | {"mlflow_csv": True}})
+    assert mlflow.post("1,2,3\n4,5,6", CSV).json() == {"predictions": SCORES}
+    assert mlflow.post("1,2,3", CSV, CSV).body == b"321.0,6.0\n"
+    assert post(mlflow, ROWS).json() == SCORES
+    refusal = mlflow.post("1,2,3\n4,1e39,6", CSV)
+    check_error(refusal, 422, "input.out_of_range", "row 2, column 2")
+    assert refusal.json()["error_code"] == "BAD_REQUEST"
 
 
 @pytest.mark.parametrize("data", [TENSOR["data"], ROWS])

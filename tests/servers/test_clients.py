@@ -51,7 +51,7 @@ def ours_and_mlflows(tmp_path_factory):
         theirs = subprocess.Popen(command, cwd=folder.parent, env=env, start_new_session=True)
         stack.enter_context(theirs)
         stack.callback(os.killpg, theirs.pid, signal.SIGTERM)  # uvicorn is its child
-        ours = stack.enter_context(AsgiServer(folder))
+        ours = stack.enter_context(AsgiServer(folder, env={"MIMESERVE_MLFLOW_CSV": "true"}))
         for _ in range(1200):
             with suppress(ConnectionError):
                 if theirs.poll() is not None or Endpoint(f"http://127.0.0.1:{port}/ping").get().status == 200:
@@ -99,10 +99,9 @@ def test_the_same_reply_as_mlflow(ours_and_mlflows, document):
 
 
 @pytest.mark.parametrize("body", ["count,price,code\n2,1.25,a\n3,10,b\n", "code,x,price,count\na,0,1.25,2\n"])
-def test_csv_gets_mlflows_predictions(ours_and_mlflows, body):
-    """CSV has no envelope, so the reply has none."""
+def test_csv_gets_mlflows_reply(ours_and_mlflows, body):
     ours, theirs = (each.post(body, CSV).json() for each in ours_and_mlflows)
-    assert ours == theirs["predictions"]
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(
@@ -129,7 +128,7 @@ def test_where_mlflow_loses_information_and_we_do_not(ours_and_mlflows):
 
     no_header = "2,1.25,a\n3,10,b\n"
     assert theirs.post(no_header, CSV).status == 400
-    assert [row["total"] for row in ours.post(no_header, CSV).json()] == [3, 30.5]
+    assert [row["total"] for row in ours.post(no_header, CSV).json()["predictions"]] == [3, 30.5]
 
     misspelt = json.dumps({"inputs": BY_COLUMN, "params": {"fees": 2}})
     assert theirs.post(misspelt, JSON).json()["predictions"][0]["total"] == 3
