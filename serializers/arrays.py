@@ -63,10 +63,9 @@ def to_column(items: Sequence[Any]) -> Array:
 
 
 def _ragged(level: list[Any], width: int, shape: list[int], path: Path) -> Misfit:
-    index, item = next(
-        pair for pair in enumerate(level) if type(pair[1]) is not list or len(pair[1]) != width
-    )
-    found = len(item) if type(item) is list else quote(item)
+    index = [type(item) is list and len(item) == width for item in level].index(False)
+    item = level[index]
+    found = len(item) if type(item) is list else f"the value {quote(item)}"
     problem = f"expected a list of {width} items, like the first, found {found}"
     return Misfit("input.ragged", problem, _path_to(index, shape, path))
 
@@ -143,8 +142,9 @@ def _to_integer(array: Array, target: np.dtype[Any], path: Path) -> Array:
 
 def _from_objects(array: Array, target: np.dtype[Any], path: Path) -> Array:
     items = array.ravel().tolist()
-    if not set(map(type, items)) <= _NUMBERS:
-        _refuse_first(array, lambda item: type(item) not in _NUMBERS, path, "input.not_a_number", "a number")
+    if others := set(map(type, items)) - _NUMBERS:
+        bad = np.fromiter(map(others.__contains__, map(type, items)), dtype=bool, count=len(items))
+        _refuse(array, bad, path, "input.not_a_number", "a number")
     if target.kind in "fc":
         try:
             return cast(np.array(items, np.float64).reshape(array.shape), target, path)

@@ -12,7 +12,7 @@ from .arrays import Array
 from .base import Options, Serializer
 from .csv_cells import find_decimal, is_missing, is_number, read_numbers
 from .csv_layout import decimal_param, header_param
-from .csv_sheet import Sheet
+from .csv_sheet import Rows, Sheet
 from .csv_writer import dump
 from .dates import to_dates
 from .errors import Misfit, RequestError, unreadable
@@ -75,7 +75,7 @@ class Csv(Serializer):
         if options.wants == "numbers" and not options.columns and has_long_digits(body, options.limits):
             check_digits(sheet.text, options.limits)
         decimal = decimal_param(options) or _decimal(sheet, dtypes)
-        if sheet.names is None and all(map(_may_be_number, dtypes)):
+        if sheet.names is None and all(map(_may_be_number, set(dtypes))):
             try:
                 return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)[:, : len(dtypes)]
             except Misfit as misfit:
@@ -95,13 +95,13 @@ class Csv(Serializer):
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
         steps = misfit.path[::-1] if misfit.path and isinstance(misfit.path[0], str) else misfit.path
         if len(steps) == 2 and isinstance(steps[0], int):
-            sheet = Sheet(body, options)
+            rows = Rows(body, options)
             with suppress(Misfit, LookupError, StopIteration):
                 index, key = steps
-                names = sheet.names or []
+                names = (rows.layout.header or [])[rows.first_place :]
                 place = key if isinstance(key, int) else names.index(match_names([key], names)[key])
-                return sheet.fault(
-                    int(index), sheet.places[place], misfit.type, misfit.problem, misfit.status
+                return rows.fault(
+                    int(index), rows.first_place + place, misfit.type, misfit.problem, misfit.status
                 )
         return misfit if misfit.path else RequestError(misfit.problem, type=misfit.type)
 

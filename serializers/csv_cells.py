@@ -25,7 +25,9 @@ _GROUPED = {
     )
     for mark, other in _OTHER.items()
 }
-_UNUSUAL_CELL = re.compile(r"\0(?![+-]?\d{1,30}(?:\.\d*)?(?:[eE][+-]?\d\d?)?\0)(?=([^\0]*)\0)", re.ASCII)
+_UNUSUAL_CELL = re.compile(
+    r"\0(?![+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?\0)(?=([^\0]*)\0)", re.ASCII
+)
 _PLAIN_CHARACTERS = str.maketrans("", "", "0123456789+- \0")
 
 
@@ -62,18 +64,17 @@ def read_numbers(cells: Sequence[str], decimal: str) -> Array:
         spelled = joined.split("\0")[1:-1]
     if (array := _read_plain_numbers(spelled, joined)) is not None:
         return array
-    unusual = {}
-    for cell in dict.fromkeys(_UNUSUAL_CELL.findall(joined)):
-        unusual[cell] = read_number(cell, ".")
-        if unusual[cell] is None:
+    distinct = list(dict.fromkeys(spelled))
+    numbers = {}
+    for cell in _UNUSUAL_CELL.findall(_join(distinct)):
+        numbers[cell] = read_number(cell, ".")
+        if numbers[cell] is None:
             index = spelled.index(cell)
             raise Misfit("csv.not_a_number", f"expected a number, found {quote(cells[index])}", [index])
-    return to_column(
-        [
-            unusual[cell] if cell in unusual else int(cell) if cell.lstrip("+-").isdigit() else float(cell)
-            for cell in spelled
-        ]
-    )
+    for cell in distinct:
+        if cell not in numbers:
+            numbers[cell] = int(cell) if cell.lstrip("+-").isdigit() else float(cell)
+    return to_column(list(map(numbers.__getitem__, spelled)))
 
 
 def _join(cells: Sequence[str]) -> str:

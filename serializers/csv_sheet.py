@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from operator import itemgetter
 
 from .base import Options
 from .csv_layout import Record, declared_width, find_layout, reader
@@ -30,7 +31,9 @@ def _cells_up_to(length: int) -> Iterator[None]:
         csv.field_size_limit(previous)
 
 
-class Sheet:
+class Rows:
+    """The body's text and layout, which are enough to say where a cell was."""
+
     def __init__(self, body: bytes, options: Options) -> None:
         text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
         if "\0" in text:
@@ -47,6 +50,30 @@ class Sheet:
         self._empty_rows = options.choice("empty_rows", "keep", "skip") or (
             "keep" if options.line_per_row else None
         )
+        header = self.layout.header
+        self.first_place = int(header is not None and header[0] in _INDEX_NAMES and any(header[1:]))
+        """The position of the first column that holds data, past pandas' index."""
+
+    def _records(self) -> Iterator[Record]:
+        records = reader(io.StringIO(self.text, newline=""), self.layout.delimiter, strict=True)
+        records = islice(records, self.layout.first_row - 1, None)
+        if self._empty_rows == "skip":
+            return (record for record in records if any(record[1]))
+        return _keep_empty_lines(records) if self._empty_rows == "keep" else records
+
+    def fault(self, index: int, place: int, type: str, problem: str, status: int = 400) -> RequestError:
+        """An error about the cell in data row `index`, counted from 0, and in the body's column `place`."""
+        row = self.layout.first_row + index
+        if self._empty_rows == "skip" or _has_empty_line(self.text):
+            with _cells_up_to(self._longest):
+                row, _ = next(islice(filter(itemgetter(1), self._records()), index, None))
+        message = f"row {row}, column {place + 1}: {problem}"
+        return RequestError(message, status, type=type, location={"row": row, "column": place + 1})
+
+
+class Sheet(Rows):
+    def __init__(self, body: bytes, options: Options) -> None:
+        super().__init__(body, options)
         with _cells_up_to(self._longest):
             self.cells, self.width = self._read()
         """Row after row, without the header."""
@@ -57,15 +84,13 @@ class Sheet:
             and not any(self.cells[-self.width :])
         ):
             raise self.fault(len(self.cells) // self.width - 1, 0, "csv.ambiguous", _EMPTY_ROW)
-        self.places = list(range(self.width))
+        self.places = list(range(self.first_place, self.width))
         """The positions of the columns that hold data."""
-        header = self.layout.header
-        if header is not None and header[0] in _INDEX_NAMES and any(header[1:]):
-            del self.places[0]
         for place in self.places[:-_MOST_SPARE:-1]:  # spreadsheets pad a sheet to the right
             if not self._is_spare(place, options) or any(self.column(place)):
                 break
             self.places.pop()
+        header = self.layout.header
         self.names = None if header is None else [header[place] for place in self.places]
 
     def _is_spare(self, place: int, options: Options) -> bool:
@@ -75,13 +100,6 @@ class Sheet:
 
     def column(self, place: int) -> list[str]:
         return self.cells[place :: self.width]
-
-    def _records(self) -> Iterator[Record]:
-        records = reader(io.StringIO(self.text, newline=""), self.layout.delimiter, strict=True)
-        records = islice(records, self.layout.first_row - 1, None)
-        if self._empty_rows == "skip":
-            return (record for record in records if any(record[1]))
-        return _keep_empty_lines(records) if self._empty_rows == "keep" else records
 
     def _read(self) -> tuple[list[str], int]:
         cells: list[str] = []
@@ -109,12 +127,9 @@ class Sheet:
             raise unreadable("body.empty", "the body is empty but for a header or white space")
         return cells, width
 
-    def fault(self, index: int, place: int, type: str, problem: str, status: int = 400) -> RequestError:
-        """An error about the cell in data row `index`, counted from 0, and in the body's column `place`."""
-        with _cells_up_to(self._longest):
-            row, _ = next(islice((record for record in self._records() if record[1]), index, None))
-        message = f"row {row}, column {place + 1}: {problem}"
-        return RequestError(message, status, type=type, location={"row": row, "column": place + 1})
+
+def _has_empty_line(text: str) -> bool:
+    return text.startswith(("\r", "\n")) or any(ends in text for ends in ("\n\n", "\r\r", "\n\r"))
 
 
 def _keep_empty_lines(records: Iterator[Record]) -> Iterator[Record]:
@@ -145,4 +160,5 @@ def _unpad(text: str, delimiter: str) -> str:
     ends, pads = re.escape(delimiter) + r"\r\n", " " if delimiter == "\t" else " \t"
     quoted = rf'(?<![^{ends}]) *"[^"]*(?:""[^"]*)*"'
     padding = rf"(?<![{pads}])[{pads}]+(?![^{ends}])"
-    return re.sub(f"({quoted})|{padding}", r"\1", text) if '"' in text else re.sub(padding, "", text)
+    # Several times quicker than substituting the group.
+    return "".join(filter(None, re.split(f"({quoted})|{padding}" if '"' in text else padding, text)))

@@ -87,9 +87,7 @@ class Registry:
         try:
             if not body and options.wants != "bytes":
                 raise empty_body()
-            return (
-                decoder.decode(body, options) if len(body) < _LARGE else _decode_large(decoder, body, options)
-            )
+            return run_decoder(decoder, body, options)
         except RequestError as error:
             failure = error
         except MemoryError:
@@ -153,8 +151,10 @@ class Registry:
         raise RequestError(message, 406, type="media.cannot_hold")
 
 
-def _decode_large(decoder: Serializer, body: bytes, options: Options) -> Any:
+def run_decoder(decoder: Serializer, body: bytes, options: Options) -> Any:
     """A million new lists would set off the cycle collector again and again, for nothing."""
+    if len(body) < _LARGE:
+        return decoder.decode(body, options)
     was_enabled = gc.isenabled()
     gc.disable()
     try:

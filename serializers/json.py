@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress, count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -91,22 +92,35 @@ def json_text(body: bytes, options: Options) -> str:
 
 
 def parse_lines(text: str, limits: Limits) -> list[Any]:
-    values, start = [], 0
+    lines, values = text.split("\n"), []
+    scan = _careful.scan_once  # type: ignore[attr-defined]  # raw_decode, less a Python call for each line
     with _explained(limits):
         try:
-            for line in text.split("\n"):
-                if item := line.strip(" \t"):
-                    value, end = _careful.raw_decode(item)
-                    if end < len(item):
-                        raise json.JSONDecodeError("Extra data", item, end)
-                    values.append(value)
-                start += len(line) + 1
+            for item in filter(None, _stripped(lines)):
+                try:
+                    value, end = scan(item, 0)
+                except StopIteration as stop:
+                    raise json.JSONDecodeError("Expecting value", item, stop.value) from None
+                if end < len(item):
+                    raise json.JSONDecodeError("Extra data", item, end)
+                values.append(value)
         except json.JSONDecodeError as error:
-            place = start + line.index(item) + error.pos
-            raise json.JSONDecodeError(error.msg, text[: start + len(line) + 1], place) from None
+            number = place_of_line(lines, len(values))
+            start = sum(map(len, lines[:number])) + number
+            place = start + lines[number].index(item) + error.pos
+            raise json.JSONDecodeError(error.msg, text[: start + len(lines[number]) + 1], place) from None
     if text.count("[") + text.count("{") > limits.depth:
         check_depth(values, limits)
     return values
+
+
+def place_of_line(lines: list[str], index: int) -> int:
+    """Where the value `index` is among the lines, some of which may be blank."""
+    return next(islice(compress(count(), _stripped(lines)), index, None))
+
+
+def _stripped(lines: list[str]) -> Iterator[str]:
+    return map(str.strip, lines, repeat(" \t"))
 
 
 def _float(text: str) -> float:

@@ -1,19 +1,15 @@
 """JSON Lines: one row on each line."""
 
-import re
-from itertools import islice
 from typing import Any
 
 from . import fast_read
 from .arrays import to_array
 from .base import Options, Serializer
 from .errors import Misfit, RequestError, json_path
-from .json import has_lines, json_text, parse_lines
+from .json import has_lines, json_text, parse_lines, place_of_line
 from .json_writer import dump
 from .limits import check_brackets, check_separators
 from .shaping import require_line_per_row, split_rows
-
-_FILLED_LINE = re.compile(r"^[ \t]*[^ \t\n]", re.MULTILINE)
 
 
 class JsonLines(Serializer):
@@ -45,19 +41,19 @@ class JsonLines(Serializer):
             array = to_array(rows)
         except Misfit:
             return rows
+        if array.ndim > 1:
+            return rows if array.dtype.kind == "O" else array
         # A lone number is a row of one, or the lines would be taken for one flat row.
-        if array.dtype.kind == "O":
-            return rows if isinstance(rows[0], list) else [[row] for row in rows]
-        return array if array.ndim > 1 else array[:, None]
+        return array[:, None].tolist() if array.dtype.kind == "O" else array[:, None]
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
-        text, index = _text(body, options), next(iter(misfit.path), None)
-        start = (
-            next(islice(_FILLED_LINE.finditer(text), index, None), None) if isinstance(index, int) else None
-        )
-        if start is None:
+        if not misfit.path or not isinstance(index := misfit.path[0], int):
             return misfit
-        line, path = text.count("\n", 0, start.end()) + 1, json_path(misfit.path[1:])
+        try:
+            line = place_of_line(_text(body, options).split("\n"), index) + 1
+        except StopIteration:
+            return misfit
+        path = json_path(misfit.path[1:])
         message = f"line {line}, {path}: {misfit.problem}"
         return RequestError(message, type=misfit.type, location={"line": line, "path": path})
 

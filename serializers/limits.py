@@ -23,6 +23,7 @@ _UNITS = {
 # In bytes of digits, which parse far quicker than brackets do.
 _SLOW_TO_PARSE, _BRACKET_COST = 8_000_000, 50
 _SAMPLE_STEP = 4999  # a prime, to be out of step with the rows
+_CONTAINERS = (list, dict, np.ndarray)
 _STEPS = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
 # A part takes time to handle, however empty it is.
@@ -70,13 +71,18 @@ def check_separators(body: bytes, marks: Sequence[bytes], limits: Limits) -> Non
 
 
 def check_depth(values: list[Any], limits: Limits) -> None:
+    """The depth of parsed JSON, a level at a time."""
     level, depth = values, 0
-    while level := [item for item in level if type(item) in (list, dict, np.ndarray)]:
-        limits.check("depth", depth + max(getattr(item, "ndim", 1) for item in level))
-        inner = (
-            item.values() if type(item) is dict else item for item in level if type(item) is not np.ndarray
-        )
-        level, depth = list(chain.from_iterable(inner)), depth + 1
+    while not (kinds := set(map(type, level))).isdisjoint(_CONTAINERS):
+        lists, objects, arrays = (_of_type(kind, level, kinds) for kind in _CONTAINERS)
+        limits.check("depth", depth + max((array.ndim for array in arrays), default=1))
+        level, depth = list(chain.from_iterable(chain(lists, map(dict.values, objects)))), depth + 1
+
+
+def _of_type(kind: type, items: list[Any], kinds: set[type]) -> list[Any]:
+    if kind not in kinds:
+        return []
+    return items if len(kinds) == 1 else [item for item in items if type(item) is kind]
 
 
 def check_brackets(body: bytes, limits: Limits) -> None:

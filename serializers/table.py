@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,9 @@ def to_plain(value: Any) -> Any:
         return value.to_records() if value.names else [list(row.values()) for row in value.to_records()]
     if isinstance(value, dict):
         return {name: to_plain(item) for name, item in value.items()}
-    if isinstance(value, list) and not {dict, list, np.ndarray}.isdisjoint(map(type, value)):
-        return list(map(to_plain, value))
+    if isinstance(value, list):
+        kinds = set(map(type, value))
+        if kinds == {list}:  # rows are judged together
+            kinds = set(map(type, chain.from_iterable(value)))
+        return value if kinds.isdisjoint((dict, list, np.ndarray)) else list(map(to_plain, value))
     return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value

@@ -4,6 +4,7 @@ from typing import Any
 
 from ...serializers.base import Options
 from ...serializers.errors import RequestError
+from ...serializers.formats import run_decoder
 from ...serializers.json import Json
 from .base import Envelope, read_params
 from .frames import read_split
@@ -18,9 +19,8 @@ class AzureMl(Envelope):
         self.params = read_params(self.document, "params")
         if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
             try:
-                value = Json().decode(
-                    value.encode(errors="surrogatepass"), Options(limits=self.target.limits)
-                )
+                text = value.encode(errors="surrogatepass")
+                value = run_decoder(Json(), text, Options(limits=self.target.limits))
             except RequestError as error:
                 error.message = f"$.input_data holds JSON in a string: {error.message}"
                 raise

@@ -27,16 +27,16 @@ def read_split(frame: Any, path: Path, target: Target) -> Any:
     if not isinstance(names, list) or not names or not set(map(type, names)) <= {str, int}:
         raise malformed((*path, "columns"), "a list of names", names)
     check_count(len(names), MAX_PARTS, "columns in a table")
-    is_matrix = isinstance(rows, np.ndarray) and rows.shape[1:] == (len(names),)
-    for index, row in enumerate([] if is_matrix else to_plain(rows)):
-        if not isinstance(row, list) or len(row) != len(names):
-            raise malformed((*path, "data", index), f"a row of {len(names)} values, one for each column", row)
     labels: list[str] | None = list(map(str, names))
     if names == list(range(len(names))) and "0" not in target.names:
         labels = None  # pandas' stand-in for no names
-    if is_matrix:
+    if isinstance(rows, np.ndarray) and rows.shape[1:] == (len(names),):
         return Table.from_matrix(rows, labels)
-    return Table([to_column(column) for column in zip(*to_plain(rows), strict=True)], labels)
+    rows = to_plain(rows)
+    for index, row in enumerate(rows):
+        if not isinstance(row, list) or len(row) != len(names):
+            raise malformed((*path, "data", index), f"a row of {len(names)} values, one for each column", row)
+    return Table([to_column([row[place] for row in rows]) for place in range(len(names))], labels)
 
 
 def stack_by_key(rows: Any, target: Target) -> Any:

@@ -111,20 +111,25 @@ def gather(specs: Mapping[str, Spec], records: list[Any], limits: Limits) -> dic
     """Records as a list of values for each declared name. Each record may leave out what is not required."""
     if len(records) > 1:
         check_filling(specs.values(), len(records), limits)
-    values: dict[str, list[Any]] = {name: [] for name in specs}
-    seen: set[str] = set()
-    keys, found = None, {}
+    spellings: dict[tuple[str, ...], dict[str, str]] = {}
+    found_by_row = []
     for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise Misfit("input.ragged", f"expected an object, like the first, found {quote(record)}", [row])
-        if record.keys() != keys:
-            keys, found = record.keys(), find(specs, record, [row])
-            seen.update(found)
-        for name, spec in specs.items():
-            values[name].append(
-                record[found[name]] if name in found else spec.default if spec.has_default else None
-            )
-    return {name: items for name, items in values.items() if name in seen}
+        if (keys := tuple(record)) not in spellings:
+            spellings[keys] = find(specs, keys, [row])
+        found_by_row.append(spellings[keys])
+
+    def column(name: str, absent: Any) -> list[Any]:
+        rows = zip(records, found_by_row, strict=True)
+        return [record[found[name]] if name in found else absent for record, found in rows]
+
+    seen = set().union(*spellings.values())
+    return {
+        name: column(name, spec.default if spec.has_default else None)
+        for name, spec in specs.items()
+        if name in seen
+    }
 
 
 def check_filling(specs: Iterable[Spec], rows: int, limits: Limits) -> None:
