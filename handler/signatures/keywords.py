@@ -1,6 +1,6 @@
 """JSON Schema keywords that jsonschema checks at a cost, or with an exception, that a client could choose."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -8,13 +8,9 @@ from typing import Any
 import jsonschema
 import referencing
 
+from .screening import Screen
+
 MOST_ERRORS = 20
-_ALWAYS_OF_TYPE: dict[str, set[type]] = {
-    "integer": {int},
-    "number": {int, float},
-    "string": {str},
-    "boolean": {bool},
-}
 
 Check = Callable[[Any, Any, Any, Any], Iterator[Any]]
 """Takes the validator, the keyword's value, the instance and the schema, and yields errors."""
@@ -25,10 +21,11 @@ def make_validator(kind: Any, schema: Mapping[str, Any]) -> Any:
     wrappers = {
         "anyOf": _choice,
         "oneOf": _choice,
-        "items": _items,
         "multipleOf": _multiple_of,
         "uniqueItems": _unique_items,
     }
+    if kind is not jsonschema.Draft3Validator:
+        wrappers |= {"items": _items, "additionalProperties": _additional_properties}
     stock = kind.VALIDATORS
     checks = {name: partial(wrapper, stock[name]) for name, wrapper in wrappers.items() if name in stock}
     # A $ref to a schema that names its draft would go back to the stock checks.
@@ -57,12 +54,27 @@ def _choice(stock: Check, validator: Any, choices: Any, instance: Any, schema: A
 
 
 def _items(stock: Check, validator: Any, inner: Any, instance: Any, schema: Any) -> Iterator[Any]:
-    """Items that need only be of one plain type are checked together."""
-    if isinstance(instance, list) and isinstance(inner, dict) and inner.keys() == {"type"}:
-        accepted = _ALWAYS_OF_TYPE.get(str(inner["type"]), set())
-        if accepted.issuperset(map(type, instance)):
-            return
-    yield from stock(validator, inner, instance, schema)
+    """The stock check takes microseconds for each item."""
+    if not (isinstance(instance, list) and isinstance(inner, dict)) or "prefixItems" in schema:
+        return stock(validator, inner, instance, schema)
+    return _check_doubtful(validator, inner, instance, range(len(instance)))
+
+
+def _additional_properties(
+    stock: Check, validator: Any, inner: Any, instance: Any, schema: Any
+) -> Iterator[Any]:
+    if not (isinstance(instance, dict) and isinstance(inner, dict)) or "patternProperties" in schema:
+        return stock(validator, inner, instance, schema)
+    known = schema.get("properties", ())
+    # Through a set, as in the stock check, for the errors to come in its order.
+    names = list({name for name in instance if name not in known})
+    return _check_doubtful(validator, inner, [instance[name] for name in names], names)
+
+
+def _check_doubtful(validator: Any, schema: Any, values: list[Any], steps: Sequence[Any]) -> Iterator[Any]:
+    # jsonschema has no public way to ask what a $ref means at this place in the schema.
+    for index in Screen(validator, validator._resolver).doubtful(schema, values):
+        yield from validator.descend(values[index], schema, path=steps[index])
 
 
 def _multiple_of(stock: Check, validator: Any, divisor: Any, instance: Any, schema: Any) -> Iterator[Any]:

@@ -2,20 +2,56 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
 from typing import Any
 
 from ...serializers.arrays import Path
 from ...serializers.base import Options, is_installed
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.limits import Limits
-from ...serializers.names import match_names
+from ...serializers.names import fold, match_names
 from ...serializers.table import to_plain
 from ..errors import LoadError
 from .base import Signature
 
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
+_IMMUTABLE = {str, int, float, bool, type(None)}
+_MOST_SPELLINGS = 1024
+_Spellings = dict[tuple[Any, ...], dict[str, str]]
+
+
+class _Rule:
+    """What one part of a schema asks of `_complete`."""
+
+    def __init__(self, part: Mapping[str, Any]) -> None:
+        required = part.get("required")  # a flag in draft 3
+        self.names = [*part.get("properties", ()), *(required if isinstance(required, list) else ())]
+        self.exact = frozenset(self.names)
+        self.folded = {fold(str(name)) for name in self.names}
+        self.defaults: list[tuple[str, Any]] = []
+        self.properties: list[tuple[str, list[_Rule]]] = []
+        self.items: list[_Rule] = []
+
+    def respell(self, record: dict[str, Any], spellings: _Spellings) -> None:
+        """`spellings` keeps what is worked out, for other records with the same keys."""
+        keys = tuple(record)
+        if (spelling := spellings.get((self, keys))) is None:
+            spelling = self._match(keys)
+            if len(spellings) < _MOST_SPELLINGS:
+                spellings[self, keys] = spelling
+        if spelling:
+            for key in keys:
+                record[spelling.get(key, key)] = record.pop(key)
+
+    def _match(self, keys: tuple[str, ...]) -> dict[str, str]:
+        """The declared name for each key that is spelled otherwise."""
+        if not self.exact.issubset(keys):
+            for key in keys:
+                if key not in self.exact and fold(key) in self.folded:
+                    found = match_names(self.names, list(keys))
+                    return {sent: name for name, sent in found.items() if sent != name}
+        return {}
 
 
 class JsonSchema(Signature):
@@ -35,6 +71,7 @@ class JsonSchema(Signature):
                 f"handler.input.json is not a JSON Schema: {error.json_path}: {error.message}"
             ) from None
         self._validator, self._most_errors = make_validator(kind, schema), MOST_ERRORS
+        self._rules = self._make_rules(schema, {})
 
     @property
     def options(self) -> Options:
@@ -42,7 +79,7 @@ class JsonSchema(Signature):
 
     def conform(self, value: Any, limits: Limits) -> tuple[Any, bool]:
         value = to_plain(value)
-        self._complete(value, self.schema, ())
+        _complete([((), value)], self._rules, {})
         if errors := list(islice(self._validator.iter_errors(value), self._most_errors)):
             from jsonschema.exceptions import best_match
 
@@ -50,26 +87,20 @@ class JsonSchema(Signature):
             raise Misfit("input.schema", _explain(error), error.absolute_path)
         return value, False
 
-    def _complete(self, value: Any, schema: Any, path: Path) -> None:
-        """Give keys the schema's spelling, and fill in its defaults."""
-        if not isinstance(value, (dict, list)):
-            return
-        for part in self._parts(schema):
-            if isinstance(value, list) and isinstance(part.get("items"), dict):
-                for index, item in enumerate(value):
-                    if isinstance(item, (dict, list)):
-                        self._complete(item, part["items"], (*path, index))
-            elif isinstance(value, dict):
-                properties = part.get("properties", {})
-                found = match_names([*properties, *part.get("required", ())], list(value), path)
-                if spelling := {key: name for name, key in found.items() if key != name}:
-                    for key in list(value):
-                        value[spelling.get(key, key)] = value.pop(key)
-                for name, inner in properties.items():
-                    defaults = [each["default"] for each in self._parts(inner) if "default" in each]
-                    if name not in value and defaults:
-                        value[name] = copy.deepcopy(defaults[0])
-                    self._complete(value.get(name), inner, (*path, name))
+    def _make_rules(self, schema: Any, made: dict[int, list[_Rule]]) -> list[_Rule]:
+        """Empty where there is nothing to do at any depth. `made` lets a schema refer to itself."""
+        if id(schema) in made:
+            return made[id(schema)]
+        parts = list(self._parts(schema))
+        rules = made[id(schema)] = list(map(_Rule, parts))
+        for part, rule in zip(parts, rules, strict=True):
+            rule.items = self._make_rules(part.get("items"), made)
+            for name, inner in part.get("properties", {}).items():
+                rule.defaults += [(name, each["default"]) for each in self._parts(inner) if "default" in each]
+                if inner_rules := self._make_rules(inner, made):
+                    rule.properties.append((name, inner_rules))
+        rules[:] = [rule for rule in rules if rule.names or rule.items]
+        return rules
 
     def _parts(self, schema: Any) -> Iterator[dict[str, Any]]:
         """The schema, and those that apply with it."""
@@ -89,6 +120,31 @@ class JsonSchema(Signature):
 
     def __str__(self) -> str:
         return f"json {json.dumps(self.schema, default=str)}"
+
+
+def _complete(places: Iterable[tuple[Path, Any]], rules: list[_Rule], spellings: _Spellings) -> None:
+    """Give keys the schema's spelling, and fill in its defaults. Each value comes with its step, if any."""
+    for step, value in places:
+        try:
+            for rule in rules:
+                if isinstance(value, dict):
+                    if not rule.exact.issuperset(value):
+                        rule.respell(value, spellings)
+                    for name, default in rule.defaults:
+                        if name not in value:
+                            value[name] = default if type(default) in _IMMUTABLE else _copy(default)
+                    for name, inner in rule.properties:
+                        if name in value:
+                            _complete([((name,), value[name])], inner, spellings)
+                elif rule.items and isinstance(value, list):
+                    _complete(zip(zip(count()), value, strict=False), rule.items, spellings)
+        except Misfit as error:
+            raise error.inside(step) from None
+
+
+def _copy(default: Any) -> Any:
+    """A deep copy is slow even of an empty list, the commonest default to need one."""
+    return copy.deepcopy(default) if default else copy.copy(default)
 
 
 def _explain(error: Any) -> str:
