@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.report import Report
 
-SECTIONS = ("codecs", "http", "throughput", "pairs", "overheads", "memory")
+SECTIONS = ("codecs", "http", "throughput", "pairs", "overheads", "refusals", "memory")
 
 
 def main() -> int:

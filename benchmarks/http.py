@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from benchmarks import servers
 from benchmarks.client import latencies
 from benchmarks.report import Report
-from benchmarks.servers import ASGI, FLOOR, NO_ASGI, OURS, PEERS, STOCK
+from benchmarks.servers import ASGI, FLOOR, OURS, PEERS, STOCK
 from benchmarks.workload import FORMATS, JSON
 
-ROUNDS = {("JSON", 1): 600, ("JSON", 100): 100, ("JSON", 1000): 21, ("CSV", 1000): 21, ("NPY", 1000): 101}
+ROUNDS = {("JSON", 1): 600, ("JSON", 100): 100, ("JSON", 1000): 61, ("CSV", 1000): 21, ("NPY", 1000): 101}
 TIMES_STOCK = {
     (OURS, "JSON", 1): 1.15,
     (OURS, "JSON", 1000): 5.5,
@@ -20,8 +20,6 @@ AHEAD_OF_PEERS = [(OURS, 1000), (ASGI, 1), (ASGI, 100), (ASGI, 1000)]
 
 
 def run(report: Report) -> None:
-    if NO_ASGI:
-        report.skip("the ASGI server", NO_ASGI)
     with ExitStack() as stack:
         server = stack.enter_context(servers.torchserve())
         on_torchserve = {
@@ -30,9 +28,8 @@ def run(report: Report) -> None:
             OURS: servers.add_ours(server),
         }
         latencies(on_torchserve, 1, JSON, JSON, report.rounds(1000))  # until Java has compiled its hot paths
-        others = PEERS if NO_ASGI else (ASGI, *PEERS)
         everyone = on_torchserve | {
-            name: stack.enter_context(servers.launch(name)).endpoint for name in others
+            name: stack.enter_context(servers.launch(name)).endpoint for name in (ASGI, *PEERS)
         }
         columns = ("Format", "Rows", "Server", "ms", "Times faster than stock", "Times the floor", "Target")
         report.table(
@@ -54,9 +51,6 @@ def _compare_with_peers(report: Report) -> None:
     report.table("JSON, against the fastest peer.", "Server", "Rows", "Peer", "Times faster", "Target")
     for name, rows in AHEAD_OF_PEERS:
         times = report.latencies[rows]
-        if name in times:
-            peer = min(PEERS, key=times.__getitem__)
-            gain = times[peer] / times[name]
-            report.row(
-                name, rows, peer, gain, report.at_least(f"{name}, {rows} rows, against {peer}", gain, 1)
-            )
+        peer = min(PEERS, key=times.__getitem__)
+        gain = times[peer] / times[name]
+        report.row(name, rows, peer, gain, report.at_least(f"{name}, {rows} rows, against {peer}", gain, 1))

@@ -69,7 +69,4 @@ def serving(report: Report, folder: Path) -> None:
 def run(report: Report) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         decoding(report, Path(scratch))
-        if servers.NO_ASGI:
-            report.skip("the ASGI server", servers.NO_ASGI)
-        else:
-            serving(report, Path(scratch))
+        serving(report, Path(scratch))

@@ -4,7 +4,6 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +12,13 @@ import numpy as np
 from benchmarks import workload
 from benchmarks.report import Report
 from benchmarks.timing import Contestant, take_turns
-from benchmarks.workload import CSV, JSON, WIDTH, floats, save_model, six_megabytes, write
+from benchmarks.workload import CSV, JSON, WIDTH, floats, save_model, write
 from mimeserve import decode
 from mimeserve.testing import Client, Reply
 
 SIGNATURE = f"input: {{tensor: {{dtype: float32, shape: [-1, {WIDTH}]}}}}"
 SPELLED_OUT = f"{CSV}; header=absent; delimiter=comma; decimal=point"
 ARRAY = floats(1000)
-# What takes the place of a body's last number and all that follows it.
-FAULTS = [
-    ("JSON", "a string", b', "x"]]'),
-    ("JSON", "a short row", b"]]"),
-    ("JSON", "cut off", b","),
-    ("CSV", "a word", b",x\n"),
-    ("CSV", "a short row", b"\n"),
-]
 
 
 def posting(client: Client, body: bytes, read: Callable[[bytes], Any] = json.loads) -> Contestant:
@@ -62,13 +53,8 @@ def added_time(report: Report, client: Client, signed: Client) -> None:
     cases = [
         ("A signature, on a JSON request", bare, posting(signed, body), 5),
         ("Detecting the layout, on decoding CSV", decoding(SPELLED_OUT), decoding(CSV), 10),
+        *((f"The envelope {name}, on a JSON request", bare, each, 25) for name, each in envelopes(client)),
     ]
-    if find_spec("mimeserve.handler.envelopes"):
-        cases += [
-            (f"The envelope {name}, on a JSON request", bare, each, 25) for name, each in envelopes(client)
-        ]
-    else:
-        report.skip("envelopes", "mimeserve has none")
     report.table(
         "Median milliseconds for 1,000 rows, in process.", "Cost", "Without", "With", "Added, %", "Target"
     )
@@ -78,21 +64,6 @@ def added_time(report: Report, client: Client, signed: Client) -> None:
         report.row(name, before * 1e3, after * 1e3, f"{added:+.1f}", report.under(name, added, target))
 
 
-def bad_bodies(report: Report, client: Client) -> None:
-    def refused(reply: Reply) -> None:
-        assert reply.status in (400, 422), (reply.status, reply.body[:500])
-
-    report.table(
-        "Refusing 6 MB with a fault at the very end.", "Format", "Data", "Fault", "Seconds", "Target"
-    )
-    for data, array in (("floats", ARRAY), ("0 and 1", (ARRAY > 0).astype(int))):
-        good = {form: six_megabytes(array, workload.FORMATS[form]) for form in ("JSON", "CSV")}
-        for form, fault, ending in FAULTS:
-            post = partial(client.post, good[form].rpartition(b",")[0] + ending, workload.FORMATS[form])
-            (seconds,) = take_turns({fault: Contestant(post, refused)}, report.rounds(2), max).values()
-            report.row(form, data, fault, seconds, report.under(f"{form} of {data}, {fault}", seconds, 2))
-
-
 def run(report: Report) -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -100,4 +71,3 @@ def run(report: Report) -> None:
         Client(save_model(Path(scratch, "signed"), SIGNATURE)) as signed,
     ):
         added_time(report, client, signed)
-        bad_bodies(report, client)

@@ -12,7 +12,7 @@ from benchmarks.report import Report
 from benchmarks.workload import FORMATS
 from tests.folders import environment_without
 
-ROUNDS = {1: 300, 1000: 7}
+ROUNDS = {1: 300, 1000: 21}
 SPEED_UPS = ("orjson", "simdjson")
 
 

@@ -24,9 +24,6 @@ class Report:
     def row(self, *cells: object) -> None:
         self.say("| " + " | ".join(map(_show, cells)) + " |")
 
-    def skip(self, what: str, why: str) -> None:
-        self.say("", f"Skipped {what}: {why}.")
-
     def at_least(self, what: str, found: float, target: float | None) -> str:
         """The cell that judges `found`. It is empty if there is no target."""
         return "" if target is None else self._judge(what, found, f"at least {target:g}", found >= target)

@@ -17,14 +17,12 @@ import psutil
 from benchmarks.client import LOOPBACK, Connection, Endpoint
 from benchmarks.workload import floats, save_model
 from mimeserve.packaging import stage
-from mimeserve.serving import SERVERS
 from mimeserve.torchserve import listen
 from tests.servers.support import Server, sagemaker_container
 
 HERE = Path(__file__).resolve().parent
 STOCK, FLOOR, OURS, ASGI = "Stock toolkit", "Empty handler", "mimeserve, TorchServe", "mimeserve, ASGI"
 PEERS = ("MLServer", "mosec", "LitServe")
-NO_ASGI = None if "asgi" in SERVERS else "`mimeserve serve` has no such server"
 
 
 class Launched(NamedTuple):
