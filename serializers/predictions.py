@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, to_array, to_column
-from .table import Table
-
-SCALARS = {str, int, float, bool, type(None)}
+from .table import SCALARS, Table
 
 
 def to_value(prediction: Any) -> Any:

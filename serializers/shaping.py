@@ -7,8 +7,7 @@ import numpy as np
 from .arrays import Array, to_array, to_column
 from .base import Options
 from .errors import CannotHold, Misfit
-from .predictions import SCALARS
-from .table import Table, is_records
+from .table import SCALARS, Table, is_records
 
 
 def as_array(value: Any) -> Array:

@@ -12,6 +12,8 @@ from .arrays import Array, cast, stack, to_column, to_numbers
 from .errors import Misfit, last_line, quote, quote_all
 from .limits import MAX_PARTS, check_count
 
+SCALARS = {str, int, float, bool, type(None)}
+
 
 @dataclass(eq=False)
 class Table:
@@ -93,10 +95,10 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, Table):
         return value.to_records() if value.names else [list(row.values()) for row in value.to_records()]
     if isinstance(value, dict):
-        return {name: to_plain(item) for name, item in value.items()}
+        return {name: item if type(item) in SCALARS else to_plain(item) for name, item in value.items()}
     if isinstance(value, list):
-        kinds = set(map(type, value))
+        kinds = set(map(type, value)) - SCALARS
         if kinds == {list}:  # rows are judged together
-            kinds = set(map(type, chain.from_iterable(value)))
+            kinds = set(map(type, chain.from_iterable(row for row in value if type(row) is list)))
         return value if kinds.isdisjoint((dict, list, np.ndarray)) else list(map(to_plain, value))
     return value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value

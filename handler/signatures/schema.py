@@ -11,12 +11,11 @@ from ...serializers.base import Options, is_installed
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.limits import Limits
 from ...serializers.names import fold, match_names
-from ...serializers.table import to_plain
+from ...serializers.table import SCALARS, to_plain
 from ..errors import LoadError
 from .base import Signature
 
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}
-_IMMUTABLE = {str, int, float, bool, type(None)}
 _MOST_SPELLINGS = 1024
 _Spellings = dict[tuple[Any, ...], dict[str, str]]
 
@@ -102,18 +101,19 @@ class JsonSchema(Signature):
         rules[:] = [rule for rule in rules if rule.names or rule.items]
         return rules
 
-    def _parts(self, schema: Any) -> Iterator[dict[str, Any]]:
-        """The schema, and those that apply with it."""
-        if not isinstance(schema, dict):
+    def _parts(self, schema: Any, outer: tuple[int, ...] = ()) -> Iterator[dict[str, Any]]:
+        """The schema, and those that apply with it. `outer` ends a loop of references."""
+        if not isinstance(schema, dict) or id(schema) in outer:
             return
+        outer = (*outer, id(schema))
         yield schema
         if schema.get("$ref", "").startswith("#/"):
             target: Any = self.schema
             for step in schema["$ref"][2:].split("/"):
                 target = target.get(step) if isinstance(target, dict) else None
-            yield from self._parts(target)
+            yield from self._parts(target, outer)
         for part in schema.get("allOf", ()):
-            yield from self._parts(part)
+            yield from self._parts(part, outer)
 
     def sample(self) -> Any:
         return next(iter(self.schema.get("examples", ())), None)
@@ -132,7 +132,7 @@ def _complete(places: Iterable[tuple[Path, Any]], rules: list[_Rule], spellings:
                         rule.respell(value, spellings)
                     for name, default in rule.defaults:
                         if name not in value:
-                            value[name] = default if type(default) in _IMMUTABLE else _copy(default)
+                            value[name] = default if type(default) in SCALARS else _copy(default)
                     for name, inner in rule.properties:
                         if name in value:
                             _complete([((name,), value[name])], inner, spellings)

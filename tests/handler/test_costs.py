@@ -92,3 +92,8 @@ def test_unique_items_are_not_compared_in_pairs(signed, monkeypatch):
 )
 def test_keywords_keep_their_meaning(signed, schema, body, status):
     assert signed({"json": schema}).post(body, JSON).status == status
+
+
+def test_a_loop_of_references_that_no_request_reaches(signed):
+    schema = {"properties": {"loop": {"$ref": "#/$defs/loop"}}, "$defs": {"loop": {"$ref": "#/$defs/loop"}}}
+    assert signed({"json": schema}).post("{}", JSON).json() == 1
