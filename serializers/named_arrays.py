@@ -4,9 +4,8 @@ from typing import Any
 
 from .arrays import Array
 from .errors import CannotHold
-from .predictions import SCALARS
 from .shaping import as_array, as_table
-from .table import Table, is_records
+from .table import SCALARS, Table, is_records
 
 
 def as_named_arrays(value: Any, unnamed: str) -> dict[str, Array]:
