@@ -114,6 +114,6 @@ class Loader:
 def _keep_freed_memory() -> None:
     """glibc gives back what is freed beyond twice the largest block that it has seen freed, up to 32 MB.
 
-    Each large request would then fault its pages in again. This block is never touched, so it costs nothing.
+    Each large request would then fault its pages in again. After this untouched block, it keeps up to 62 MB.
     """
     np.empty(31 * 2**20, np.uint8)

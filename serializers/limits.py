@@ -113,7 +113,7 @@ def has_long_digits(body: bytes | memoryview, limits: Limits) -> bool:
 @cache
 def _digit_probe(limit: int) -> re.Pattern[bytes]:
     """Reads few bytes: short windows, spaced so that any run past the limit fills one."""
-    window = limit // 8 + 1
+    window = max(limit // 8, min(limit // 2, 32)) + 1  # if it can be, longer than any usual float
     return re.compile(rb"(?s)(?:.{%d})*?\d{%d}" % (limit + 2 - window, window))
 
 

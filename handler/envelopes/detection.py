@@ -23,7 +23,8 @@ _KEYS = {key for each in ENVELOPES.values() for key in each.keys}
 
 
 def find_envelope(body: Body, settings: Settings, target: Target, context: Any) -> Envelope | None:
-    if settings.mlflow_csv and body.decoder.media_type == "text/csv":
+    is_mlflow_csv = settings.mlflow_csv and body.decoder.media_type == "text/csv"
+    if is_mlflow_csv and body.options.params.get("envelope", "").lower() != "none":
         return MlflowCsv({"inputs": body.value}, "inputs", target, context, b"")
     if body.decoder.media_type != "application/json":
         return None

@@ -70,7 +70,7 @@ class JsonSchema(Signature):
                 f"handler.input.json is not a JSON Schema: {error.json_path}: {error.message}"
             ) from None
         self._validator, self._most_errors = make_validator(kind, schema), MOST_ERRORS
-        self._rules = self._make_rules(schema, {})
+        self._rules = self._make_rules()
 
     @property
     def options(self) -> Options:
@@ -86,20 +86,36 @@ class JsonSchema(Signature):
             raise Misfit("input.schema", _explain(error), error.absolute_path)
         return value, False
 
-    def _make_rules(self, schema: Any, made: dict[int, list[_Rule]]) -> list[_Rule]:
-        """Empty where there is nothing to do at any depth. `made` lets a schema refer to itself."""
-        if id(schema) in made:
-            return made[id(schema)]
-        parts = list(self._parts(schema))
-        rules = made[id(schema)] = list(map(_Rule, parts))
-        for part, rule in zip(parts, rules, strict=True):
-            rule.items = self._make_rules(part.get("items"), made)
+    def _make_rules(self) -> list[_Rule]:
+        """One rule for each part. Not by recursion, since definitions may refer to each other at length."""
+        made: dict[int, _Rule] = {}
+        pending: list[dict[str, Any]] = []
+
+        def rules_of(schema: Any) -> list[_Rule]:
+            parts = list(filter(self._leads_to_names, self._parts(schema)))
+            for part in parts:
+                if id(part) not in made:
+                    made[id(part)] = _Rule(part)
+                    pending.append(part)
+            return [made[id(part)] for part in parts]
+
+        outermost = rules_of(self.schema)
+        while pending:
+            part = pending.pop()
+            rule = made[id(part)]
+            rule.items = rules_of(part.get("items"))
             for name, inner in part.get("properties", {}).items():
                 rule.defaults += [(name, each["default"]) for each in self._parts(inner) if "default" in each]
-                if inner_rules := self._make_rules(inner, made):
+                if inner_rules := rules_of(inner):
                     rule.properties.append((name, inner_rules))
-        rules[:] = [rule for rule in rules if rule.names or rule.items]
-        return rules
+        return outermost
+
+    def _leads_to_names(self, part: dict[str, Any]) -> bool:
+        """Whether it names any keys, itself or in its items at any depth."""
+        reached = [part]
+        for each in reached:
+            reached += [inner for inner in self._parts(each.get("items")) if inner not in reached]
+        return any("properties" in each or "required" in each for each in reached)
 
     def _parts(self, schema: Any, outer: tuple[int, ...] = ()) -> Iterator[dict[str, Any]]:
         """The schema, and those that apply with it. `outer` ends a loop of references."""
@@ -137,7 +153,8 @@ def _complete(places: Iterable[tuple[Path, Any]], rules: list[_Rule], spellings:
                         if name in value:
                             _complete([((name,), value[name])], inner, spellings)
                 elif rule.items and isinstance(value, list):
-                    _complete(zip(zip(count()), value, strict=False), rule.items, spellings)
+                    steps = zip(count())  # (0,), (1,) and so on
+                    _complete(zip(steps, value, strict=False), rule.items, spellings)
         except Misfit as error:
             raise error.inside(step) from None
 

@@ -63,6 +63,14 @@ class Screen(NamedTuple):
         is_readable = sum(map(len, values)) <= _MOST_CONTENTS if kind in (list, dict) else kind in _SCALARS
         return is_readable and all(self._pass_keyword(keyword, schema, values) for keyword in schema)
 
+    def _admits_type(self, schema: Any, values: list[Any]) -> bool:
+        if not isinstance(schema, dict):
+            return schema is True
+        if "$ref" in schema:
+            target = self.resolver.lookup(schema["$ref"])
+            return Screen(self.validator, target.resolver)._admits_type(target.contents, values)
+        return "type" not in schema or self._pass_keyword("type", schema, values)
+
     def _pass_keyword(self, keyword: str, schema: dict[str, Any], values: list[Any]) -> bool:
         if keyword not in self.validator.VALIDATORS:
             return keyword not in _MODIFIERS
@@ -102,7 +110,9 @@ class Screen(NamedTuple):
             case "allOf":
                 return all(self._pass_alike(part, values) for part in wanted)
             case "anyOf":
-                return any(self._pass_alike(choice, values) for choice in wanted)
+                # One branch only: trying each at every level of a tree would take exponential time.
+                choice = next((each for each in wanted if self._admits_type(each, values)), False)
+                return self._pass_alike(choice, values)
             case "$ref":
                 target = self.resolver.lookup(wanted)
                 return Screen(self.validator, target.resolver)._pass_alike(target.contents, values)

@@ -1,11 +1,14 @@
 """A small request cannot make a signature or an envelope do a great deal of work."""
 
+import copy
 import json
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from mimeserve.handler.signatures.screening import Screen
 from tests.models import JSON, NPY, check_error, npy
 
 ONE = "def model_fn(_): return lambda data: 1"
@@ -97,3 +100,21 @@ def test_keywords_keep_their_meaning(signed, schema, body, status):
 def test_a_loop_of_references_that_no_request_reaches(signed):
     schema = {"properties": {"loop": {"$ref": "#/$defs/loop"}}, "$defs": {"loop": {"$ref": "#/$defs/loop"}}}
     assert signed({"json": schema}).post("{}", JSON).json() == 1
+
+
+def test_many_definitions_that_refer_to_each_other(signed):
+    properties = {f"p{n}": {"$ref": f"#/$defs/T{n}"} for n in range(40)}
+    definitions = {f"T{n}": {"type": "object", "properties": copy.deepcopy(properties)} for n in range(40)}
+    client = signed({"json": {"$ref": "#/$defs/T0", "$defs": definitions}})
+    assert client.post('{"p1": {"p2": {}}}', JSON).json() == 1
+    check_error(client.post('{"p1": {"P 2": 3}}', JSON), 422, "input.schema", "$.p1.p2")
+
+
+def test_a_recursive_choice_is_not_screened_once_for_each_branch(signed):
+    lists = [
+        {"type": "array", "items": {"$ref": "#"}, **rest} for rest in ({"uniqueItems": True}, {"maxItems": 1})
+    ]
+    client, depth = signed({"json": {"anyOf": [{"type": "number"}, *lists]}}), 12
+    with patch.object(Screen, "_pass", autospec=True, side_effect=Screen._pass) as screening:
+        assert client.post("[" * depth + "1,2" + "]" * depth, JSON).json() == 1
+    assert 0 < screening.call_count <= depth**2

@@ -43,7 +43,7 @@ def test_csv_gets_mlflows_dialect_only_by_the_setting(client, serve):
     mlflow = serve(linear(), config={"handler": BATCH["handler"] | {"mlflow_csv": True}})
     assert mlflow.post("1,2,3\n4,5,6", CSV).json() == {"predictions": SCORES}
     assert mlflow.post("1,2,3", CSV, CSV).body == b"321.0,6.0\n"
-    assert post(mlflow, ROWS).json() == SCORES
+    assert post(mlflow, ROWS).json() == mlflow.post("1,2,3\n4,5,6", f"{CSV}; envelope=none").json() == SCORES
     refusal = mlflow.post("1,2,3\n4,1e39,6", CSV)
     check_error(refusal, 422, "input.out_of_range", "row 2, column 2")
     assert refusal.json()["error_code"] == "BAD_REQUEST"

@@ -59,3 +59,8 @@ def test_a_long_number_in_a_late_piece(content_type):
 def test_a_long_number_is_seen_wherever_it_starts(limit):
     bodies = (b"," * start + b"1" * (limit + 1) for start in range(3 * limit))
     assert all(has_long_digits(body, Limits(number_length=limit)) for body in bodies)
+
+
+@pytest.mark.parametrize("limit", [50, 100, 4000])
+def test_usual_floats_do_not_look_long(limit):
+    assert not has_long_digits(json.dumps(LONG).encode(), Limits(number_length=limit))

@@ -4,9 +4,10 @@ import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection, parse_headers
 
+import psutil
 import pytest
 from fastapi import FastAPI
 from jsonschema import Draft202012Validator
@@ -146,6 +147,19 @@ def test_a_large_body_is_refused_before_its_end(server, chunked):
         reply = connection.getresponse()
         assert (reply.status, json.load(reply)["type"]) == (413, "limit.body_bytes")
     assert server.endpoint().post("[[1, 2]]").json() == [[3, 1]]
+
+
+def test_refused_bodies_are_not_kept(server):
+    host, port = server.url.removeprefix("http://").split(":")
+    head = b"POST /invocations HTTP/1.1\r\nHost: x\r\nContent-Length: 100000000\r\n\r\n"
+    process = psutil.Process(server.process.pid)
+    before = process.memory_info().rss
+    with ExitStack() as stack:
+        for _ in range(40):
+            connection = stack.enter_context(socket.create_connection((host, int(port)), 60))
+            connection.sendall(head + b" " * 8_000_000)
+            assert connection.recv(12) == b"HTTP/1.1 413"
+        assert process.memory_info().rss - before < 100_000_000
 
 
 def test_large_bodies_on_one_connection_stay_apart(server):

@@ -14,6 +14,8 @@ class Gathering(HttpToolsProtocol):
     _gathered: io.BytesIO | None = None
 
     def on_body(self, body: bytes) -> None:
+        if self.cycle.response_complete:  # it was refused, and its body is dropped
+            return
         # With no announced length, the application must see each chunk to refuse a long body early.
         if self._gathered is None and len(body) >= _LARGE_CHUNK and self._has(b"content-length"):
             self._gathered = io.BytesIO()
@@ -27,6 +29,11 @@ class Gathering(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._hand_over()
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if self.cycle.response_complete:  # else the reply was to an earlier request
+            self._gathered = None
+        super().on_response_complete()
 
     def _hand_over(self) -> None:
         if self._gathered is not None:
