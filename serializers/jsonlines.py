@@ -44,7 +44,8 @@ class JsonLines(Serializer):
         if array.ndim > 1:
             return rows if array.dtype.kind == "O" else array
         # A lone number is a row of one, or the lines would be taken for one flat row.
-        return array[:, None].tolist() if array.dtype.kind == "O" else array[:, None]
+        column = array[:, None]
+        return column.tolist() if array.dtype.kind == "O" and options.wants != "numbers" else column
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
         if not misfit.path or not isinstance(index := misfit.path[0], int):
