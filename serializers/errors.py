@@ -80,7 +80,14 @@ def json_path(path: Iterable[Step]) -> str:
     return "$" + "".join(map(spell, path))
 
 
-_short = reprlib.Repr()
+class _Short(reprlib.Repr):
+    def repr_ndarray(self, array: Any, level: int) -> str:
+        """As the list that the client wrote."""
+        start = array[: self.maxlist + 1] if array.ndim else array
+        return self.repr1(list(start) if array.ndim > 1 else start.tolist(), level)
+
+
+_short = _Short()
 _short.maxstring = _short.maxother = 60
 _short.maxlevel = 2
 

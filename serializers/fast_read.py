@@ -4,14 +4,12 @@ A fast path may only decline, by returning None. The plain path defines the beha
 """
 
 import threading
-from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from . import pieces
-from .arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below
+from .arrays import MAX_DIMENSIONS, Array
 from .base import Options
+from .fast_arrays import WithArrays, read_numbers
 from .limits import Limits, has_long_digits
 
 try:
@@ -24,7 +22,6 @@ NOT_NUMBERS = b'"{ul'
 _FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
 # A parser keeps its largest buffer, so a rare large body gets one of its own.
 _KEPT_BYTES = 8 * 2**20
-_FEW = 16
 # A parser is not thread-safe.
 _local = threading.local()
 
@@ -45,21 +42,26 @@ def read_json(body: bytes, options: Options) -> Any:
 
 
 def _read_document(body: bytes, options: Options) -> Any:
-    root = _parse(body)
-    if isinstance(root, simdjson.Array):
-        if options.wants != "json" and (numbers := _numbers(root)):
-            return numbers[0] if _has_brackets(body, numbers[1]) else None
-        return (
-            root.as_list() if options.wants == "json" or any(mark in body for mark in NOT_NUMBERS) else None
-        )
-    if not isinstance(root, simdjson.Object):
+    root, wants_numbers = _parse(body), options.wants == "numbers"
+    if isinstance(root, simdjson.Object):
+        value = _with_arrays(root, body, wants_numbers) if wants_numbers or options.columns else None
+        return root.as_dict() if value is None else value
+    if not isinstance(root, simdjson.Array):
         return None
-    # An escape could hide a bracket from the count.
-    if (options.wants == "numbers" or options.columns) and b"\\" not in body:
-        value, brackets = _with_arrays(root)
-        if _has_brackets(body, brackets):
-            return value
-    return root.as_dict()
+    if options.wants == "json":
+        return root.as_list()
+    if numbers := read_numbers(root):
+        return numbers.array if _has_brackets(body, numbers.lists) else None
+    if wants_numbers and len(root) and isinstance(root[0], simdjson.Object):
+        return _with_arrays(root, body, wants_numbers) or root.as_list()
+    return root.as_list() if any(mark in body for mark in NOT_NUMBERS) else None
+
+
+def _with_arrays(root: Any, body: bytes, is_all_numbers: bool) -> Any:
+    if b"\\" in body:  # an escape could hide a bracket from the count
+        return None
+    found = WithArrays(root, is_all_numbers=is_all_numbers)
+    return found.value if not found.has_arrays or _has_brackets(body, found.brackets()) else None
 
 
 def read_rows(body: bytes, options: Options, *, bracketed: bool) -> Array | None:
@@ -86,8 +88,8 @@ def _read_csv_lines(lines: memoryview) -> Array | None:
     # With no opening bracket in a cell, a closing one cannot parse.
     if text is None or text.find(b"[", 2) >= 0:
         return None
-    numbers = _numbers(_parse(text.replace(b"\n", b"],[")))
-    return numbers[0] if numbers else None
+    numbers = read_numbers(_parse(text.replace(b"\n", b"],[")))
+    return numbers.array if numbers else None
 
 
 def _read_json_lines(lines: memoryview) -> Array | None:
@@ -111,8 +113,8 @@ def _read_items(items: memoryview) -> Array | None:
 
 
 def _read_list(text: bytes) -> Array | None:
-    numbers = _numbers(_parse(text))
-    return numbers[0] if numbers and _has_brackets(text, numbers[1]) else None
+    numbers = read_numbers(_parse(text))
+    return numbers.array if numbers and _has_brackets(text, numbers.lists) else None
 
 
 def _applies(options: Options) -> bool:
@@ -130,64 +132,6 @@ def _parse(body: bytes) -> Any:
     except (AttributeError, RuntimeError):  # none yet, or its last document is still in use
         _local.parser = simdjson.Parser()
         return _local.parser.parse(body)
-
-
-def _numbers(root: Any) -> tuple[Array, int] | None:
-    """The array, and how many lists it must be written with.
-
-    `as_buffer` flattens anything, so the lengths are checked here, and the caller counts the brackets to
-    rule out a list among the numbers.
-    """
-    shape, first = [], root
-    while type(first) is simdjson.Array and (length := len(first)):
-        shape.append(length)
-        first = first[0]
-    if type(first) not in (int, float) or len(shape) > MAX_DIMENSIONS:
-        return None
-    level, count, lists = root, 1, 1
-    try:
-        flat = _flatten(root, type(first) is int)
-        for axis in range(1, len(shape)):
-            count *= shape[axis - 1]
-            lists += count
-            if axis > 1:
-                level = list(chain.from_iterable(level))
-            if count > 1 and set(map(len, level)) != {shape[axis]}:
-                return None
-    except TypeError:
-        return None
-    return None if flat is None or flat.size != count * shape[-1] else (flat.reshape(shape), lists)
-
-
-def _flatten(root: Any, starts_with_integer: bool) -> Array | None:
-    if starts_with_integer:
-        try:
-            return np.frombuffer(root.as_buffer(of_type="i"), np.int64)
-        except TypeError:
-            pass
-    flat = np.frombuffer(root.as_buffer(of_type="d"), np.float64)
-    return flat if is_below(flat, EXACT_INTEGERS) else None  # else an integer may have been rounded
-
-
-def _with_arrays(node: Any) -> tuple[Any, int]:
-    """The value, and how many opening brackets its text must have."""
-    if isinstance(node, simdjson.Object):
-        keys = list(node)
-        # A look-up is a scan, and finds the first of two equal keys where the plain path keeps the last.
-        if len(keys) <= 1000 and len(set(keys)) == len(keys):
-            pairs = {key: _with_arrays(node[key]) for key in keys}
-            brackets = sum(key.count("[") + count for key, (_, count) in pairs.items())
-            return {key: value for key, (value, _) in pairs.items()}, brackets
-        node = node.as_dict()
-    elif isinstance(node, simdjson.Array):
-        if (numbers := _numbers(node)) and numbers[0].size > _FEW:
-            return numbers
-        if len(node) > _FEW:
-            value = node.as_list()
-            return value, repr(value).count("[")
-        items = [_with_arrays(item) for item in node]
-        return [value for value, _ in items], 1 + sum(count for _, count in items)
-    return node, repr(node).count("[")
 
 
 def _has_brackets(body: bytes, count: int) -> bool:

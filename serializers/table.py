@@ -39,7 +39,7 @@ class Table:
         """Columns in the first record's order. Every record must have the same keys."""
         first = records[0]
         check_count(len(first), MAX_PARTS, "columns in a table")
-        for row, record in enumerate(records):
+        for row, record in enumerate(() if have_same_keys(records) else records):
             if not isinstance(record, Mapping):
                 raise Misfit(
                     "input.ragged", f"expected an object, like the first, found {quote(record)}", [row]
@@ -88,6 +88,10 @@ def cast_column(column: Array, dtype: str | None, key: int | str) -> Array:
 
 def is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def have_same_keys(records: Sequence[Any]) -> bool:
+    return set(map(type, records)) == {dict} and all(map(records[0].keys().__eq__, map(dict.keys, records)))
 
 
 def to_plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...serializers.arrays import Path, to_column
 from ...serializers.limits import MAX_PARTS, check_count
-from ...serializers.table import Table, is_records, to_plain
+from ...serializers.table import Table, have_same_keys, is_records, to_plain
 from .base import Target, malformed
 
 
@@ -44,7 +44,6 @@ def stack_by_key(rows: Any, target: Target) -> Any:
     if target.signature or not is_records(rows):
         return rows
     first = rows[0]
-    is_even = all(isinstance(row, dict) and row.keys() == first.keys() for row in rows)
-    if is_even and any(isinstance(item, (list, np.ndarray)) for item in first.values()):
+    if any(isinstance(item, (list, np.ndarray)) for item in first.values()) and have_same_keys(rows):
         return {name: [row[name] for row in rows] for name in first}
     return rows

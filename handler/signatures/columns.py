@@ -11,7 +11,7 @@ from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.limits import Limits
 from ...serializers.names import match_names
-from ...serializers.table import Table, is_records
+from ...serializers.table import Table, is_records, to_plain
 from .base import Signature, Spec, check_filling, declare, find, gather
 
 Sent = dict[str, tuple[tuple[Any, ...], Array]]
@@ -107,14 +107,11 @@ def _cast(spec: Spec, path: tuple[Any, ...], column: Array, is_flat: bool) -> Ar
             return spec.cast(column)
         if column.dtype.kind != "O":
             return column
-        for row, item in enumerate(column):
+        items = to_plain(column.tolist())  # a cell's long list may have been read as an array
+        for row, item in enumerate(items):
             if isinstance(item, (list, dict)) and spec.shape is None:
                 raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])
-        return (
-            np.full(len(column), np.nan)
-            if all(item is None for item in column)
-            else to_column(column.tolist())
-        )
+        return np.full(len(items), np.nan) if all(item is None for item in items) else to_column(items)
     except Misfit as misfit:
         steps = [misfit.path[0] if step is ... else step for step in path if not (is_flat and step is ...)]
         raise Misfit(misfit.type, misfit.problem, steps) from None

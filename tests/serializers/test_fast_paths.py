@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from mimeserve import Options, RequestError, Table, decode, encode
-from mimeserve.serializers import fast_read, fast_write, pieces
+from mimeserve.serializers import fast_arrays, fast_read, fast_write, pieces
 from mimeserve.serializers.arrays import cast, to_array
 from mimeserve.serializers.catalog import active
 
@@ -115,6 +115,25 @@ def test_json_in(body):
 
 
 @st.composite
+def records(draw):
+    """Enough of them, with lists long enough, to be read together."""
+    first = draw(st.dictionaries(st.sampled_from(["a", "b", "["]), leaves, max_size=2))
+    first["x"] = draw(st.lists(draw(numbers), min_size=17, max_size=17))
+    rows = [first] * 17
+    others = st.fixed_dictionaries(dict.fromkeys(first, leaves)) | objects | leaves
+    for _ in range(draw(st.integers(0, 2))):
+        changed = st.builds(lambda number: first | {"x": [*first["x"][1:], number]}, draw(numbers) | leaves)
+        rows[draw(st.integers(0, 16))] = draw(others | changed | st.just(dict(reversed(first.items()))))
+    return draw(st.sampled_from([rows, {"in": rows}]))
+
+
+@seeded
+@given(damaged(records().map(json.dumps)))
+def test_records_in(body):
+    check_same(body, JSON)
+
+
+@st.composite
 def csv_texts(draw):
     rows = draw(nested([2]))
     header = draw(st.sampled_from([[], [list("abcdef")[: len(rows[0])]]]))
@@ -135,6 +154,7 @@ def test_json_lines_in(body):
 
 
 ROW = ",".join("1" * 20)
+RECORDS = ",".join([f'{{"a":[{ROW}],"b":[1]}}'] * 20)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +167,11 @@ ROW = ",".join("1" * 20)
         (f'{{"a":[{ROW},[1]]}}', JSON),
         (f'{{"a":[{ROW}],"a":2}}', JSON),
         (f'{{"\\u005b":1,"a":[{ROW},[1]]}}', JSON),
+        (f'[{RECORDS},{{"a":[{ROW[2:]},[1]],"b":[1]}}]', JSON),
+        (f'[{RECORDS},{{"a":[{ROW[2:]}],"b":[1]}},{{"a":[{ROW},1],"b":[1]}}]', JSON),
+        (f'[{RECORDS},{{"a":[{ROW}],"b":[1],"a":2}}]', JSON),
+        (f'[{RECORDS},{{"b":[1],"a":[{ROW}]}}]', JSON),
+        (f'[{RECORDS},{{"a":[{ROW[2:]},9007199254740993],"b":1}},{{"a":[{ROW[2:]},0.5],"b":1}}]', JSON),
         ("1,2],[3,4", CSV),
         ("1,[2]\n3,4", CSV),
         ("1\r,2", CSV),
@@ -170,6 +195,20 @@ def test_the_fast_path_is_taken(body, content_type):
         assert not isinstance(outcome(body.encode(), content_type, OPTIONS[2]), bytes)
     assert not json_text.called
     assert not sheet.called
+
+
+@pytest.mark.parametrize("template", ["[%s]", '{"instances":[%s],"note":"["}'])
+def test_the_long_lists_of_records_are_arrays(template):
+    value = fast_read.read_json((template % RECORDS).encode(), Options(wants="numbers"))
+    rows = value["instances"] if isinstance(value, dict) else value
+    assert {(type(row["a"]), type(row["b"])) for row in rows} == {(np.ndarray, list)}
+
+
+def test_a_body_of_many_small_parts_is_not_visited_part_by_part():
+    body = json.dumps({str(n): {str(key): [1] for key in range(500)} for n in range(100)}).encode()
+    with patch.object(fast_arrays, "read_numbers", wraps=fast_arrays.read_numbers) as read_numbers:
+        assert fast_read.read_json(body, Options(wants="numbers")) == json.loads(body)
+    assert 0 < read_numbers.call_count < 10_000
 
 
 @seeded
