@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...serializers.errors import RequestError
+from ...serializers.errors import Misfit, RequestError
 from ...serializers.limits import MAX_ARRAYS, check_count
 from ...serializers.predictions import to_value
 from ...serializers.shaping import split_rows
@@ -21,15 +21,27 @@ class Cortex(Envelope):
 
     def open(self) -> Any:
         self._samples = require_list(self.document[self.key], self.path, "samples")
-        hooks, signature = self.target.hooks, self.target.signature
-        # Only a signature can say that rows of numbers may go in together.
-        is_batch = (
-            isinstance(self._samples, np.ndarray) and signature and signature.takes_batch(self._samples.shape)
-        )
-        self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not is_batch
+        hooks = self.target.hooks
+        self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not self._is_batch()
         if self.is_per_sample:
             check_count(len(self._samples), MAX_ARRAYS, "samples that go to the model one by one")
         return self._samples
+
+    def _is_batch(self) -> bool:
+        """Only a signature can say that rows of numbers may go in together."""
+        samples, signature, limits = self._samples, self.target.signature, self.target.limits
+        if not (isinstance(samples, np.ndarray) and signature and signature.takes_batch(samples.shape)):
+            return False
+        try:
+            signature.conform(samples, limits)
+            return True
+        except Misfit as misfit:
+            index = next((step for step in misfit.path[:1] if isinstance(step, int)), 0)
+        try:  # a fault is told as its sample alone tells it, and before the model has run on the others
+            signature.conform(samples[index], limits)
+            return False
+        except Misfit as misfit:
+            raise _naming(index, misfit.inside((self.key, index))) from None
 
     def predict_each(self, predict: Predict) -> list[Any]:
         hooks, predictions = self.target.hooks, []

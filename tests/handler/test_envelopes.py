@@ -7,12 +7,16 @@ import torch
 import transformers
 from onnx import TensorProto
 
+from mimeserve import RequestError
 from mimeserve.handler.envelopes.detection import ENVELOPES
 from mimeserve.handler.settings import Settings
+from mimeserve.handler.signatures import Columns, Spec
+from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
 from tests.artifacts import linear_folder, save_onnx, sst2_folder
 from tests.cases import TENSOR
 from tests.models import CSV, JSON, ROWS, SCORES, check_error, linear, make_folder
+from tests.serializers.test_fast_paths import plain_paths
 
 ECHO = "def model_fn(model_dir): return lambda data: data"
 LENGTH = "Inference-Header-Content-Length"
@@ -136,6 +140,39 @@ def test_every_dialect_gives_the_same_scores(client, rows):
     assert post(client, {"instances": [{"x": row} for row in data]}).json()["predictions"] == scores
     tensor = TENSOR | {"shape": [rows, 3], "data": np.ravel(data).tolist()}
     assert post(client, {"inputs": [tensor]}).json()["outputs"][0]["data"] == np.ravel(scores).tolist()
+
+
+LONG = list(range(20))
+BYTES = {"dtype": "uint8", "shape": [-1, 20]}
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize(
+    "signature",
+    [{"tensor": BYTES}, {"tensors": {"x": BYTES}}, {"columns": {"x": "int64"}}, {"columns": {"x": "str"}}],
+)
+@pytest.mark.parametrize("last", [LONG, [*LONG[1:], 300], LONG[1:], [LONG], {"y": LONG}, None])
+def test_long_lists_get_the_reply_of_the_plain_path(serve, signature, rows, last):
+    client, data = serve(inference=ECHO, config={"handler": {"input": signature}}), [LONG] * rows + [last]
+    records = [{"x": row} for row in data]
+    documents = [{key: value} for key in ("instances", "samples", "input_data") for value in (data, records)]
+    for document in [records, *documents]:
+        fast = post(client, document)
+        with plain_paths():
+            plain = post(client, document)
+        assert (fast.status, fast.body) == (plain.status, plain.body)
+
+
+def test_a_fault_in_a_batch_of_samples_names_its_sample(serve):
+    client = serve(inference=ECHO, config={"handler": {"input": {"tensor": BYTES}}})
+    reply = post(client, {"samples": [LONG] * 20_000 + [[*LONG[1:], 300]]})
+    check_error(reply, 422, "input.out_of_range", "sample 20000: $.samples[20000][19]", "found 300")
+    assert reply.json()["location"]["sample"] == 20_000
+
+
+def test_a_column_of_any_type_refuses_a_list_that_was_read_as_an_array():
+    with pytest.raises(RequestError, match=r"\$\[0\]\.x: expected one value, found \["):
+        Columns({"x": Spec()}).conform([{"x": np.array(LONG)}], Limits())
 
 
 def test_an_integer_column_is_never_truncated(serve):
