@@ -19,6 +19,8 @@ from mimeserve.testing import Client, Reply
 SIGNATURE = f"input: {{tensor: {{dtype: float32, shape: [-1, {WIDTH}]}}}}"
 SPELLED_OUT = f"{CSV}; header=absent; delimiter=comma; decimal=point"
 ARRAY = floats(1000)
+ROWS, NAMES = ARRAY.tolist(), [f"c{place}" for place in range(WIDTH)]
+RECORDS, NAMED_ROWS = [dict(zip(NAMES, row, strict=True)) for row in ROWS], [{"x": row} for row in ROWS]
 
 
 def posting(client: Client, body: bytes, read: Callable[[bytes], Any] = json.loads) -> Contestant:
@@ -40,20 +42,42 @@ def decoding(content_type: str) -> Contestant:
     )
 
 
-def envelopes(client: Client) -> Iterator[tuple[str, Contestant]]:
-    for key, value in (("instances", ARRAY.tolist()), ("dataframe_split", {"data": ARRAY.tolist()})):
-        body = json.dumps({key: value}).encode()
-        yield f"`{key}`", posting(client, body, lambda reply: json.loads(reply)["predictions"])
-    yield "V2", posting(client, workload.write_v2(ARRAY), workload.read_v2)
+def envelopes(client: Client, signed: Client) -> Iterator[tuple[str, Contestant, Contestant]]:
+    """Each beside the same data with no envelope."""
+
+    def sending(value: Any, reply_key: str = "", to: Client = client) -> Contestant:
+        read = (lambda reply: json.loads(reply)[reply_key]) if reply_key else json.loads
+        return posting(to, json.dumps(value).encode(), read)
+
+    bare = sending(ROWS)
+    frame = {"columns": NAMES, "index": list(range(len(ROWS))), "data": ROWS}
+    yield "V2", bare, posting(client, workload.write_v2(ARRAY), workload.read_v2)
+    yield "`instances`", bare, sending({"instances": ROWS}, "predictions")
+    yield "MLflow's `inputs`", bare, sending({"inputs": ROWS}, "predictions")
+    yield "`dataframe_split`", bare, sending({"dataframe_split": frame}, "predictions")
+    yield "TF Serving's `inputs`", bare, sending({"signature_name": "", "inputs": ROWS}, "outputs")
+    yield "Hugging Face's `inputs`", bare, sending({"inputs": ROWS, "parameters": {}})
+    yield "`input_data`", bare, sending({"input_data": ROWS})
+    yield "`input_data` as a string", bare, sending({"input_data": json.dumps(ROWS)})
+    yield "`samples`, with a signature", bare, sending({"samples": ROWS}, "predictions", signed)
+    wrapped = sending({"dataframe_records": RECORDS}, "predictions")
+    yield "`dataframe_records`, over bare records", sending(RECORDS), wrapped
+    wrapped = sending({"instances": NAMED_ROWS}, "predictions", signed)
+    yield "`instances` as objects, over bare objects", sending(NAMED_ROWS, to=signed), wrapped
 
 
 def added_time(report: Report, client: Client, signed: Client) -> None:
     body = write(ARRAY, JSON)
     bare = posting(client, body)
-    cases = [
+    records, named_rows = (json.dumps(value).encode() for value in (RECORDS, NAMED_ROWS))
+    samples = posting(client, b'{"samples": %s}' % body, lambda reply: json.loads(reply)["predictions"])
+    cases: list[tuple[str, Contestant, Contestant, int | None]] = [
         ("A signature, on a JSON request", bare, posting(signed, body), 5),
         ("Detecting the layout, on decoding CSV", decoding(SPELLED_OUT), decoding(CSV), 10),
-        *((f"The envelope {name}, on a JSON request", bare, each, 25) for name, each in envelopes(client)),
+        *((f"The envelope {name}", plain, wrapped, 25) for name, plain, wrapped in envelopes(client, signed)),
+        ('Writing each row as an object, `{"x": [...]}`', bare, posting(signed, named_rows), None),
+        ("Writing each row as a record, with a name for every number", bare, posting(client, records), None),
+        ("`samples` with no signature, so a forward pass for each", bare, samples, None),
     ]
     report.table(
         "Median milliseconds for 1,000 rows, in process.", "Cost", "Without", "With", "Added, %", "Target"

@@ -28,8 +28,8 @@ class Report:
         """The cell that judges `found`. It is empty if there is no target."""
         return "" if target is None else self._judge(what, found, f"at least {target:g}", found >= target)
 
-    def under(self, what: str, found: float, target: float) -> str:
-        return self._judge(what, found, f"under {target:g}", found < target)
+    def under(self, what: str, found: float, target: float | None) -> str:
+        return "" if target is None else self._judge(what, found, f"under {target:g}", found < target)
 
     def _judge(self, what: str, found: float, target: str, met: bool) -> str:
         if not met:
