@@ -15,6 +15,8 @@ from ..hooks import Hooks
 from ..signatures import Signature
 from .parameters import blaming
 
+_ROWS = (list, np.ndarray, dict, str)
+
 
 @dataclass(slots=True)
 class Input:
@@ -38,7 +40,7 @@ def count_rows(value: Any, flat_is_one: bool = True) -> int | None:
     if hasattr(value, "ndim"):
         is_row = value.ndim == 1 and flat_is_one and value.dtype.kind in "biuf"
         return 1 if is_row or value.ndim == 0 else int(value.shape[0])
-    if isinstance(value, list) and value and flat_is_one and not isinstance(value[0], (list, dict, str)):
+    if isinstance(value, list) and value and flat_is_one and not isinstance(value[0], _ROWS):
         return 1
     return len(value) if isinstance(value, (list, Table)) else 1
 
