@@ -42,41 +42,42 @@ def decoding(content_type: str) -> Contestant:
     )
 
 
+def sending(client: Client, value: Any, reply_key: str = "") -> Contestant:
+    read = (lambda reply: json.loads(reply)[reply_key]) if reply_key else json.loads
+    return posting(client, json.dumps(value).encode(), read)
+
+
 def envelopes(client: Client, signed: Client) -> Iterator[tuple[str, Contestant, Contestant]]:
     """Each beside the same data with no envelope."""
-
-    def sending(value: Any, reply_key: str = "", to: Client = client) -> Contestant:
-        read = (lambda reply: json.loads(reply)[reply_key]) if reply_key else json.loads
-        return posting(to, json.dumps(value).encode(), read)
-
-    bare = sending(ROWS)
+    yield "V2", sending(client, ROWS), posting(client, workload.write_v2(ARRAY), workload.read_v2)
     frame = {"columns": NAMES, "index": list(range(len(ROWS))), "data": ROWS}
-    yield "V2", bare, posting(client, workload.write_v2(ARRAY), workload.read_v2)
-    yield "`instances`", bare, sending({"instances": ROWS}, "predictions")
-    yield "MLflow's `inputs`", bare, sending({"inputs": ROWS}, "predictions")
-    yield "`dataframe_split`", bare, sending({"dataframe_split": frame}, "predictions")
-    yield "TF Serving's `inputs`", bare, sending({"signature_name": "", "inputs": ROWS}, "outputs")
-    yield "Hugging Face's `inputs`", bare, sending({"inputs": ROWS, "parameters": {}})
-    yield "`input_data`", bare, sending({"input_data": ROWS})
-    yield "`input_data` as a string", bare, sending({"input_data": json.dumps(ROWS)})
-    yield "`samples`, with a signature", bare, sending({"samples": ROWS}, "predictions", signed)
-    wrapped = sending({"dataframe_records": RECORDS}, "predictions")
-    yield "`dataframe_records`, over bare records", sending(RECORDS), wrapped
-    wrapped = sending({"instances": NAMED_ROWS}, "predictions", signed)
-    yield "`instances` as objects, over bare objects", sending(NAMED_ROWS, to=signed), wrapped
+    for name, to, bare, document, reply_key in [
+        ("`instances`", client, ROWS, {"instances": ROWS}, "predictions"),
+        ("`inputs` of MLflow", client, ROWS, {"inputs": ROWS}, "predictions"),
+        ("`dataframe_split`", client, ROWS, {"dataframe_split": frame}, "predictions"),
+        ("`inputs` of TF Serving", client, ROWS, {"signature_name": "", "inputs": ROWS}, "outputs"),
+        ("`inputs` of Hugging Face", client, ROWS, {"inputs": ROWS, "parameters": {}}, ""),
+        ("`input_data`", client, ROWS, {"input_data": ROWS}, ""),
+        ("`input_data` as a string", client, ROWS, {"input_data": json.dumps(ROWS)}, ""),
+        ("`samples`, with a signature", signed, ROWS, {"samples": ROWS}, "predictions"),
+        ("`dataframe_records`, over records", client, RECORDS, {"dataframe_records": RECORDS}, "predictions"),
+        ("`instances`, over objects", signed, NAMED_ROWS, {"instances": NAMED_ROWS}, "predictions"),
+    ]:
+        yield name, sending(to, bare), sending(to, document, reply_key)
 
 
 def added_time(report: Report, client: Client, signed: Client) -> None:
     body = write(ARRAY, JSON)
     bare = posting(client, body)
-    records, named_rows = (json.dumps(value).encode() for value in (RECORDS, NAMED_ROWS))
-    samples = posting(client, b'{"samples": %s}' % body, lambda reply: json.loads(reply)["predictions"])
+    records = sending(client, RECORDS)
+    named_rows = sending(client, {"instances": NAMED_ROWS}, "predictions")
+    samples = sending(client, {"samples": ROWS}, "predictions")
     cases: list[tuple[str, Contestant, Contestant, int | None]] = [
         ("A signature, on a JSON request", bare, posting(signed, body), 5),
         ("Detecting the layout, on decoding CSV", decoding(SPELLED_OUT), decoding(CSV), 10),
         *((f"The envelope {name}", plain, wrapped, 25) for name, plain, wrapped in envelopes(client, signed)),
-        ('Writing each row as an object, `{"x": [...]}`', bare, posting(signed, named_rows), None),
-        ("Writing each row as a record, with a name for every number", bare, posting(client, records), None),
+        ('`instances` with each row as an object, `{"x": [...]}`', bare, named_rows, None),
+        ("Writing each row as a record, with a name for every number", bare, records, None),
         ("`samples` with no signature, so a forward pass for each", bare, samples, None),
     ]
     report.table(
