@@ -40,7 +40,11 @@ class Pipeline:
         self.formats = scope.formats
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else model.wants
         reading = signature.options if signature else Options(wants=wants)
-        self.reading = reading._replace(limits=settings.limits, line_per_row=settings.is_batch_transform)
+        self.reading = reading._replace(
+            limits=settings.limits,
+            line_per_row=settings.is_batch_transform,
+            keeps_lists=bool(hooks.pre_inference),
+        )
         self._target = Target(model, signature, hooks, self.reading.limits)
         self._writer = Writer(model, hooks, settings, self.formats)
         self._merger = Merger(model, keep_native=bool(hooks.output_fn or hooks.postprocess))

@@ -31,6 +31,8 @@ class Options(NamedTuple):
     """Writing: how many rows the request had, if that is known."""
     line_per_row: bool = False
     """Batch transform will join the reply to the request line by line."""
+    keeps_lists: bool = False
+    """Reading: user code may see the lists inside objects, where an array would turn 1 into 1.0."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

@@ -82,7 +82,7 @@ def json_path(path: Iterable[Step]) -> str:
 
 class _Short(reprlib.Repr):
     def repr_ndarray(self, array: Any, level: int) -> str:
-        """As the list that the client wrote."""
+        """The client wrote a list."""
         start = array[: self.maxlist + 1] if array.ndim else array
         return self.repr1(list(start) if array.ndim > 1 else start.tolist(), level)
 

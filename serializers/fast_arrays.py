@@ -28,7 +28,16 @@ class Numbers(NamedTuple):
 
 
 def read_numbers(root: Any) -> Numbers | None:
-    return _shaped(root, [], root, root.as_buffer)
+    return _shaped(root, *_first_item(root), root.as_buffer)
+
+
+def _first_item(node: Any) -> tuple[list[int], Any]:
+    """The lengths of the lists on the way to it, and the item."""
+    shape: list[int] = []
+    while type(node) is simdjson.Array and len(shape) <= MAX_DIMENSIONS and (length := len(node)):
+        shape.append(length)
+        node = node[0]
+    return shape, node
 
 
 def _read_column(cells: list[Any]) -> Numbers | None:
@@ -37,15 +46,14 @@ def _read_column(cells: list[Any]) -> Numbers | None:
     def joined(of_type: str) -> bytearray:
         return bytearray().join([cell.as_buffer(of_type=of_type) for cell in cells])
 
-    is_lists = set(map(type, cells)) == {simdjson.Array}
-    numbers = _shaped(cells, [len(cells)], cells[0], joined) if is_lists else None
+    if set(map(type, cells)) != {simdjson.Array}:
+        return None
+    shape, first = _first_item(cells[0])
+    numbers = _shaped(cells, [len(cells), *shape], first, joined)
     return numbers and Numbers(numbers.array, numbers.lists - 1)
 
 
 def _shaped(level: Any, shape: list[int], first: Any, as_buffer: Callable[..., Any]) -> Numbers | None:
-    while type(first) is simdjson.Array and (length := len(first)):
-        shape.append(length)
-        first = first[0]
     if type(first) not in (int, float) or len(shape) > MAX_DIMENSIONS:
         return None
     count, lists = 1, 1
@@ -76,8 +84,8 @@ def _flatten(as_buffer: Callable[..., Any], starts_with_integer: bool) -> Array 
 class WithArrays:
     """The value of a parsed document, in which long lists of numbers are arrays."""
 
-    def __init__(self, root: Any, *, is_all_numbers: bool) -> None:
-        self._joins_records = is_all_numbers  # else one record's floats must not make another's integers so
+    def __init__(self, root: Any, *, wants_numbers: bool) -> None:
+        self._wants_numbers = wants_numbers
         self.has_arrays = False
         self._lists, self._visits = 0, 0
         self._plain_parts: list[Any] = []
@@ -85,7 +93,7 @@ class WithArrays:
 
     def brackets(self) -> int:
         """How many opening brackets its text must have, if that holds no escape."""
-        return self._lists + repr(self._plain_parts).count("[") - 1
+        return self._lists + repr(self._plain_parts).count("[") - 1  # less our own list
 
     def _convert(self, node: Any) -> Any:
         self._visits += 1
@@ -98,20 +106,25 @@ class WithArrays:
                 self._plain_parts.append("".join(keys))
                 return {key: self._convert(node[key]) for key in keys}
         elif type(node) is simdjson.Array:
-            if (numbers := read_numbers(node)) and numbers.array.size > _FEW:
-                return self._array(numbers)
+            # Only a list of objects is looked into, so that no numbers are scanned twice.
+            if type(_first_item(node)[1]) is not simdjson.Object:
+                numbers = _long_numbers(node)
+                return self._array(numbers) if numbers else self._plain(node)
             if len(node) <= _FEW:
                 self._lists += 1
                 return [self._convert(item) for item in node]
-            if self._joins_records and (records := self._records(node)):
+            if self._wants_numbers and (records := self._records(node)):
                 return records
         return self._plain(node)
 
     def _records(self, node: Any) -> list[dict[str, Any]] | None:
-        """Objects with the same keys, of which some hold long lists of one shape. Those are read together."""
+        """Objects with the same keys, of which some hold long lists of one shape.
+
+        Those are read together and share a dtype, which is right only where 1 is as good as 1.0.
+        """
         first = node[0]
         keys = list(first) if type(first) is simdjson.Object and len(first) <= _FEW else []
-        long = [key for key in keys if _is_long_numbers(first[key])]
+        long = [key for key in keys if _long_numbers(first[key])]
         if not long or len(set(keys)) < len(keys):
             return None
         records = list(node)
@@ -139,6 +152,6 @@ class WithArrays:
         return value
 
 
-def _is_long_numbers(node: Any) -> bool:
+def _long_numbers(node: Any) -> Numbers | None:
     numbers = read_numbers(node) if type(node) is simdjson.Array else None
-    return numbers is not None and numbers.array.size > _FEW
+    return numbers if numbers and numbers.array.size > _FEW else None

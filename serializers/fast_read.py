@@ -44,7 +44,7 @@ def read_json(body: bytes, options: Options) -> Any:
 def _read_document(body: bytes, options: Options) -> Any:
     root, wants_numbers = _parse(body), options.wants == "numbers"
     if isinstance(root, simdjson.Object):
-        value = _with_arrays(root, body, wants_numbers) if wants_numbers or options.columns else None
+        value = _with_arrays(root, body, options) if wants_numbers or options.columns else None
         return root.as_dict() if value is None else value
     if not isinstance(root, simdjson.Array):
         return None
@@ -53,14 +53,14 @@ def _read_document(body: bytes, options: Options) -> Any:
     if numbers := read_numbers(root):
         return numbers.array if _has_brackets(body, numbers.lists) else None
     if wants_numbers and len(root) and isinstance(root[0], simdjson.Object):
-        return _with_arrays(root, body, wants_numbers) or root.as_list()
+        return _with_arrays(root, body, options) or root.as_list()
     return root.as_list() if any(mark in body for mark in NOT_NUMBERS) else None
 
 
-def _with_arrays(root: Any, body: bytes, is_all_numbers: bool) -> Any:
-    if b"\\" in body:  # an escape could hide a bracket from the count
+def _with_arrays(root: Any, body: bytes, options: Options) -> Any:
+    if options.keeps_lists or b"\\" in body:  # an escape could hide a bracket from the count
         return None
-    found = WithArrays(root, is_all_numbers=is_all_numbers)
+    found = WithArrays(root, wants_numbers=options.wants == "numbers")
     return found.value if not found.has_arrays or _has_brackets(body, found.brackets()) else None
 
 

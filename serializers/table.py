@@ -39,14 +39,8 @@ class Table:
         """Columns in the first record's order. Every record must have the same keys."""
         first = records[0]
         check_count(len(first), MAX_PARTS, "columns in a table")
-        for row, record in enumerate(() if have_same_keys(records) else records):
-            if not isinstance(record, Mapping):
-                raise Misfit(
-                    "input.ragged", f"expected an object, like the first, found {quote(record)}", [row]
-                )
-            if record.keys() != first.keys():
-                problem = f"expected the first record's keys ({quote_all(first)}), found {quote_all(record)}"
-                raise Misfit("input.ragged", problem, [row])
+        if not have_same_keys(records):
+            _check_each(records)
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
     def to_records(self) -> list[dict[str, Any]]:
@@ -92,6 +86,16 @@ def is_records(value: Any) -> bool:
 
 def have_same_keys(records: Sequence[Any]) -> bool:
     return set(map(type, records)) == {dict} and all(map(records[0].keys().__eq__, map(dict.keys, records)))
+
+
+def _check_each(records: Sequence[Any]) -> None:
+    first = records[0]
+    for row, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise Misfit("input.ragged", f"expected an object, like the first, found {quote(record)}", [row])
+        if record.keys() != first.keys():
+            problem = f"expected the first record's keys ({quote_all(first)}), found {quote_all(record)}"
+            raise Misfit("input.ragged", problem, [row])
 
 
 def to_plain(value: Any) -> Any:

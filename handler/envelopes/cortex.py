@@ -22,13 +22,13 @@ class Cortex(Envelope):
     def open(self) -> Any:
         self._samples = require_list(self.document[self.key], self.path, "samples")
         hooks = self.target.hooks
-        self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not self._is_batch()
+        self.is_per_sample = bool(hooks.pre_inference or hooks.post_inference) or not self._check_as_batch()
         if self.is_per_sample:
             check_count(len(self._samples), MAX_ARRAYS, "samples that go to the model one by one")
         return self._samples
 
-    def _is_batch(self) -> bool:
-        """Only a signature can say that rows of numbers may go in together."""
+    def _check_as_batch(self) -> bool:
+        """Whether the samples may go in together, which only a signature can say. Raises for a bad one."""
         samples, signature, limits = self._samples, self.target.signature, self.target.limits
         if not (isinstance(samples, np.ndarray) and signature and signature.takes_batch(samples.shape)):
             return False

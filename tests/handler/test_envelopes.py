@@ -163,6 +163,22 @@ def test_long_lists_get_the_reply_of_the_plain_path(serve, signature, rows, last
         assert (fast.status, fast.body) == (plain.status, plain.body)
 
 
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize("accept", [CSV, "application/jsonlines"])
+def test_instances_with_long_lists_get_a_line_each(serve, rows, accept):
+    client = serve(inference="def model_fn(_): return 1\ndef predict_fn(data, _): return data['x'].sum(-1)")
+    reply = client.post(json.dumps({"instances": [{"x": LONG}] * rows}), JSON, accept)
+    assert reply.body == b"190.0\n" * rows
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+def test_pre_inference_gets_integers_as_they_were_sent(serve, rows):
+    hook = "def pre_inference(sample, _): return [[10, 20, 30][sample['x'][1]], 0, 0]"
+    samples = [{"x": LONG}] * rows + [{"x": [0.5, 2, *LONG[2:]]}]
+    reply = post(serve(linear(), hook), {"samples": samples})
+    assert reply.json()["predictions"] == [[20, 20]] * rows + [[30, 30]]
+
+
 def test_a_fault_in_a_batch_of_samples_names_its_sample(serve):
     client = serve(inference=ECHO, config={"handler": {"input": {"tensor": BYTES}}})
     reply = post(client, {"samples": [LONG] * 20_000 + [[*LONG[1:], 300]]})
