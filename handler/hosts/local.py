@@ -36,7 +36,8 @@ class LocalModel:
             loader.import_hooks()
             self.pipeline = loader.build(loader.load_model())
         self.plugins = loader.plugins
-        self.has_own_handle = self._handler is not None and self._handler.overrides("handle")
+        self.has_handler = self._handler is not None
+        self.has_own_handle = self.has_handler and self._handler.overrides("handle")
 
     def _needs_base_handler(self) -> bool:
         if self.folder.handler_file():

@@ -74,6 +74,10 @@ class Model:
     def expect(self, signature: Signature | None) -> None:
         """Learn the signature in force, unless a hook predicts instead."""
 
+    def is_steady(self) -> bool:
+        """Whether its time follows from its input's shape alone, and any thread may call it."""
+        return False
+
     def for_merging(self, given: Input) -> Input | None:
         """`given` in a form that may share a forward pass with others like it."""
         value = given.value

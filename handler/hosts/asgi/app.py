@@ -85,7 +85,7 @@ class App:
         headers = exchange.read_headers(scope)
         body = await exchange.read_body(receive, headers, model.pipeline.reading.limits)
         request = model.request(body, headers)
-        response = await self._queue.submit(request)
+        response = await self._queue.answer(request)
         response.headers.setdefault("x-request-id", request.id)
         return response
 

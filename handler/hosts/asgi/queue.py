@@ -14,6 +14,7 @@ from ...messages import Request, Response
 from ..local import LocalModel
 from .metadata import describe
 from .openapi import document
+from .shortcut import Shortcut
 
 
 class Job(NamedTuple):
@@ -26,6 +27,7 @@ class Loaded(NamedTuple):
     model: LocalModel
     metadata: dict[str, Any]
     openapi: dict[str, Any]
+    shortcut: Shortcut
 
 
 class ModelQueue:
@@ -47,7 +49,7 @@ class ModelQueue:
                 model = LocalModel(self.folder.path)
                 if model.pipeline.merges:
                     self._batch_size, self._delay = size, delay / 1000
-                self._loaded = Loaded(model, describe(model), document(model))
+                self._loaded = Loaded(model, describe(model), document(model), Shortcut(model))
         except LoadError as error:
             self.failure = LoadError(f"cannot load the model: {error}")
             raise self.failure from error
@@ -70,7 +72,18 @@ class ModelQueue:
             raise RequestError(message, 503, type="server.busy")
         return model
 
-    def submit(self, request: Request) -> "asyncio.Future[Response]":
+    async def answer(self, request: Request) -> Response:
+        shortcut = self.loaded().shortcut
+        if (kind := shortcut.kind_of(request)) is None:
+            return await self._submit(request)
+        if self._jobs.empty() and (response := shortcut.answer(kind, request)):
+            response.seconds = {"queue": 0.0, **response.seconds}
+        else:
+            response = await self._submit(request)
+        shortcut.note(kind, response)
+        return response
+
+    def _submit(self, request: Request) -> "asyncio.Future[Response]":
         self.admit()
         reply = asyncio.get_running_loop().create_future()
         self._jobs.put(Job(request, reply, time.perf_counter()))
