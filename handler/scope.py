@@ -4,18 +4,16 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable
 from contextvars import Token
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from ..serializers.catalog import active
 from ..serializers.formats import Registry
 from .errors import loading
 
 _OUR_PACKAGE = __name__.partition(".")[0]
-_Result = TypeVar("_Result")
 
 
 class Scope:
@@ -62,15 +60,6 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         active.reset(self._tokens.pop())
         Scope._turn.release()
-
-    def run_if_free(self, work: Callable[[], _Result]) -> _Result | None:
-        """None where entering would mean waiting for another thread, or a change of turn."""
-        if not Scope._turn.acquire(blocking=False):
-            return None
-        try:
-            return work() if Scope._current is self else None
-        finally:
-            Scope._turn.release()
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""

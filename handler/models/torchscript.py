@@ -10,13 +10,20 @@ from ..settings import Settings
 from .module import Module
 from .tensors import default_device
 
-_SHAPE_QUERIES = {"aten::size", "aten::dim", "aten::len", "aten::numel", "prim::dtype", "prim::device"}
-_UNSTEADY = {
-    # Their values set the size of the result.
-    *("aten::repeat_interleave", "aten::bincount", "aten::one_hot", "aten::tensor_split"),
-    *("aten::sparse_coo_tensor", "aten::_reshape_from_tensor"),
-    # They keep state, or run what the graph does not show.
-    *("prim::SetAttr", "prim::CallMethod", "prim::CallFunction", "prim::fork"),
+# None lets a tensor's values steer a loop or set a shape, as a mask or `item` would.
+_STEADY_OPERATORS = """
+    Constant GetAttr If Loop ListConstruct ListUnpack TupleConstruct TupleUnpack NumToTensor RaiseException
+    format __is__ __isnot__ __getitem__ unchecked_cast size dim len dtype device to type_as contiguous
+    view reshape flatten squeeze unsqueeze transpose permute t slice select cat stack
+    add sub mul div neg pow sqrt exp log abs clamp eq ne lt le gt ge sum mean max min argmax
+    linear addmm mm bmm matmul embedding conv1d conv2d _convolution max_pool2d avg_pool2d adaptive_avg_pool2d
+    relu leaky_relu elu gelu silu tanh sigmoid softplus softmax log_softmax dropout batch_norm layer_norm
+"""
+_STEADY = {
+    f"{space}::{name}{in_place}"
+    for space in ("prim", "aten")
+    for name in _STEADY_OPERATORS.split()
+    for in_place in ("", "_")
 }
 
 
@@ -25,31 +32,23 @@ class Script(Module):
 
     def is_steady(self) -> bool:
         module = self.native
-        has_hooks = module._forward_hooks or module._forward_pre_hooks
-        if self.device.type != "cpu" or has_hooks or not hasattr(module, "forward"):
-            return False
-        graph = module.inlined_graph
-        # A client may set a parameter that is no tensor, such as a number of steps.
-        return all(map(_holds_tensors, list(graph.inputs())[1:])) and _follows_shapes(graph)
+        has_hooks = module._forward_hooks or module._forward_pre_hooks  # which the graph does not show
+        takes_tensor = next(iter(self._forward.annotations.values()), "") == "Tensor"
+        is_plain = self.device.type == "cpu" and takes_tensor and not has_hooks
+        return is_plain and _is_steady(module.inlined_graph)
 
 
 def load(path: Path, folder: Folder, settings: Settings, device: Any) -> Module:
     return Script(torch.jit.load(path, map_location=device or default_device()), device)
 
 
-def _follows_shapes(block: Any) -> bool:
-    """Whether no tensor's values become a number, which could steer a loop or size a tensor."""
-    for node in block.nodes():
-        kind = node.kind()
-        if kind in _UNSTEADY or not kind.startswith(("aten::", "prim::", "quantized::")):
-            return False
-        leaves_tensors = any(map(_holds_tensors, node.inputs())) and not all(
-            map(_holds_tensors, node.outputs())
-        )
-        if (leaves_tensors and kind not in _SHAPE_QUERIES) or not all(map(_follows_shapes, node.blocks())):
-            return False
-    return True
+def _is_steady(block: Any) -> bool:
+    return all(
+        (node.kind() in _STEADY or _is_traced_size(node)) and all(map(_is_steady, node.blocks()))
+        for node in block.nodes()
+    )
 
 
-def _holds_tensors(value: Any) -> bool:
-    return "Tensor" in str(value.type())
+def _is_traced_size(node: Any) -> bool:
+    """Tracing makes a tensor of `x.size(0)`, and then a number again."""
+    return bool(node.kind() == "aten::Int" and next(node.inputs()).node().kind() == "prim::NumToTensor")

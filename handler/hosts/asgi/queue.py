@@ -14,7 +14,7 @@ from ...messages import Request, Response
 from ..local import LocalModel
 from .metadata import describe
 from .openapi import document
-from .shortcut import Shortcut
+from .shortcut import Shortcut, Submit, allows_shortcut
 
 
 class Job(NamedTuple):
@@ -27,14 +27,15 @@ class Loaded(NamedTuple):
     model: LocalModel
     metadata: dict[str, Any]
     openapi: dict[str, Any]
-    shortcut: Shortcut
 
 
 class ModelQueue:
     """One thread calls `load` and then `drain`: torch and CUDA keep what a load sets for its thread only."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, owns_process: bool = False) -> None:
         self.folder = Folder.at(path)
+        self.answer: Submit = self._submit
+        self._owns_process = owns_process  # else there may be other models, other loops and user code
         self.failure: LoadError | None = None
         self._loaded: Loaded | None = None
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
@@ -49,7 +50,9 @@ class ModelQueue:
                 model = LocalModel(self.folder.path)
                 if model.pipeline.merges:
                     self._batch_size, self._delay = size, delay / 1000
-                self._loaded = Loaded(model, describe(model), document(model), Shortcut(model))
+                if self._owns_process and allows_shortcut(model):
+                    self.answer = Shortcut(model, self._submit)
+                self._loaded = Loaded(model, describe(model), document(model))
         except LoadError as error:
             self.failure = LoadError(f"cannot load the model: {error}")
             raise self.failure from error
@@ -71,17 +74,6 @@ class ModelQueue:
             message = f"the queue is full at {limit:,} (the setting max_queue): try again shortly"
             raise RequestError(message, 503, type="server.busy")
         return model
-
-    async def answer(self, request: Request) -> Response:
-        shortcut = self.loaded().shortcut
-        if (kind := shortcut.kind_of(request)) is None:
-            return await self._submit(request)
-        if self._jobs.empty() and (response := shortcut.answer(kind, request)):
-            response.seconds = {"queue": 0.0, **response.seconds}
-        else:
-            response = await self._submit(request)
-        shortcut.note(kind, response)
-        return response
 
     def _submit(self, request: Request) -> "asyncio.Future[Response]":
         self.admit()
