@@ -10,6 +10,8 @@ from .errors import CannotHold
 _POWERS = 10.0 ** np.arange(-40, 60)
 # Further than the arithmetic below can be off, and far closer than two float32 values lie.
 _SLACK = np.array([[1 - 1e-15], [1 + 1e-15]])
+# Up to here, printing each costs less than starting the arithmetic.
+_FEW = 100
 
 
 def cells(array: Array) -> tuple[str, list[Any]]:
@@ -27,6 +29,10 @@ def cells(array: Array) -> tuple[str, list[Any]]:
 def _shortest(singles: Array) -> Array:
     """Each float32 as the float64 of its shortest decimal. Nine digits always read back; fewer often do."""
     with np.errstate(all="ignore"):
+        if singles.size <= _FEW:
+            printed = singles.astype("S24").astype(np.float64)
+            if printed.astype(np.float32).tobytes() == singles.tobytes():  # NumPy can be set to print less
+                return printed
         best = singles.astype(np.float64)
         exact = best.copy()
         regular = np.isfinite(exact) & (exact != 0)

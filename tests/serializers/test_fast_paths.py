@@ -239,3 +239,11 @@ def test_out(array, accept, transposed):
     fast = written()
     with plain_paths():
         assert fast == written()
+
+
+@pytest.mark.parametrize("legacy", [False, "1.13"])
+@pytest.mark.parametrize("repeats", [1, 100])
+def test_float32_is_short_and_exact_without_orjson_however_numpy_prints(legacy, repeats):
+    texts = ["0.1", "-0.0", "0.33333334", "16777216.0", "1e-45", "3.4028235e+38"] * repeats
+    with plain_paths(), np.printoptions(legacy=legacy):
+        assert encode(np.array(texts, np.float32), JSON)[0].decode() == f"[{','.join(texts)}]"
