@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from ...messages import Request, Response
 from ..local import LocalModel
 
-# Less than Python lets the model's thread hold up the loop in any case.
-QUICK_SECONDS = 0.002
+# Python lets the model's thread hold up the loop this long in any case.
+QUICK_SECONDS = 0.005
 # TorchScript compiles on one of its first few calls with a shape.
 QUICK_IN_A_ROW = 8
 MOST_KINDS = 1024
