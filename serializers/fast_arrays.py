@@ -27,7 +27,7 @@ class Numbers(NamedTuple):
     """How many lists the array is written with."""
 
 
-def read_numbers(root: Any) -> Numbers | None:
+def read_array(root: Any) -> Numbers | None:
     return _shaped(root, *_first_item(root), root.as_buffer)
 
 
@@ -153,5 +153,5 @@ class WithArrays:
 
 
 def _long_numbers(node: Any) -> Numbers | None:
-    numbers = read_numbers(node) if type(node) is simdjson.Array else None
+    numbers = read_array(node) if type(node) is simdjson.Array else None
     return numbers if numbers and numbers.array.size > _FEW else None

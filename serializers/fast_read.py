@@ -9,7 +9,7 @@ from typing import Any
 from . import pieces
 from .arrays import MAX_DIMENSIONS, Array
 from .base import Options
-from .fast_arrays import WithArrays, read_numbers
+from .fast_arrays import WithArrays, read_array
 from .limits import Limits, has_long_digits
 
 try:
@@ -50,7 +50,7 @@ def _read_document(body: bytes, options: Options) -> Any:
         return None
     if options.wants == "json":
         return root.as_list()
-    if numbers := read_numbers(root):
+    if numbers := read_array(root):
         return numbers.array if _has_brackets(body, numbers.lists) else None
     if wants_numbers and len(root) and isinstance(root[0], simdjson.Object):
         return _with_arrays(root, body, options) or root.as_list()
@@ -88,7 +88,7 @@ def _read_csv_lines(lines: memoryview) -> Array | None:
     # With no opening bracket in a cell, a closing one cannot parse.
     if text is None or text.find(b"[", 2) >= 0:
         return None
-    numbers = read_numbers(_parse(text.replace(b"\n", b"],[")))
+    numbers = read_array(_parse(text.replace(b"\n", b"],[")))
     return numbers.array if numbers else None
 
 
@@ -113,7 +113,7 @@ def _read_items(items: memoryview) -> Array | None:
 
 
 def _read_list(text: bytes) -> Array | None:
-    numbers = read_numbers(_parse(text))
+    numbers = read_array(_parse(text))
     return numbers.array if numbers and _has_brackets(text, numbers.lists) else None
 
 

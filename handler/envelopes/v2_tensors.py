@@ -12,7 +12,7 @@ from ...serializers.errors import CannotHold, Misfit, RequestError
 from ...serializers.json_writer import dump
 from ...serializers.limits import check_empty_rows
 from ...serializers.shaping import as_array, split_rows
-from ...serializers.table import Table, is_records, to_plain
+from ...serializers.table import Table, have_same_keys, is_records, to_plain
 from .base import malformed
 
 DTYPES = {
@@ -77,7 +77,7 @@ def _read_strings(data: memoryview, path: Path) -> list[str | bytes]:
 
 def outputs_of(value: Any) -> dict[str, Array]:
     """A prediction as named tensors. What is neither numbers nor text becomes JSON text."""
-    if is_records(value) and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
+    if is_records(value) and have_same_keys(value):
         value = {name: [row[name] for row in value] for name in value[0]}
     if isinstance(value, Table):
         value = dict(zip(value.labels, value.columns, strict=True))

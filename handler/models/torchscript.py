@@ -10,7 +10,7 @@ from ..settings import Settings
 from .module import Module
 from .tensors import default_device
 
-# None lets a tensor's values steer a loop or set a shape, as a mask or `item` would.
+# Not one of these lets a tensor's values steer a loop or set a shape, as a mask or `item` would.
 _STEADY_OPERATORS = """
     Constant GetAttr If Loop ListConstruct ListUnpack TupleConstruct TupleUnpack NumToTensor RaiseException
     format __is__ __isnot__ __getitem__ unchecked_cast size dim len dtype device to type_as contiguous

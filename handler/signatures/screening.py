@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from referencing.exceptions import Unresolvable
 
+from ...serializers.table import SCALARS
+
 _LONGEST_SLICE, _SHORTEST_SLICE = 4096, 64
 # Longer contents are sliced when jsonschema reaches them, not read again for each level above.
 _MOST_CONTENTS = 65_536
 _NUMBERS = (int, float)
-_SCALARS = (*_NUMBERS, str, bool, type(None))
 _OUTSIDE = {
     "minimum": operator.lt,
     "maximum": operator.gt,
@@ -60,7 +61,7 @@ class Screen(NamedTuple):
         if not isinstance(schema, dict):
             return schema is True
         kind = type(values[0])
-        is_readable = sum(map(len, values)) <= _MOST_CONTENTS if kind in (list, dict) else kind in _SCALARS
+        is_readable = sum(map(len, values)) <= _MOST_CONTENTS if kind in (list, dict) else kind in SCALARS
         return is_readable and all(self._pass_keyword(keyword, schema, values) for keyword in schema)
 
     def _admits_type(self, schema: Any, values: list[Any]) -> bool:
@@ -81,7 +82,7 @@ class Screen(NamedTuple):
                 if kind is float and "number" not in names and not all(map(float.is_integer, values)):
                     return False
                 return any(self.validator.is_type(values[0], name) for name in names)
-            case "enum" | "const" if kind in _SCALARS:
+            case "enum" | "const" if kind in SCALARS:
                 comparable = _NUMBERS if kind in _NUMBERS else (kind,)
                 choices = wanted if keyword == "enum" else [wanted]
                 return all(map({each for each in choices if type(each) in comparable}.__contains__, values))

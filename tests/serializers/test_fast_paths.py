@@ -206,16 +206,16 @@ def test_the_long_lists_of_records_are_arrays(template):
 
 def test_ragged_numbers_are_scanned_once_however_deep():
     body = f'{{"x":{"[" * 20}[{ROW}],[1]{"]" * 20}}}'.encode()
-    with patch.object(fast_arrays, "read_numbers", wraps=fast_arrays.read_numbers) as read_numbers:
+    with patch.object(fast_arrays, "read_array", wraps=fast_arrays.read_array) as read_array:
         assert fast_read.read_json(body, Options(wants="numbers")) == json.loads(body)
-    assert read_numbers.call_count == 1
+    assert read_array.call_count == 1
 
 
 def test_a_body_of_many_small_parts_is_not_visited_part_by_part():
     body = json.dumps({str(n): {str(key): [1] for key in range(500)} for n in range(100)}).encode()
-    with patch.object(fast_arrays, "read_numbers", wraps=fast_arrays.read_numbers) as read_numbers:
+    with patch.object(fast_arrays, "read_array", wraps=fast_arrays.read_array) as read_array:
         assert fast_read.read_json(body, Options(wants="numbers")) == json.loads(body)
-    assert 0 < read_numbers.call_count < 10_000
+    assert 0 < read_array.call_count < 10_000
 
 
 @seeded
