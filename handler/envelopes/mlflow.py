@@ -9,7 +9,7 @@ import numpy as np
 from ...serializers.values import SCALARS, ArrayValue, Bytes, Items, Named, Table, Value, to_value
 from ...serializers.values.arrays import to_column
 from ..models.base import Sent
-from ..models.mlflow import PYFUNC, Logged
+from ..models.mlflow import PYFUNC, MLflowModel
 from ..models.mlflow_input import FRAME_KEYS
 from ..signatures import Columns, Tensor, Tensors
 from .base import Envelope, Members, Target, malformed, read_params
@@ -70,7 +70,7 @@ class Mlflow(Envelope):
             return prediction
         return Named({"predictions": _with_base64(prediction.data)})
 
-    def _is_frame(self, logged: Logged) -> bool:
+    def _is_frame(self, logged: MLflowModel) -> bool:
         """Whether MLflow would give the flavor a DataFrame, for which a torch module answers with one."""
         return not logged.described.has_tensors if logged.described.inputs else self.key in FRAME_KEYS
 
@@ -92,13 +92,13 @@ class MlflowCsv(Mlflow):
             return value.table(None) or value
         return value
 
-    def _is_frame(self, logged: Logged) -> bool:
+    def _is_frame(self, logged: MLflowModel) -> bool:
         return not logged.described.has_tensors
 
 
-def logged_model(target: Target) -> Logged | None:
+def logged_model(target: Target) -> MLflowModel | None:
     """The model, if it is an MLflow folder's, for which MLflow's own server is the reference."""
-    return target.model if isinstance(target.model, Logged) and target.model.is_called else None
+    return target.model if isinstance(target.model, MLflowModel) and target.model.is_called else None
 
 
 def _is_cell(value: Value) -> bool:

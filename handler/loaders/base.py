@@ -9,7 +9,7 @@ from ..models.base import Model
 from ..settings import Settings
 
 
-class Site(NamedTuple):
+class Deployment(NamedTuple):
     """Where a model is loaded from, and where it will run."""
 
     folder: Folder
@@ -27,4 +27,4 @@ class Loader(Protocol):
     def recognises(self, path: Path) -> bool:
         """Whether this file or folder is of its kind."""
 
-    def load(self, path: Path, site: Site) -> Model: ...
+    def load(self, path: Path, deployment: Deployment) -> Model: ...

@@ -5,8 +5,8 @@ from pathlib import Path
 from ..errors import LoadError
 from ..models.base import Model
 from . import huggingface, mlflow, model_builder, onnx, pickled, pytorch
-from .base import Loader, Site
-from .packages import reading
+from .base import Deployment, Loader
+from .packages import explaining_failure
 
 # The first to recognise a path reads it.
 LOADERS: tuple[Loader, ...] = (mlflow, huggingface, pytorch, onnx, pickled)
@@ -15,24 +15,24 @@ PATTERNS = tuple(pattern for loader in LOADERS for pattern in loader.PATTERNS)
 """A folder in which none of these matches holds no model that can be found."""
 
 
-def load_model(site: Site) -> Model:
-    if model_builder.is_artifact(site.folder):
-        return model_builder.load(site)
-    path = _choose(site)
+def load_model(deployment: Deployment) -> Model:
+    if model_builder.is_artifact(deployment.folder):
+        return model_builder.load(deployment)
+    path = _choose(deployment)
     if path.name in ("MLmodel", "config.json"):
         raise LoadError(f"{path.name} only describes a model: name its folder in model_file")
-    with reading(path):
+    with explaining_failure(path):
         if (loader := _loader_of(path)) is None:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
-        return loader.load(path, site)
+        return loader.load(path, deployment)
 
 
 def holds_model(root: Path) -> bool:
     return bool(_loader_of(root) or _candidates(root))
 
 
-def _choose(site: Site) -> Path:
-    root, manifest, settings = site.folder.path, site.folder.manifest, site.settings
+def _choose(deployment: Deployment) -> Path:
+    root, manifest, settings = deployment.folder.path, deployment.folder.manifest, deployment.settings
     if settings.model_file:
         if not (root / settings.model_file).exists():
             found = _names(_candidates(root))

@@ -9,7 +9,7 @@ from ...serializers.errors import quote_all
 from ..errors import LoadError
 from ..models.base import Model
 from ..models.huggingface import TASKS, TextPipeline, task_family
-from .base import Site
+from .base import Deployment
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 PATTERNS = (*WEIGHTS, *(f"*/{pattern}" for pattern in WEIGHTS))
@@ -22,8 +22,8 @@ def recognises(path: Path) -> bool:
     return has_weights and b'"model_type"' in config.read_bytes()
 
 
-def load(path: Path, site: Site) -> Model:
-    task = site.settings.task or os.environ.get("HF_TASK") or _infer_task(path)
+def load(path: Path, deployment: Deployment) -> Model:
+    task = deployment.settings.task or os.environ.get("HF_TASK") or _infer_task(path)
     if task_family(task) not in TASKS:
         raise LoadError(f"task: expected one of {', '.join(TASKS)}, found {task}; others need a model_fn")
     if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
@@ -41,7 +41,7 @@ def load(path: Path, site: Site) -> Model:
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     library: Any = transformers
     tokenizer = library.AutoTokenizer.from_pretrained(path, **options)
-    device = site.device or default_device()
+    device = deployment.device or default_device()
     pipeline = library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
     model = TextPipeline(pipeline, device)
     model.loader = f"huggingface ({task})"

@@ -10,12 +10,12 @@ from ..errors import LoadError
 from ..folder import Folder
 from ..models.adapters import adapt, adapt_categorical, adapt_estimator
 from ..models.base import Model
-from ..models.mlflow import PYFUNC, Logged, PyFunc
+from ..models.mlflow import PYFUNC, MLflowModel, PyFunc
 from ..models.mlmodel import MLmodel
 from ..settings import Settings
 from . import pytorch
-from .base import Site
-from .packages import reading
+from .base import Deployment
+from .packages import explaining_failure
 from .pickled import unpickle
 
 PATTERNS = ("MLmodel", "*/MLmodel")
@@ -25,13 +25,13 @@ def recognises(path: Path) -> bool:
     return (path / "MLmodel").is_file()
 
 
-def load(path: Path, site: Site) -> Model:
-    return load_flavor(path, None, site.device)
+def load(path: Path, deployment: Deployment) -> Model:
+    return load_flavor(path, None, deployment.device)
 
 
 def load_flavor(path: Path, flavor: str | None, device: Any) -> Model:
     """The model in the folder `path`. With no `flavor`, it answers as its `python_function` flavor would."""
-    with reading(path / "MLmodel"):
+    with explaining_failure(path / "MLmodel"):
         import yaml
 
         described = MLmodel(yaml.safe_load((path / "MLmodel").read_bytes()))
@@ -50,13 +50,13 @@ def load_flavor(path: Path, flavor: str | None, device: Any) -> Model:
         elif flavor == "pytorch":
             data = path / flavors[flavor]["model_data"]
             file = data / "model.pth" if (data / "model.pth").is_file() else data / "model.pt2"
-            inner = pytorch.load(file, Site(Folder(path, {}), Settings(), device))
+            inner = pytorch.load(file, Deployment(Folder(path, {}), Settings(), device))
         elif flavor == PYFUNC:
             inner = PyFunc(_import_mlflow("pyfunc").load_model(str(path)), device)
         else:
             inner = adapt(_import_mlflow(flavor).load_model(str(path)), device)
         categorical = adapt_categorical(inner.native, device) if flavor == PYFUNC else None
-        model = categorical or Logged(inner, described, flavor)
+        model = categorical or MLflowModel(inner, described, flavor)
         model.loader, model.example = f"mlflow ({flavor})", described.example(path)
     return model
 

@@ -10,8 +10,8 @@ from ..errors import LoadError, loading
 from ..folder import Folder
 from ..models.adapters import adapt
 from ..models.base import Model
-from ..models.model_builder import Built
-from .base import Site
+from ..models.model_builder import BuilderModel
+from .base import Deployment
 from .mlflow import load_flavor
 from .serve_pkl import unpickling
 from .serve_pkl.unpickling import SchemaBuilder
@@ -23,19 +23,21 @@ def is_artifact(folder: Folder) -> bool:
     return _find(folder) is not None
 
 
-def load(site: Site) -> Model:
-    folder, _, device = site
+def load(deployment: Deployment) -> Model:
+    folder, _, device = deployment
     path = _find(folder) or folder.path / "code" / "serve.pkl"
     with loading(f"loading {path}"):
         match unpickling.read(path):
             case SchemaBuilder() as schema:
-                return Built("MLflow", _load_mlflow(folder, device), schema)
+                return BuilderModel("MLflow", _load_mlflow(folder, device), schema)
             case ("xgboost", SchemaBuilder() as schema):
-                return Built("XGBoost", adapt(_load_xgboost(path.with_name("model.json")), device), schema)
+                return BuilderModel(
+                    "XGBoost", adapt(_load_xgboost(path.with_name("model.json")), device), schema
+                )
             case (spec, schema) if hasattr(spec, "load") and hasattr(spec, "invoke"):
-                return Built("InferenceSpec", Model(_LoadedSpec(spec, folder.path), device), schema)
+                return BuilderModel("InferenceSpec", Model(_LoadedSpec(spec, folder.path), device), schema)
             case (native, SchemaBuilder() as schema) if callable(native) or hasattr(native, "predict"):
-                return Built("model", adapt(native, device), schema)
+                return BuilderModel("model", adapt(native, device), schema)
             case other:
                 parts = other if isinstance(other, tuple) else [other]
                 raise LoadError(

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..models.base import Model
 from ..models.onnx import Session
-from .base import Site
+from .base import Deployment
 
 PATTERNS = ("*.onnx",)
 
@@ -14,12 +14,12 @@ def recognises(path: Path) -> bool:
     return path.suffix == ".onnx" and path.is_file()
 
 
-def load(path: Path, site: Site) -> Model:
+def load(path: Path, deployment: Deployment) -> Model:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    providers = choose_providers(onnxruntime.get_available_providers(), site.device)
-    model = Session(onnxruntime.InferenceSession(str(path), providers=providers), site.device)
+    providers = choose_providers(onnxruntime.get_available_providers(), deployment.device)
+    model = Session(onnxruntime.InferenceSession(str(path), providers=providers), deployment.device)
     model.loader = "onnx"
     return model
 

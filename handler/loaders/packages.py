@@ -19,7 +19,7 @@ _EXTRAS = {
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def explaining_failure(path: Path) -> Iterator[None]:
     """Turn any failure to load `path` into a `LoadError`, with the remedy for the common ones."""
     with loading(f"loading {path}"):
         try:

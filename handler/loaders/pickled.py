@@ -6,7 +6,7 @@ from typing import Any
 
 from ..models.adapters import adapt
 from ..models.base import Model
-from .base import Site
+from .base import Deployment
 
 PATTERNS = ("*.pkl", "*.pickle", "*.joblib", "*.cloudpickle")
 
@@ -15,8 +15,8 @@ def recognises(path: Path) -> bool:
     return path.is_file() and any(map(path.match, PATTERNS))
 
 
-def load(path: Path, site: Site) -> Model:
-    model = adapt(unpickle(path), site.device)
+def load(path: Path, deployment: Deployment) -> Model:
+    model = adapt(unpickle(path), deployment.device)
     model.loader = "pickled"
     return model
 

@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 from ..models.base import Model
-from .base import Site
+from .base import Deployment
 
 PATTERNS = ("*.pt", "*.pth", "*.safetensors", "*.pt2")
 
@@ -21,7 +21,7 @@ def recognises(path: Path) -> bool:
     return path.is_file() and bool(any(map(path.match, (*PATTERNS, "*.bin"))) or kind_of(path))
 
 
-def load(path: Path, site: Site) -> Model:
+def load(path: Path, deployment: Deployment) -> Model:
     import torch
 
     from ..models.exported import Exported, module_on
@@ -30,9 +30,9 @@ def load(path: Path, site: Site) -> Model:
     from . import state_dict
 
     kind = kind_of(path) or ("exported" if path.suffix == ".pt2" else "saved")
-    device = site.device or default_device()
+    device = deployment.device or default_device()
     if kind == "saved":
-        return state_dict.load(path, site)
+        return state_dict.load(path, deployment)
     if kind == "torchscript":
         model = Module(torch.jit.load(path, map_location=device), device)
     else:

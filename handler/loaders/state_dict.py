@@ -13,16 +13,16 @@ from ..folder import Folder
 from ..models.adapters import adapt
 from ..models.base import Model
 from ..settings import Settings
-from ..usercode.scope import import_file
-from .base import Site
+from ..usercode.import_scope import import_file
+from .base import Deployment
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # left by DataParallel and torch.compile
 _SETTING = "set handler.model_class in model-config.yaml to module:Class"
 
 
-def load(path: Path, site: Site) -> Model:
-    folder, settings, device = site
+def load(path: Path, deployment: Deployment) -> Model:
+    folder, settings, device = deployment
     if path.suffix == ".safetensors":
         from safetensors.torch import load_model
 

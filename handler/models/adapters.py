@@ -8,7 +8,7 @@ from .boosted import Boosted
 from .estimator import Estimator, is_estimator
 from .features import is_boosted
 from .huggingface import TextPipeline
-from .mlflow import PYFUNC, Logged, adapt_pyfunc
+from .mlflow import PYFUNC, MLflowModel, adapt_pyfunc
 from .mlmodel import MLmodel
 from .onnx import Session
 
@@ -49,7 +49,7 @@ def adapt_categorical(pyfunc: Any, device: Any) -> Model | None:
     inner = adapt_estimator(pyfunc.get_raw_model(), device, config.get("predict_fn"))
     if not inner.has_categories:
         return None
-    model = Logged(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)
+    model = MLflowModel(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)
     model.native = pyfunc  # hooks are written for it
     return model
 

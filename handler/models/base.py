@@ -14,9 +14,9 @@ from ...serializers.values import ArrayValue, Bytes, Items, Named, Table, Text, 
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
-from .parameters import blaming
+from .parameters import refusing_parameters
 
-Origin = Literal["text", "typed", "signature", "user"]
+Origin = Literal["untyped", "client", "signature", "user"]
 """Who chose an input's dtypes: nobody, the client, the signature or a hook."""
 Arrays = Array | dict[str, Array]
 
@@ -41,7 +41,7 @@ class Input:
     @property
     def rows(self) -> int | None:
         """How many records the client sent. A flat list of numbers is one."""
-        return self.value.count_rows(flat_is_one=self.origin in ("text", "typed"))
+        return self.value.count_rows(flat_is_one=self.origin in ("untyped", "client"))
 
 
 class Model:
@@ -79,7 +79,7 @@ class Model:
     def prepare(self) -> None:
         """Called once, unless a hook predicts instead."""
 
-    def expect(self, signature: Signature | None) -> None:
+    def use_signature(self, signature: Signature | None) -> None:
         """Learn the signature in force, unless a hook predicts instead."""
 
     def for_merging(self, given: Input) -> Input | None:
@@ -94,7 +94,7 @@ class Model:
             given.origin == "signature" and isinstance(given.value, (Items, Named))
         )
         value = given.value.data if is_ready else self.to_native(given.value)
-        with blaming(given.params):
+        with refusing_parameters(given.params):
             return self.function(value, **given.params)
 
     @property
@@ -126,7 +126,7 @@ class Model:
             convert = tensor_maker(self.device)
         if given.origin != "signature":
             try:
-                arrays = numeric(value, "float32" if given.origin == "text" else None)
+                arrays = numeric(value, "float32" if given.origin == "untyped" else None)
             except Misfit:
                 if any(bytes in kinds for kinds in kinds_by_level([value.data])):  # which no tensor holds
                     return value.data

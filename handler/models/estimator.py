@@ -17,10 +17,10 @@ from ..signatures import Columns, Signature, Spec, Tensor
 from ..signatures.categories import CategoryTable
 from . import features
 from .base import Input, Model
+from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
 from .features import Feature
-from .parameters import blaming
-from .undeclared import require_text
+from .parameters import refusing_parameters
 
 
 def is_estimator(native: Any) -> bool:
@@ -95,7 +95,7 @@ class Estimator(Model):
         return function
 
     def predict(self, given: Input) -> Any:
-        with blaming(given.params):
+        with refusing_parameters(given.params):
             return super().predict(given)
 
     def to_native(self, value: Value) -> Any:

@@ -43,7 +43,7 @@ class Exported(Module):
         elif self._specs:
             self.signature = Tensors(self._specs)
 
-    def expect(self, signature: Signature | None) -> None:
+    def use_signature(self, signature: Signature | None) -> None:
         """Names are matched with the graph's inputs, which are not `forward`'s arguments."""
 
     def prepare(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...serializers.errors import Misfit, RequestError, Step, last_line, quote, quote_all
 from .base import Input, Model
-from .parameters import bad_parameters, blaming, require_known
+from .parameters import bad_parameters, refusing_parameters, require_known
 
 # Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
 # sound are left out: their pipelines would take a client's text as a path or a URL to open.
@@ -75,7 +75,7 @@ class TextPipeline(Model):
         texts = self._texts(given.value.json())
         self._check(given.params)
         try:
-            with blaming(given.params):
+            with refusing_parameters(given.params):
                 return self.native(texts, **given.params)
         except Exception as error:
             if type(error).__name__ != "PipelineException":  # such as a text with no mask to fill

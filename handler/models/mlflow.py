@@ -17,10 +17,10 @@ _REFUSALS = ("Failed to enforce schema", "Failed to validate data against type h
 
 
 def adapt_pyfunc(native: Any, device: Any) -> Model:
-    return Logged(PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC)
+    return MLflowModel(PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC)
 
 
-class Logged(Model):
+class MLflowModel(Model):
     """A flavor's model, with the signature and the parameters that were logged beside it."""
 
     is_called = False
@@ -36,8 +36,8 @@ class Logged(Model):
         if has_text or described.parameter_names:
             self.transform = self._read_bare
 
-    def expect(self, signature: Signature | None) -> None:
-        self._inner.expect(signature)
+    def use_signature(self, signature: Signature | None) -> None:
+        self._inner.use_signature(signature)
 
     def prepare(self) -> None:
         self._inner.prepare()
@@ -47,7 +47,7 @@ class Logged(Model):
         """What has no envelope: CSV, or a request to a language model, whose parameters lie beside it."""
         if given.sent or not self.is_called:
             return given
-        if isinstance(given.value, Table) and given.origin == "text" and self.flavor == PYFUNC:
+        if isinstance(given.value, Table) and given.origin == "untyped" and self.flavor == PYFUNC:
             return replace(given, value=mlflow_input.blanks_as_missing(given.value))
         members = given.value.members() or {}
         if not any(key in members for key in _LANGUAGE_KEYS):

@@ -30,7 +30,7 @@ _REPLY_TYPES = {
 }
 
 
-class Built(Model):
+class BuilderModel(Model):
     def __init__(self, holds: str, inner: Model, schema: Any) -> None:
         super().__init__(inner.native, inner.device)
         self.loader = f"ModelBuilder ({holds})"
@@ -65,8 +65,8 @@ class Built(Model):
             self.signature, self.example = declared or own, sample
             self.wants = "json"
 
-    def expect(self, signature: Signature | None) -> None:
-        self._inner.expect(signature)
+    def use_signature(self, signature: Signature | None) -> None:
+        self._inner.use_signature(signature)
 
     def prepare(self) -> None:
         self._inner.prepare()

@@ -23,7 +23,7 @@ _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 class Module(Model):
     wants: Wants = "numbers"
-    _is_open = False
+    _signature_lacks_dtype = False
     _takes_float32 = True
     _names: dict[str, str] | None = None
 
@@ -61,8 +61,8 @@ class Module(Model):
         is_integers = all(dtype.kind in "biu" for dtype in dtypes)
         return value.stacked(None if len(dtypes) == 1 else "int64" if is_integers else self._float_type)
 
-    def expect(self, signature: Signature | None) -> None:
-        self._is_open = isinstance(signature, Tensor) and signature.spec.dtype is None
+    def use_signature(self, signature: Signature | None) -> None:
+        self._signature_lacks_dtype = isinstance(signature, Tensor) and signature.spec.dtype is None
         self._names = self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
 
     def for_merging(self, given: Input) -> Input | None:
@@ -70,18 +70,18 @@ class Module(Model):
         if given.origin == "signature" or self.wants == "text" or not self._takes_float32:
             return super().for_merging(given)
         try:
-            array = self._inputs(given.value, "float32" if given.origin == "text" else None)
+            array = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
         except RequestError:
             return None
         if not isinstance(array, np.ndarray) or array.ndim < 2:
             return None
         # As "user" it gets no second try, which would start from the rounded values.
-        return Input(ArrayValue(array), "user" if array.dtype == np.float32 else "typed")
+        return Input(ArrayValue(array), "user" if array.dtype == np.float32 else "client")
 
     def _predict_signed(self, given: Input) -> Any:
         value = given.value
-        if value.names or self._is_open:  # the signature does not give the tensor's dtype
-            return self._predict_unsigned(Input(self._stacked(value), "typed", given.params))
+        if value.names or self._signature_lacks_dtype:  # the signature does not give the tensor's dtype
+            return self._predict_unsigned(Input(self._stacked(value), "client", given.params))
         if self._names is None:
             return self._call(value.data, given)
         named = {self._names[name]: array for name, array in value.data.items()}
@@ -91,12 +91,12 @@ class Module(Model):
     def _predict_unsigned(self, given: Input) -> Any:
         """First what the toolkit would give. Casting at once would break a model that scales uint8."""
         try:
-            first = self._inputs(given.value, "float32" if given.origin == "text" else None)
+            first = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
         except Misfit as misfit:
             if misfit.type != "input.out_of_range" or self._float_type != "float64":
                 raise
             first = self._inputs(given.value, "float64")
-        if given.origin == "typed":  # the model may write to it, and the second try needs it whole
+        if given.origin == "client":  # the model may write to it, and the second try needs it whole
             first = map_arrays(copy.copy, first)
         try:
             return self._call(first, given)
@@ -104,7 +104,7 @@ class Module(Model):
             if not refuses_dtype(error):
                 raise
             refusal = error
-        self._takes_float32 &= given.origin != "text"
+        self._takes_float32 &= given.origin != "untyped"
         arrays = first.values() if isinstance(first, dict) else [first]
         tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
         if _WANTS_INDICES.search(last_line(refusal)) and tried != {"int64"}:

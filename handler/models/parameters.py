@@ -17,7 +17,7 @@ def require_known(params: Mapping[str, Any], known: Collection[str] = ()) -> Non
 
 
 @contextmanager
-def blaming(params: Mapping[str, Any]) -> Iterator[None]:
+def refusing_parameters(params: Mapping[str, Any]) -> Iterator[None]:
     """For a model that does not declare its parameters, and so is the only judge of them."""
     try:
         yield

@@ -10,7 +10,7 @@ from ...serializers.base import is_installed
 from ..errors import LoadError, loading, log
 from ..folder import Folder
 from ..loaders import huggingface
-from ..loaders.base import Site
+from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
 from ..models.adapters import adapt
 from ..models.base import Model
@@ -19,7 +19,7 @@ from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins
 from ..usercode.hooks import Hooks
-from ..usercode.scope import Scope, import_file
+from ..usercode.import_scope import ImportScope, import_file
 from .examples import warm_up
 from .runner import Pipeline
 
@@ -28,11 +28,11 @@ class Assembly:
     """The steps of a load, which hosts take in their own ways."""
 
     def __init__(
-        self, folder: Folder, context: Any, scope: Scope | None = None, is_stock: bool = False
+        self, folder: Folder, context: Any, scope: ImportScope | None = None, is_stock: bool = False
     ) -> None:
         self.folder = folder
         self.context = context
-        self.scope = scope or Scope(folder.import_paths)
+        self.scope = scope or ImportScope(folder.import_paths)
         config = getattr(context, "model_yaml_config", None) or folder.config()
         self.settings = Settings.read(config, has_handler=bool(folder.handler), is_stock=is_stock)
         self.hooks = Hooks()
@@ -69,7 +69,7 @@ class Assembly:
             if self.hooks.model_fn:
                 model = adapt(self._run("model_fn", model_dir), device)
             else:
-                model = load_model(Site(self.folder, self.settings, device))
+                model = load_model(Deployment(self.folder, self.settings, device))
             self._run("model_warmup_fn", model_dir, model.native)
         return model
 
@@ -93,7 +93,7 @@ class Assembly:
             with loading("preparing the model"):
                 model.limits = self.settings.limits
                 model.prepare()
-                model.expect(self._signature_of(model))
+                model.use_signature(self._signature_of(model))
         if self.settings.tf32 and "torch" in sys.modules:
             sys.modules["torch"].set_float32_matmul_precision("high")
         if missing := [name for name in ("orjson", "simdjson") if not is_installed(name)]:
@@ -106,7 +106,7 @@ class Assembly:
 
     def assemble(self, model: Model) -> Pipeline:
         return Pipeline(
-            model, self.hooks.over(model.hooks), self.settings, self.scope, self._signature_of(model)
+            model, self.hooks.with_defaults(model.hooks), self.settings, self.scope, self._signature_of(model)
         )
 
     def _signature_of(self, model: Model) -> Signature | None:

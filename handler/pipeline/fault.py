@@ -7,8 +7,8 @@ from ...serializers.errors import RequestError, last_line, quote
 from ...serializers.values import Value
 from ..errors import is_out_of_memory
 from ..models.base import Input
+from ..models.dtype_hints import suggest_dtype
 from ..models.library_errors import FRAMEWORKS, NOT_ABOUT_INPUT, is_argument_check, modules_of
-from ..models.undeclared import explain_undeclared
 
 
 def as_refusal(
@@ -19,7 +19,7 @@ def as_refusal(
     input_passes: Callable[[], bool],
 ) -> RequestError | None:
     """A 422 if a library's check failed, or if the model answers its example and fails this input again."""
-    if not isinstance(error, RequestError) and (refusal := explain_undeclared(error, given.value)):
+    if not isinstance(error, RequestError) and (refusal := suggest_dtype(error, given.value)):
         return refusal
     has_own_status = bool(vars(error).keys() & {"error_code", "status_code"})
     if isinstance(error, NOT_ABOUT_INPUT) or is_out_of_memory(error) or has_own_status:

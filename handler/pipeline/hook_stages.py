@@ -32,8 +32,8 @@ def preprocess(hook: Hook, setup: Setup) -> Run:
 def predict(hook: Hook, setup: Setup, *arguments: object) -> Run:
     def run(given: Input, call: Call) -> object:
         require_known(given.params)  # a hook has no way to get them
-        if setup.hooked:
-            return setup.hooked.call(lambda data: hook(call.request.context, data, *arguments), given)
+        if setup.estimator_hook:
+            return setup.estimator_hook.call(lambda data: hook(call.request.context, data, *arguments), given)
         return hook(call.request.context, setup.for_hook(given), *arguments)
 
     return run
@@ -93,7 +93,9 @@ def handle(hook: Hook, setup: Setup, writer: Writer) -> Run:
 
 def pre_inference(hook: Hook, setup: Setup) -> Run:
     inputs, _ = _metadata(setup)
-    return lambda given, call: Input(to_value(hook(call.request.context, given.value.json(), inputs)), "text")
+    return lambda given, call: Input(
+        to_value(hook(call.request.context, given.value.json(), inputs)), "untyped"
+    )
 
 
 def post_inference(hook: Hook, setup: Setup) -> Run:

@@ -55,10 +55,12 @@ class Reader:
         value = envelope.open()
         if envelope.is_per_sample:
             return Samples(value.items())
-        return Input(value, "typed" if envelope.has_dtypes else "text", envelope.params, sent=envelope.sent)
+        return Input(
+            value, "client" if envelope.has_dtypes else "untyped", envelope.params, sent=envelope.sent
+        )
 
     def leave_wrapped(self, body: Body, call: Call) -> Input:
-        return Input(body.value, "typed" if body.has_dtypes else "text")
+        return Input(body.value, "client" if body.has_dtypes else "untyped")
 
     def conform(self, given: Input, call: Call) -> Input:
         if self._options.wants != "json":

@@ -121,7 +121,7 @@ class Pipeline(Setup):
     def _predict_sample(self, index: int, sample: Value, call: Call) -> Any:
         stages = self.stages
         try:
-            call.input = _run([*stages.before_sample, *stages.preparing], Input(sample, "text"), call)
+            call.input = _run([*stages.before_sample, *stages.preparing], Input(sample, "untyped"), call)
             return _run([*stages.presenting, *stages.after_sample], self._predict(call.input, call), call)
         except Exception as error:
             raise in_sample(index, blame(error, call.stage, call.request.id)) from None

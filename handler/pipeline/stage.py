@@ -15,11 +15,11 @@ from ..envelopes import Envelope
 from ..messages import Body, Request
 from ..models.base import Input, Model
 from ..models.estimator import estimator_in
-from ..models.hooked import HookedEstimator
+from ..models.estimator_hook import EstimatorHook
 from ..settings import Settings
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
-from ..usercode.scope import Scope
+from ..usercode.import_scope import ImportScope
 
 Place = Literal[
     "negotiate", "decode", "unwrap", "transform", "conform", "predict", "present", "wrap", "encode"
@@ -33,7 +33,7 @@ class Setup:
     model: Model
     hooks: Hooks
     settings: Settings
-    scope: Scope
+    scope: ImportScope
     signature: Signature | None
 
     @property
@@ -46,16 +46,16 @@ class Setup:
         return os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or self.model.reply_type
 
     @cached_property
-    def hooked(self) -> HookedEstimator | None:
+    def estimator_hook(self) -> EstimatorHook | None:
         """Set if a hook predicts with an estimator, and no signature says what it is given."""
         estimator, settings = estimator_in(self.model), self.settings
         is_open = self.hooks.predicts and self.signature is None and not settings.raw_bytes
-        return HookedEstimator(estimator, settings.limits) if estimator and is_open else None
+        return EstimatorHook(estimator, settings.limits) if estimator and is_open else None
 
     def for_hook(self, given: Input) -> Any:
         return (
-            self.hooked.argument(given)
-            if self.hooked
+            self.estimator_hook.argument(given)
+            if self.estimator_hook
             else (estimator_in(self.model) or self.model).for_hook(given)
         )
 
@@ -65,7 +65,7 @@ class Setup:
         settings, hooks = self.settings, self.hooks
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
         options = self.signature.options if self.signature else Options(wants=wants)
-        options = self.hooked.options(options) if self.hooked else options
+        options = self.estimator_hook.options(options) if self.estimator_hook else options
         return options._replace(
             limits=settings.limits,
             line_per_row=settings.is_batch_transform,

@@ -84,7 +84,7 @@ class Hooks:
     def writes(self) -> bool:
         return bool(self.output_fn or self.transform_fn or self.handle)
 
-    def over(self, defaults: "Hooks") -> "Hooks":
+    def with_defaults(self, defaults: "Hooks") -> "Hooks":
         return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
 
 

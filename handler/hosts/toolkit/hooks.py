@@ -20,7 +20,7 @@ from ...pipeline.assembly import Assembly
 from ...pipeline.runner import Pipeline
 from ...usercode import worker_rows
 from ...usercode.context import Context
-from ...usercode.scope import Scope
+from ...usercode.import_scope import ImportScope
 from . import flask_worker
 
 # The toolkit hands back only the model's own object, so what goes with it is kept here, by its id.
@@ -49,7 +49,7 @@ def transform_fn(
 
 def input_fn(input_data: Any, content_type: str | None, context: Any = None) -> Any:
     """The body as a tensor on the device, as the toolkit's default gives it."""
-    pipeline = _codecs(context)
+    pipeline = _codec_pipeline(context)
     request = _request(input_data, content_type, "", context, _batch.next_index(context))
     try:
         data, _batch.input = pipeline.decode_for_hook(request)
@@ -63,7 +63,7 @@ def output_fn(prediction: Any, accept: str, context: Any = None) -> Any:
     index = _replies.next_index(context)
     given, _batch.input = _batch.input, None
     request = _request(b"", None, accept, context, index)
-    return _reply(_codecs(context).encode_for_hook(prediction, request, given), context, index)
+    return _reply(_codec_pipeline(context).encode_for_hook(prediction, request, given), context, index)
 
 
 class _Batch:
@@ -146,7 +146,7 @@ def _pipeline(native: Any, context: Any) -> Pipeline:
     return _pipelines[id(native)]
 
 
-def _codecs(context: Any) -> Pipeline:
+def _codec_pipeline(context: Any) -> Pipeline:
     """A pipeline with the folder's settings and no model, since the user's predict_fn has that."""
     key = hash((_model_dir(context), active.get()))
     if key not in _pipelines:
@@ -171,7 +171,7 @@ def _late_load() -> Iterator[None]:
 def _assembly(model_dir: str | None, context: Any) -> Assembly:
     path = model_dir or _model_dir(context)
     folder = Folder.at(path) if model_dir or Path(path).is_dir() else Folder(Path(path), {})
-    return Assembly(folder, context, Scope.shared(folder.import_paths))
+    return Assembly(folder, context, ImportScope.shared(folder.import_paths))
 
 
 def _model_dir(context: Any) -> str:

@@ -9,7 +9,7 @@ from ...errors import LoadError, logged_load
 from ...folder import Folder
 from ...messages import Part
 from ...stopping import busy
-from ...usercode.scope import Scope
+from ...usercode.import_scope import ImportScope
 from . import entry_point, ts_envelope, worker_socket
 from .base_handler import Handler
 from .stock_handler import StockHandler, working_in
@@ -33,7 +33,7 @@ def start(context: Any, stock_context: Callable[[], Any] | None = None) -> Handl
     """The folder's handler, or else the plain one, loaded. One for TorchServe may get another context."""
     with logged_load():
         folder = Folder.at(context.system_properties["model_dir"])
-        scope = Scope(folder.import_paths)
+        scope = ImportScope(folder.import_paths)
         with scope:
             with working_in(folder):
                 found = entry_point.find(folder)

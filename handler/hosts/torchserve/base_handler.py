@@ -25,7 +25,7 @@ from ...pipeline.runner import Pipeline
 from ...usercode import streams, worker_rows
 from ...usercode.context import Context
 from ...usercode.hooks import Hook, Hooks
-from ...usercode.scope import Scope
+from ...usercode.import_scope import ImportScope
 from . import early_pieces, ts_envelope
 from .worker_turns import WorkerTurns
 
@@ -47,7 +47,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
     # Defaults for a subclass whose __init__ does not call its base's.
     model: Any = None
     device: Any = None
-    scope: Scope | None = None
+    scope: ImportScope | None = None
     _assembly: Assembly | None = None
     _model: Model | None = None
     _pipeline: Pipeline | None = None
@@ -166,14 +166,14 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
         pipeline = self.finish_loading(self.context)
-        special = [self._special(request) for request in requests]
+        special = [self._describe_or_explain(request) for request in requests]
         if not any(special):
             return pipeline(requests)
         return [
             response or pipeline([request])[0] for response, request in zip(special, requests, strict=True)
         ]
 
-    def _special(self, request: Request) -> Response | None:
+    def _describe_or_explain(self, request: Request) -> Response | None:
         """TorchServe marks its describe and explain routes with a header."""
         if request.headers.get("describe") == "True":
             try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ...errors import LoadError, loading, log
 from ...folder import Folder
 from ...handler_name import HandlerName
-from ...usercode.scope import import_file
+from ...usercode.import_scope import import_file
 from .base_handler import BaseHandler, Handler
 
 Handle = Callable[[Any, Any], Any]

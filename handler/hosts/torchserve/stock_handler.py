@@ -24,7 +24,7 @@ from ...pipeline.assembly import Assembly
 from ...usercode import bodies
 from ...usercode.context import view
 from ...usercode.hooks import Hooks
-from ...usercode.scope import Scope
+from ...usercode.import_scope import ImportScope
 from ...usercode.streams import STREAM_NEXT, labelled, wants_more
 from .entry_point import EntryPoint
 
@@ -35,7 +35,7 @@ _SENDER = "send_intermediate_predict_response"
 class StockHandler:
     """`context` is TorchServe's own. Handlers keep it, so the one object serves every batch."""
 
-    def __init__(self, entry: EntryPoint, folder: Folder, context: Any, scope: Scope) -> None:
+    def __init__(self, entry: EntryPoint, folder: Folder, context: Any, scope: ImportScope) -> None:
         self.is_async = inspect.iscoroutinefunction(getattr(entry.target, "handle", entry.target))
         self.context, self._folder = context, folder
         context.manifest = _manifest(folder, entry.name)
@@ -55,10 +55,12 @@ class StockHandler:
         """One turn for requests whose `parts` are the fields of their rows. Never raises."""
         with self.pipeline.scope, working_in(self._folder):
             # BaseHandler would explain, or not, a whole batch by the first request's header.
-            groups = [[each] for each in requests if _is_special(each)]
+            groups = [[each] for each in requests if _is_describe_or_explain(each)]
             if not groups or len(requests) == 1:
                 return self._answer(requests)
-            return self._in_groups(requests, [*groups, [each for each in requests if not _is_special(each)]])
+            return self._in_groups(
+                requests, [*groups, [each for each in requests if not _is_describe_or_explain(each)]]
+            )
 
     def _in_groups(self, requests: Sequence[Request], groups: list[list[Request]]) -> list[Response]:
         answers: dict[str, Response] = {}
@@ -166,7 +168,7 @@ def _functions(entry: EntryPoint) -> list[object]:
     ]
 
 
-def _is_special(request: Request) -> bool:
+def _is_describe_or_explain(request: Request) -> bool:
     return "True" in (request.headers.get("explain"), request.headers.get("describe"))
 
 

@@ -61,10 +61,10 @@ def test_wrong_input(client, sent):
 
 def test_parameters(direct):
     model = adapt(direct, None)
-    assert model.predict(Input(value_of(TEXTS), "text", {"top_k": 2})) == direct(TEXTS, top_k=2)
+    assert model.predict(Input(value_of(TEXTS), "untyped", {"top_k": 2})) == direct(TEXTS, top_k=2)
     for name in ("top_k", "topk", "function_to_apply", "trust_remote_code", "num_workers"):
         with pytest.raises(RequestError, match=name) as caught:
-            model.predict(Input(value_of(TEXTS), "text", {name: "many"}))
+            model.predict(Input(value_of(TEXTS), "untyped", {name: "many"}))
         assert caught.value.status == 422
 
 

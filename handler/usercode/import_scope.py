@@ -24,7 +24,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class Scope:
+class ImportScope:
     """One model's import paths, its modules and its formats.
 
     Python has one `sys.modules`, and hooks import siblings by bare names such as `utils`, at any time.
@@ -32,7 +32,7 @@ class Scope:
     by a `with` block, which may be nested.
     """
 
-    _current: ClassVar["Scope | None"] = None
+    _current: ClassVar["ImportScope | None"] = None
     _turn: ClassVar[threading.RLock] = threading.RLock()
 
     def __init__(self, paths: list[Path]) -> None:
@@ -45,7 +45,7 @@ class Scope:
         self._modules: dict[str, ModuleType] = {}
 
     @classmethod
-    def shared(cls, paths: list[Path]) -> "Scope":
+    def shared(cls, paths: list[Path]) -> "ImportScope":
         """For code that a host or a hook has imported already: the scope in force, if there is one."""
         current = cls._current
         if current and current.formats is active.get() and list(map(str, paths)) in ([], current._paths):
@@ -55,19 +55,19 @@ class Scope:
         return scope
 
     def __enter__(self) -> None:
-        Scope._turn.acquire()
+        ImportScope._turn.acquire()
         self._tokens.append(active.set(self.formats))
-        if Scope._current is not self:
-            if Scope._current is not None:
-                Scope._current._leave()
+        if ImportScope._current is not self:
+            if ImportScope._current is not None:
+                ImportScope._current._leave()
             sys.path[:0] = self._paths
             sys.modules.update(self._modules)
             importlib.invalidate_caches()
-            Scope._current = self
+            ImportScope._current = self
 
     def __exit__(self, *_: object) -> None:
         active.reset(self._tokens.pop())
-        Scope._turn.release()
+        ImportScope._turn.release()
 
     def in_turn(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
         """`function`, to run with this model's modules in place while other models' user code waits."""
@@ -103,10 +103,10 @@ class Scope:
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""
-        with Scope._turn:
-            if Scope._current is self:
+        with ImportScope._turn:
+            if ImportScope._current is self:
                 self._leave()
-                Scope._current = None
+                ImportScope._current = None
 
     def _leave(self) -> None:
         self._modules = {name: sys.modules.pop(name) for name in self._imported()}

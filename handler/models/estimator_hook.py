@@ -24,7 +24,7 @@ from .features import Feature, common_dtype, with_gaps
 from .library_errors import FRAMEWORKS, modules_of, refuses_dtype
 
 
-class HookedEstimator:
+class EstimatorHook:
     def __init__(self, estimator: Estimator, limits: Limits) -> None:
         self._estimator, self._limits = estimator, limits
         features = estimator.features
@@ -50,9 +50,9 @@ class HookedEstimator:
         try:
             return hook(self._estimator.for_hook(numbers))
         except RuntimeError as error:  # the hook's own tensors are the toolkit's float32
-            if numbers is given or given.origin != "text" or not refuses_dtype(error):
+            if numbers is given or given.origin != "untyped" or not refuses_dtype(error):
                 raise
-            return hook(self._estimator.for_hook(replace(numbers, origin="text")))
+            return hook(self._estimator.for_hook(replace(numbers, origin="untyped")))
         except (ValueError, TypeError, AttributeError, IndexError) as error:
             if given.origin == "user" or not any(each.startswith(FRAMEWORKS) for each in modules_of(error)):
                 raise
@@ -74,7 +74,7 @@ class HookedEstimator:
                 matrix = Table(list(map(_read_cells, table.columns))).to_matrix("float32")
             except Misfit:
                 raise error from None
-        return hook(self._estimator.for_hook(Input(ArrayValue(matrix), "typed")))
+        return hook(self._estimator.for_hook(Input(ArrayValue(matrix), "client")))
 
     def argument(self, given: Input) -> Any:
         numbers = self._as_numbers(given)
@@ -93,17 +93,17 @@ class HookedEstimator:
             if (table := Table.sent_as(value)) is None:
                 arrays = numeric(value, self._dtype if self._is_numeric else None)
                 exact = exact or (self._dtype if _is_large(arrays) else None)
-                is_exact = exact and given.origin == "text"
-                return Input(value_of(numeric(value, exact)), "typed") if is_exact else given
+                is_exact = exact and given.origin == "untyped"
+                return Input(value_of(numeric(value, exact)), "client") if is_exact else given
             if (ordered := in_order(table, self._estimator.names)) is not None:
                 table, exact = ordered, self._dtype
             if self._is_numeric or not table.names or (ordered is None and isinstance(value, Table)):
                 table = Table(list(map(_read_cells, table.columns)), table.names)
             if any(each.dtype.kind not in "biuf" for each in table.columns) and not self._is_numeric:
                 return None
-            if given.origin == "text":
+            if given.origin == "untyped":
                 exact = exact or (self._dtype if _is_large(table.to_matrix("float64")) else "float32")
-                return Input(ArrayValue(table.to_matrix(exact)), "typed")
+                return Input(ArrayValue(table.to_matrix(exact)), "client")
             return replace(given, value=ArrayValue(table.to_matrix()))
         return None
 

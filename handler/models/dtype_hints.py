@@ -23,7 +23,7 @@ _SYMPTOMS = {
 }
 
 
-def explain_undeclared(error: Exception, value: Value) -> RequestError | None:
+def suggest_dtype(error: Exception, value: Value) -> RequestError | None:
     dtype = next((dtype for dtype, symptom in _SYMPTOMS.items() if symptom.search(str(error))), None)
     if dtype is None:
         return None
