@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..serializers.base import Content, Options, Serializer, whole
 from ..serializers.errors import Misfit, RequestError, quote
-from ..serializers.values import Items, Value
+from ..serializers.values import ListValue, Value
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -80,7 +80,7 @@ class Body:
 
     @property
     def has_dtypes(self) -> bool:
-        return not self.decoder.is_text and not isinstance(self.value, Items)
+        return not self.decoder.is_text and not isinstance(self.value, ListValue)
 
     def locate(self, misfit: Misfit) -> RequestError:
         """Say where in the body the value's fault is."""

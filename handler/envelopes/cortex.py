@@ -6,7 +6,7 @@ import numpy as np
 
 from ...serializers.errors import Misfit, RequestError
 from ...serializers.limits import MAX_ARRAYS, check_count
-from ...serializers.values import ArrayValue, Named, Value, value_of
+from ...serializers.values import ArrayValue, DictValue, Value, value_of
 from .base import Envelope
 from .frames import require_list
 
@@ -33,7 +33,7 @@ class Cortex(Envelope):
         if signature.options.wants != "numbers" and not signature.options.columns:  # 1 must not become 1.0
             return False
         try:
-            array = samples.array()
+            array = samples.read_array()
         except Misfit:
             return False
         if array.dtype.kind not in "if" or not np.isfinite(array).all():
@@ -54,7 +54,7 @@ class Cortex(Envelope):
         rows = prediction if prediction.is_list else value_of(None if split is None else list(split))
         if rows.shape[:1] != self._samples.shape[:1]:
             raise ValueError(f"expected one prediction for each of the {self._samples.shape[0]} samples")
-        return Named({"predictions": rows, "resource_id": self.context.model_name})
+        return DictValue({"predictions": rows, "resource_id": self.context.model_name})
 
 
 def in_sample(index: int, error: RequestError) -> RequestError:

@@ -1,7 +1,7 @@
 """Tables and rows, as envelopes spell them."""
 
 from ...serializers.limits import MAX_PARTS, check_count
-from ...serializers.values import SCALARS, Named, Table, Value
+from ...serializers.values import SCALARS, DictValue, Table, Value
 from ...serializers.values.arrays import Path, to_column
 from .base import Target, malformed, member
 
@@ -26,7 +26,7 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
     labels: list[str] | None = list(map(str, names))
     if names == list(range(len(names))) and "0" not in target.names:
         labels = None  # pandas' stand-in for no names
-    if rows.shape[1:] == (len(names),) and (table := rows.table(labels)) is not None:
+    if rows.shape[1:] == (len(names),) and (table := rows.read_number_table(labels)) is not None:
         return table
     plain = rows.json()
     if len(names) == len(rows.shape) == 1 and set(map(type, plain)) <= SCALARS:
@@ -40,4 +40,4 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
 def stack_by_key(rows: Value, target: Target) -> Value:
     """Objects of lists are named arrays, and objects of single values are left to be a table."""
     has_lists = not target.signature and any(each.is_list for each in (rows.first_record() or {}).values())
-    return Named(fields) if has_lists and (fields := rows.fields()) else rows
+    return DictValue(fields) if has_lists and (fields := rows.fields()) else rows

@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...serializers.values import SCALARS, ArrayValue, Bytes, Items, Named, Table, Value, to_value
+from ...serializers.values import (
+    SCALARS,
+    ArrayValue,
+    Bytes,
+    DictValue,
+    ListValue,
+    Table,
+    Value,
+    from_prediction,
+)
 from ...serializers.values.arrays import to_column
 from ..models.base import Sent
 from ..models.mlflow import PYFUNC, MLflowModel
@@ -57,7 +66,7 @@ class Mlflow(Envelope):
         is_record = (members := value.members()) is not None and all(map(_is_cell, members.values()))
         is_table = isinstance(signature, Columns) or (logged and logged.described.has_unnamed_columns)
         # To MLflow one record is a table, and the reply has one row.
-        return Items([value.data]) if (is_record or is_cell) and is_table else value
+        return ListValue([value.data]) if (is_record or is_cell) and is_table else value
 
     def wrap(self, prediction: Value) -> Value:
         if logged := logged_model(self.target):
@@ -65,10 +74,10 @@ class Mlflow(Envelope):
                 prediction = _as_records(self.returned)
             elif logged.flavor == "pytorch" and self._is_frame(logged) and isinstance(prediction, ArrayValue):
                 is_table = self.returned is not None and len(prediction.shape) in (1, 2)
-                prediction = Table.of(prediction, None) if is_table else prediction
+                prediction = Table.from_output(prediction, None) if is_table else prediction
         elif isinstance(prediction, Bytes):  # which JSON leaves to be sent as they are
             return prediction
-        return Named({"predictions": _with_base64(prediction.data)})
+        return DictValue({"predictions": _with_base64(prediction.data)})
 
     def _is_frame(self, logged: MLflowModel) -> bool:
         """Whether MLflow would give the flavor a DataFrame, for which a torch module answers with one."""
@@ -89,7 +98,7 @@ class MlflowCsv(Mlflow):
         self.path = ()
         value, logged = self.document[self.key], logged_model(self.target)
         if logged and logged.flavor == PYFUNC and not logged.described.inputs and len(value.shape) == 2:
-            return value.table(None) or value
+            return value.read_number_table(None) or value
         return value
 
     def _is_frame(self, logged: MLflowModel) -> bool:
@@ -107,9 +116,9 @@ def _is_cell(value: Value) -> bool:
 
 def _by_position(value: Value, count: int) -> Value:
     """A schema without names takes the first columns, whatever they are called."""
-    table = Table.sent_as(value)
+    table = Table.from_input(value)
     if table is None and len(value.shape) == 2 and value.shape[1] > count:
-        table = Table.from_matrix(value.array(), None)
+        table = Table.from_matrix(value.read_array(), None)
     return value if table is None else Table(table.columns[:count])
 
 
@@ -117,27 +126,27 @@ def _unflattened(value: Value, target: Target) -> Value:
     """In a DataFrame, each row of a tensor is one cell, which holds it as a flat list."""
     lone = target.names.get("")
     if lone and len(value.shape) == 3 and value.shape[1] == 1 and not lone.fits(value.shape):
-        value = Table([to_column(value.array()[:, 0].tolist())])
-    columns = {name: Items(column.json()) for name, column in (value.fields() or {}).items()}
+        value = Table([to_column(value.read_array()[:, 0].tolist())])
+    columns = {name: ListValue(column.json()) for name, column in (value.fields() or {}).items()}
     if not any(column.is_nested for column in columns.values()):
         return value
     arrays: dict[str, object] = {}
     for name, column in columns.items():
         spec = target.names.get(name) or target.names.get("")
         if spec is not None:
-            array, shape = column.array([name]), (len(column.data), *(spec.shape or ())[1:])
+            array, shape = column.read_array([name]), (len(column.data), *(spec.shape or ())[1:])
             is_flattened = array.ndim < 3 and min(shape) > 0 and math.prod(shape) == array.size
             arrays[name] = array.reshape(shape) if is_flattened else array
         else:
             arrays[name] = column.data
-    return Named(arrays)
+    return DictValue(arrays)
 
 
 def _as_records(returned: Any) -> Value:
     """MLflow writes a Series as a DataFrame, no index, and each time in full."""
     frame = returned.to_frame() if returned.ndim == 1 else returned
     dates = {name: object for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
-    return to_value(frame.reset_index(drop=True).astype(dates))
+    return from_prediction(frame.reset_index(drop=True).astype(dates))
 
 
 def _with_base64(data: object) -> object:

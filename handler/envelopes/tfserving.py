@@ -7,10 +7,10 @@ from contextlib import suppress
 import numpy as np
 
 from ...serializers.room import require_room
-from ...serializers.values import Items, Named, Table, Value, value_of
+from ...serializers.values import DictValue, ListValue, Table, Value, value_of
 from ...serializers.values.arrays import Array, Path, to_column
 from ...serializers.values.base import SCALARS
-from ...serializers.values.named import Several
+from ...serializers.values.named import TupleValue
 from ...serializers.values.names import fold
 from ..models.base import Sent
 from .base import Envelope, Members, Target, malformed
@@ -29,7 +29,7 @@ class TfServing(Envelope):
         return _read_bytes(self)
 
     def wrap(self, prediction: Value) -> Value:
-        return Named({"outputs": _write_bytes(_as_tensors(prediction).data)})
+        return DictValue({"outputs": _write_bytes(_as_tensors(prediction).data)})
 
     def error_fields(self, status: int) -> dict[str, str]:
         return {"error": "{message}"}
@@ -61,8 +61,8 @@ class TfServingRows(KServe):
             # An object for each row takes far more memory than its text will.
             least = sum(each.shape[0] * len(f'"{name}":0,') for name, each in outputs.items())
             require_room(least, self.target.room)
-            tensors = Items(list(tensors.split_rows() or ()))
-        return Named({"predictions": _write_bytes(tensors.data)})
+            tensors = ListValue(list(tensors.split_rows() or ()))
+        return DictValue({"predictions": _write_bytes(tensors.data)})
 
     def _is_by_instance(self, outputs: Members) -> bool:
         count = self.document[self.key].shape[:1]
@@ -75,11 +75,11 @@ def _as_tensors(prediction: Value) -> Value:
     outputs: Mapping[str, Value] | None = prediction.members()
     if prediction.names and len(set(prediction.names)) == len(prediction.names):
         outputs = prediction.fields()
-    elif isinstance(prediction, Several):
+    elif isinstance(prediction, TupleValue):
         outputs = prediction.outputs("output-")
     if not outputs or not all(each.is_list for each in outputs.values()):
         return prediction
-    return Named(dict(outputs)) if len(outputs) > 1 else next(iter(outputs.values()))
+    return DictValue(dict(outputs)) if len(outputs) > 1 else next(iter(outputs.values()))
 
 
 def _read_bytes(envelope: Envelope) -> Value:

@@ -3,7 +3,7 @@
 from ...serializers.errors import RequestError, quote, quote_all
 from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.media import parse_accept, parse_media_type
-from ...serializers.values import Json, Named, Value, value_of
+from ...serializers.values import DictValue, Json, Value, value_of
 from ...serializers.values.arrays import Array, Path
 from ...serializers.values.names import match_names
 from ..messages import Request, Response
@@ -64,7 +64,7 @@ class V2(Envelope):
             self.path = ("inputs", 0, "data")
             (array,) = arrays.values()
             return value_of(array.tolist() if array.dtype.kind == "O" else array)
-        return Named(arrays)
+        return DictValue(arrays)
 
     def _named(self, key: str) -> dict[str, Members]:
         value = self.document.get(key, Value(None))
@@ -104,7 +104,7 @@ class V2(Envelope):
                 output["data"] = arrays[name].reshape(-1)
             outputs.append(output)
         reply_id = member(self.document, "id") or self.context.get_request_id(0)
-        return Named({"model_name": self.context.model_name, "id": reply_id, "outputs": outputs})
+        return DictValue({"model_name": self.context.model_name, "id": reply_id, "outputs": outputs})
 
     def finish(self, response: Response) -> None:
         if self._binary or self._takes_only_triton:

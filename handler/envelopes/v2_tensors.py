@@ -35,7 +35,7 @@ def read_tensor(item: Members, binary: memoryview | None, path: Path) -> Array:
         array = _from_binary(binary, DTYPES[datatype], (*path, "parameters", "binary_data_size"))
     elif (data := item.get("data", Value(...))).is_list:
         try:
-            array = cast(data.array((*path, "data")), DTYPES[datatype], (*path, "data"))
+            array = cast(data.read_array((*path, "data")), DTYPES[datatype], (*path, "data"))
         except Misfit as misfit:
             raise RequestError(
                 misfit.message, 400, type="envelope.malformed", location=misfit.location
@@ -89,7 +89,7 @@ def _to_tensor(value: Value) -> Array:
     except CannotHold:
         pass
     with suppress(Misfit):  # text and bytes, in any shape
-        if set(map(type, (array := np.atleast_1d(value.array())).ravel().tolist())) <= {str, bytes}:
+        if set(map(type, (array := np.atleast_1d(value.read_array())).ravel().tolist())) <= {str, bytes}:
             return array.astype(object)
     rows = value.split_rows() if value.is_list else None
     items = [value.data] if rows is None else rows

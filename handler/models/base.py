@@ -10,7 +10,7 @@ import numpy as np
 from ...serializers.base import Wants, is_installed
 from ...serializers.errors import Misfit, RequestError
 from ...serializers.limits import Limits, kinds_by_level
-from ...serializers.values import ArrayValue, Bytes, Items, Named, Table, Text, Value
+from ...serializers.values import ArrayValue, Bytes, DictValue, ListValue, Table, Text, Value
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
@@ -84,14 +84,14 @@ class Model:
 
     def for_merging(self, given: Input) -> Input | None:
         """`given` in a form that may share a forward pass with others like it."""
-        if isinstance(given.value, Items):  # a JSON Schema has judged the list as a whole
+        if isinstance(given.value, ListValue):  # a JSON Schema has judged the list as a whole
             return None if given.origin == "signature" else given
         # With no signature, a flat array may be one row or several.
         return given if given.origin == "signature" or len(given.value.shape) > 1 else None
 
     def predict(self, given: Input) -> Any:
         is_ready = given.origin == "user" or (
-            given.origin == "signature" and isinstance(given.value, (Items, Named))
+            given.origin == "signature" and isinstance(given.value, (ListValue, DictValue))
         )
         value = given.value.data if is_ready else self.to_native(given.value)
         with refusing_parameters(given.params):
@@ -105,13 +105,13 @@ class Model:
     def to_native(self, value: Value) -> Any:
         if not callable(self.native):
             value = _for_estimator(value)
-        if (table := Table.sent_as(value)) is not None:
+        if (table := Table.from_input(value)) is not None:
             if not is_installed("pandas"):
                 message = "a table with names needs pandas on the server: install mimeserve[pandas]"
                 raise RequestError(message, 415, type="media.missing_package")
             return table.to_pandas()
-        if isinstance(value, Items) and value.starts_with_number():
-            return np.require(to_numbers(value.array()), requirements="W")
+        if isinstance(value, ListValue) and value.starts_with_number():
+            return np.require(to_numbers(value.read_array()), requirements="W")
         return np.require(value.data, requirements="W") if isinstance(value, ArrayValue) else value.data
 
     def for_hook(self, given: Input) -> Any:
@@ -145,7 +145,7 @@ def _for_estimator(value: Value) -> Value:
     """An object is a lone named array or columns, unless it holds something else."""
     members = value.members() or {}
     try:
-        arrays = {name: item.array() for name, item in members.items()}
+        arrays = {name: item.read_array() for name, item in members.items()}
     except Misfit:
         return value
     shapes = {array.shape for array in arrays.values()}
@@ -168,9 +168,9 @@ def numeric(value: Value, dtype: str | None) -> Arrays:
 
 
 def as_numbers(value: Value, dtype: str | None, path: tuple[str, ...] = ()) -> Array:
-    if (table := Table.sent_as(value)) is not None:
+    if (table := Table.from_input(value)) is not None:
         return table.to_matrix(dtype)
-    array = value.array(path)
+    array = value.read_array(path)
     return to_numbers(array, path) if dtype is None else cast(array, dtype, path)
 
 

@@ -29,7 +29,9 @@ def suggest_dtype(error: Exception, value: Value) -> RequestError | None:
         return None
     columns = {}
     with suppress(Misfit):
-        columns = {name: part.array() for name, part in (value.fields() or value.members() or {}).items()}
+        columns = {
+            name: part.read_array() for name, part in (value.fields() or value.members() or {}).items()
+        }
     suspects = [name for name, column in columns.items() if _may_be(dtype, column)]
     if not suspects and ".dt accessor" in str(error):  # sent as numbers, or all missing
         suspects = [name for name, column in columns.items() if column.dtype.kind != "M"]

@@ -198,7 +198,7 @@ def _documents(value: Value) -> Array:
     if len(value.shape) == 2 and value.shape[1] != 1:
         raise Misfit("input.shape", f"expected one column of text, found {value.shape[1]} columns")
     (column,) = fields.values() if (fields := value.fields()) else [value]
-    return without_nulls(column.array().reshape(-1))
+    return without_nulls(column.read_array().reshape(-1))
 
 
 def _records(value: Value) -> list[Json]:

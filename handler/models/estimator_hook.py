@@ -67,7 +67,7 @@ class EstimatorHook:
         try:
             return hook(trained)
         except AttributeError as error:  # such as `numpy`, in a hook that was written for the tensor
-            if error.obj is not trained or (table := Table.sent_as(given.value)) is None:
+            if error.obj is not trained or (table := Table.from_input(given.value)) is None:
                 raise
             try:
                 table = in_order(table, self._estimator.names) or table
@@ -90,7 +90,7 @@ class EstimatorHook:
         # float32 could round a category into an unknown one.
         exact = self._dtype if self._has_encoder else None
         with suppress(Misfit):
-            if (table := Table.sent_as(value)) is None:
+            if (table := Table.from_input(value)) is None:
                 arrays = numeric(value, self._dtype if self._is_numeric else None)
                 exact = exact or (self._dtype if _is_large(arrays) else None)
                 is_exact = exact and given.origin == "untyped"

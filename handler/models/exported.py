@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_unflatten
 
-from ...serializers.values import ArrayValue, Named
+from ...serializers.values import ArrayValue, DictValue
 from ..signatures import Signature, Spec, Tensor, Tensors
 from .base import Input
 from .graph_inputs import by_name, require_equal_lengths
@@ -54,7 +54,7 @@ class Exported(Module):
             self.native = module_on(self.native, self.device)
 
     def predict(self, given: Input) -> Any:
-        if given.origin != "signature" or not isinstance(given.value, (Named, ArrayValue)):
+        if given.origin != "signature" or not isinstance(given.value, (DictValue, ArrayValue)):
             return super().predict(given)
         require_known(given.params)
         arrays = by_name(given.value.data, self._specs, self._specs)

@@ -54,7 +54,7 @@ class Forward:
             (value,) = members.values()
         if isinstance(value, Table) and len(value.parts) == 1:
             (value,) = value.parts
-        texts = value.array()
+        texts = value.read_array()
         takes_one = self.annotations[self.required[0]] == "str"
         if (
             texts.ndim > 1

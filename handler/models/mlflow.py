@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...serializers.errors import RequestError, last_line
-from ...serializers.values import ArrayValue, Items, Named, Table, Value, value_of
+from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
 from ..signatures import Signature
 from . import mlflow_input
 from .base import Input, Model
@@ -53,7 +53,7 @@ class MLflowModel(Model):
         if not any(key in members for key in _LANGUAGE_KEYS):
             return given
         names = self.described.parameter_names - self.described.inputs.keys()
-        rest = Named({name: item for name, item in members.items() if name not in names})
+        rest = DictValue({name: item for name, item in members.items() if name not in names})
         params = {name: members[name].json() for name in names if name in members}
         return replace(given, value=rest, params=params)
 
@@ -103,7 +103,7 @@ class PyFunc(Model):
     def predict(self, given: Input) -> Any:
         value = given.value
         # Objects may be nested input, which only MLflow's schema can arrange.
-        is_nested = isinstance(value, Named) or (isinstance(value, Items) and self._has_schema)
+        is_nested = isinstance(value, DictValue) or (isinstance(value, ListValue) and self._has_schema)
         data = value.data if given.origin == "user" or is_nested else self.to_native(value)
         try:
             return self.native.predict(data, params=dict(given.params) or None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...serializers.errors import Misfit, quote
 from ...serializers.limits import Limits
-from ...serializers.values import SCALARS, ArrayValue, Named, Table, Value, value_of
+from ...serializers.values import SCALARS, ArrayValue, DictValue, Table, Value, value_of
 from ...serializers.values.arrays import Array, Path, is_missing, to_column
 from ..signatures import Spec
 from .base import Input, Sent
@@ -56,8 +56,8 @@ def in_logged_types(value: Value, sent: Sent | None, described: MLmodel, limits:
         return ArrayValue(convert(next(iter(described.inputs), ""), value.data))
     if isinstance(value, Table) and described.has_binary:
         return Table(list(map(convert, value.labels, value.columns)), value.names)
-    if isinstance(value, Named) and described.has_tensors:
-        return Named({name: convert(name, array) for name, array in value.data.items()})
+    if isinstance(value, DictValue) and described.has_tensors:
+        return DictValue({name: convert(name, array) for name, array in value.data.items()})
     return value
 
 

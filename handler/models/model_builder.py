@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...serializers.errors import Misfit, quote
-from ...serializers.values import Items, Json, Value, to_value, value_of
+from ...serializers.values import Json, ListValue, Value, from_prediction, value_of
 from ..signatures import Signature, from_sample
 from ..usercode.hooks import Hook, Hooks
 from .base import Input, Model
@@ -86,7 +86,7 @@ class BuilderModel(Model):
         """The same kind of thing as the sample."""
         if self._takes == "json":
             is_rows = (
-                isinstance(self._sample_input, list) and Items(self._sample_input).first_record() is None
+                isinstance(self._sample_input, list) and ListValue(self._sample_input).first_record() is None
             )
             return (value.unnamed() if is_rows else value).json()
         if self._takes == "text":
@@ -116,7 +116,7 @@ class BuilderModel(Model):
             return prediction
         import pandas
 
-        value = to_value(prediction).data
+        value = from_prediction(prediction).data
         if not isinstance(value, (np.ndarray, list)) or getattr(value, "ndim", 1) not in (1, 2):
             return prediction
         frame, names = pandas.DataFrame(value), self._sample_output.columns

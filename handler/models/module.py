@@ -120,7 +120,7 @@ class Module(Model):
         members = value.members() or {}
         if not (len(members) > 1 and (self._forward.takes_dict or self._forward.fits(members))):
             return self._forward.arrange(numeric(value, dtype))
-        return {name: self._argument(name, item.array([name]), dtype) for name, item in members.items()}
+        return {name: self._argument(name, item.read_array([name]), dtype) for name, item in members.items()}
 
     def _argument(self, name: str, array: Array, dtype: str | None) -> Any:
         if scalar := self._forward.scalar_dtype(name):

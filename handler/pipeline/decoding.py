@@ -8,7 +8,7 @@ from ...serializers.base import Options, Serializer
 from ...serializers.errors import RequestError, quote
 from ...serializers.media import parse_media_type
 from ...serializers.registries import UNTYPED, Registry
-from ...serializers.values import Named, value_of
+from ...serializers.values import DictValue, value_of
 from ..messages import Body, Part, Request
 from ..transport import fields, inflate, is_json_from_curl, json_length, split_binary
 
@@ -44,7 +44,7 @@ def read_body(
             error.message = f"form field {quote(name)}: {error.message}"
             raise
         form.is_text &= not body.has_dtypes
-    return Body(Named(values), b"", form, options)
+    return Body(DictValue(values), b"", form, options)
 
 
 def _read(part: Part, formats: Registry, options: Options) -> Body:

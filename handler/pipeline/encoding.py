@@ -9,7 +9,7 @@ from ...serializers.errors import RequestError
 from ...serializers.limits import too_large
 from ...serializers.registries import run_encoder
 from ...serializers.room import NoRoom
-from ...serializers.values import Text, Value, to_value
+from ...serializers.values import Text, Value, from_prediction
 from ..errors import blame
 from ..messages import Request, Response
 from ..usercode import bodies
@@ -40,7 +40,7 @@ class Writer:
 
     def collect(self, prediction: object, call: Call) -> Value:
         """The prediction as a value. The reply to one flat row has no batch axis."""
-        value = to_value(prediction)
+        value = from_prediction(prediction)
         if call.input and call.input.is_flat:
             return value.only_row()
         if call.envelope:

@@ -3,7 +3,7 @@
 from ...serializers.base import Options, whole
 from ...serializers.errors import RequestError
 from ...serializers.extensions import type_of_file
-from ...serializers.values import Items, Table, Text, to_value
+from ...serializers.values import ListValue, Table, Text, from_prediction
 from ..errors import LoadError, log
 from ..folder import Folder
 from ..messages import Part, Request
@@ -32,11 +32,11 @@ def make_up_example(pipeline: Pipeline) -> Part | None:
 def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
     if sample is None:
         return None
-    value = to_value(sample)
+    value = from_prediction(sample)
     is_text = isinstance(value, Text) and pipeline.model.raw_text
     accept = "text/plain" if is_text else "application/json;nonfinite=literal, application/octet-stream"
     if isinstance(value, Table) and pipeline.signature is None:
-        value = Items(value.to_records())
+        value = ListValue(value.to_records())
     try:
         body, label = pipeline.formats.write(value, pipeline.formats.offers(accept), Options())
         return Part(whole(body), label)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...serializers.values import Value, to_value, value_of
+from ...serializers.values import Value, from_prediction, value_of
 from ..messages import Request, Response
 from ..models.base import Input
 from ..models.parameters import require_known
@@ -94,7 +94,7 @@ def handle(hook: Hook, setup: Setup, writer: Writer) -> Run:
 def pre_inference(hook: Hook, setup: Setup) -> Run:
     inputs, _ = _metadata(setup)
     return lambda given, call: Input(
-        to_value(hook(call.request.context, given.value.json(), inputs)), "untyped"
+        from_prediction(hook(call.request.context, given.value.json(), inputs)), "untyped"
     )
 
 
@@ -104,7 +104,7 @@ def post_inference(hook: Hook, setup: Setup) -> Run:
 
     def run(prediction: Value, call: Call) -> Value:
         result = _as_session_gives(prediction.data, outputs) if is_session else prediction.data
-        return to_value(hook(call.request.context, result, outputs))
+        return from_prediction(hook(call.request.context, result, outputs))
 
     return run
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from ...serializers.values import Value, to_value, value_of
+from ...serializers.values import Value, from_prediction, value_of
 from ..models.base import Input, Model, Origin
 
 _MOST_LAYOUTS = 256
@@ -36,7 +36,7 @@ class Merger:
     def _predict(self, values: list[Value], origin: Origin) -> list[object]:
         def run(some: list[Value]) -> Value:
             prediction = self._model.predict(Input(some[0].join(some), origin))
-            return value_of(prediction) if self._keep_native else to_value(prediction)
+            return value_of(prediction) if self._keep_native else from_prediction(prediction)
 
         lengths = list(map(_length, values))
         # An axis may be as long as the batch by chance, and one row may be squeezed. So the first time,

@@ -10,7 +10,7 @@ from ...serializers.formats.json.lines import JsonLines
 from ...serializers.limits import too_large
 from ...serializers.negotiation import Offer
 from ...serializers.room import NoRoom
-from ...serializers.values import to_value
+from ...serializers.values import from_prediction
 from ..errors import blame
 from ..messages import Response
 from ..usercode import bodies
@@ -73,7 +73,7 @@ class Streamer:
         try:
             while (item := self._pull(source, _END)) is not _END:
                 if not is_encoded or (piece := bodies.as_bytes(item)) is None:
-                    value = to_value([item] if isinstance(offer.serializer, JsonLines) else item)
+                    value = from_prediction([item] if isinstance(offer.serializer, JsonLines) else item)
                     piece = whole(self._formats.write(value, [offer], self._options)[0])
                 if (size := size + len(piece)) > room:
                     raise too_large("reply_bytes", room)

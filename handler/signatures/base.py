@@ -10,7 +10,7 @@ import numpy as np
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.limits import Limits
-from ...serializers.values import Items, Table, Value
+from ...serializers.values import ListValue, Table, Value
 from ...serializers.values.arrays import Array, Path, cast, is_missing
 from ...serializers.values.names import fold, match_names
 
@@ -157,7 +157,7 @@ def gather(specs: Mapping[str, Spec], value: Value, limits: Limits) -> dict[str,
 
     def column(name: str, absent: object) -> Value:
         rows = zip(records, found_by_row, strict=True)
-        return Items([record[found[name]] if name in found else absent for record, found in rows])
+        return ListValue([record[found[name]] if name in found else absent for record, found in rows])
 
     seen = set().union(*spellings.values())
     return {

@@ -9,7 +9,7 @@ import numpy as np
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, Step, quote, quote_all
 from ...serializers.limits import Limits
-from ...serializers.values import Items, Table, Value
+from ...serializers.values import ListValue, Table, Value
 from ...serializers.values.arrays import Array, to_column
 from ...serializers.values.names import match_names
 from .base import Signature, Spec, check_filling, declare, find, gather
@@ -63,7 +63,7 @@ class Columns(Signature):
             return self._from_object(members)
         if value.names and (columns := value.fields()):
             keys = find(self.specs, value.names)
-            return {name: ((..., key), columns[key].array()) for name, key in keys.items()}, False
+            return {name: ((..., key), columns[key].read_array()) for name, key in keys.items()}, False
         unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._transposed(value)
         names = list(self.specs)
         if len(unnamed) != len(names):
@@ -76,7 +76,7 @@ class Columns(Signature):
     def _from_object(self, value: Mapping[str, Value]) -> tuple[Sent, bool]:
         """An object of columns, or one record."""
         keys = find(self.specs, value)
-        arrays = {name: value[key].array([key]) for name, key in keys.items()}
+        arrays = {name: value[key].read_array([key]) for name, key in keys.items()}
         first = next(iter(arrays.values()))
         for name, array in arrays.items():
             if array.ndim > 1 or array.shape != first.shape:
@@ -90,7 +90,7 @@ class Columns(Signature):
 
     def _transposed(self, value: Value) -> tuple[Array, bool]:
         """Columns by rows. Not a list of them, since there may be millions too many."""
-        array = value.array()
+        array = value.read_array()
         if array.ndim > 2:
             raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
         if array.ndim == 1 and len(self.specs) == 1:
@@ -110,7 +110,7 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Array, is_f
             return spec.cast(column)
         if column.dtype.kind != "O":
             return column
-        items = Items(column.tolist()).json()
+        items = ListValue(column.tolist()).json()
         for row, item in enumerate(items):
             if isinstance(item, (list, dict)) and spec.shape is None:
                 raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.errors import Misfit
-from ...serializers.values import Table, to_value
+from ...serializers.values import Table, from_prediction
 from ...serializers.values.arrays import Array, to_array
 from ..errors import LoadError
 from .base import Signature, Spec
@@ -64,7 +64,7 @@ def _spec(given: Any, place: str, keys: tuple[str, ...]) -> Spec:
             raise LoadError(f"{place}.{key}: expected true or false, found {flag!r}")
     if nullable and categories is None and _DTYPES.get(dtype or "") != "str":
         raise LoadError(f"{place}.nullable is for str: floats and dates may always be missing")
-    default = to_value(given["default"]).data if "default" in given else ...
+    default = from_prediction(given["default"]).data if "default" in given else ...
     shape = None if shape is None else tuple(shape)
     spec = Spec(dtype and _DTYPES[dtype], shape, default, optional, nullable, categories)
     try:
@@ -90,7 +90,7 @@ def _categories(given: Mapping[str, Any], place: str) -> tuple[str | int, ...] |
 
 
 def from_sample(sample: Any) -> Signature | None:
-    value = to_value(sample).data
+    value = from_prediction(sample).data
     if isinstance(value, Table):
         return Columns(
             {name: Spec(_dtype(column)) for name, column in zip(value.labels, value.columns, strict=True)}

@@ -40,7 +40,7 @@ class Tensor(Signature):
         is_of_arrays = first and len(first) == 1 and all(each.is_list for each in first.values())
         if is_of_arrays and (fields := value.fields()):
             (value,) = fields.values()
-        elif (table := Table.sent_as(value)) is not None:
+        elif (table := Table.from_input(value)) is not None:
             return fit(_matrix(in_order(table, self.order) or table, self.spec), self.spec, path)
         if members is not None:
             named = match_names([self.name], list(members)) if self.name else {}
@@ -48,10 +48,10 @@ class Tensor(Signature):
                 return fit(self._from_columns(members), self.spec, path)
             (key,) = named.values() or members
             value, path = members[key], [key]
-        return fit(value.array(path), self.spec, path)
+        return fit(value.read_array(path), self.spec, path)
 
     def _from_columns(self, named: Mapping[str, Value]) -> Array:
-        arrays = [self.spec.cast(item.array([name]), [name]) for name, item in named.items()]
+        arrays = [self.spec.cast(item.read_array([name]), [name]) for name, item in named.items()]
         if len({array.shape for array in arrays}) != 1 or arrays[0].ndim > 1:
             raise Misfit(
                 "input.names", f"expected one array, {self.spec}, found the names {quote_all(named)}"
@@ -92,7 +92,7 @@ class Tensors(Signature):
         arrays, flat = {}, {}
         for name, item in named.items():
             path = [keys[name]] if name in keys else []
-            arrays[name], flat[name] = fit(item.array(path), self.specs[name], path)
+            arrays[name], flat[name] = fit(item.read_array(path), self.specs[name], path)
         batched = [name for name in arrays if (self.specs[name].shape or (0,))[0] == -1]
         if any(flat.values()) and (many := next((name for name in batched if len(arrays[name]) != 1), None)):
             name = next(name for name in flat if flat[name])
@@ -116,7 +116,8 @@ class Tensors(Signature):
             # A column is never a flat row.
             shapes = {name: (-1, 1) if len(self.specs[name].shape or ()) == 2 else (-1,) for name in keys}
             return {
-                name: ArrayValue(columns[key].array().reshape(shapes[name])) for name, key in keys.items()
+                name: ArrayValue(columns[key].read_array().reshape(shapes[name]))
+                for name, key in keys.items()
             }, {}
         if (members := value.members()) is not None and (not lone or match_names(self.specs, list(members))):
             keys = find(self.specs, members)

@@ -12,7 +12,7 @@ from ...serializers.errors import CannotHold, RequestError
 from ...serializers.formats.json.writer import dump
 from ...serializers.limits import Limits
 from ...serializers.media import parse_accept
-from ...serializers.values import to_value
+from ...serializers.values import from_prediction
 from ..messages import FRAMING, Part, Request, Response, check_header
 from ..transport import fields, inflate
 
@@ -118,7 +118,7 @@ def to_response(result: object, label: str | None, accept: str, options: Options
     """A hook's bytes, text or JSON value."""
     if (body := as_bytes(result)) is None:
         try:
-            body = dump(to_value(result).data, options)
+            body = dump(from_prediction(result).data, options)
         except CannotHold as refusal:
             raise TypeError(f"expected bytes, text or a JSON value, but {refusal}") from None
         label = label or "application/json"

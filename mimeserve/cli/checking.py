@@ -8,7 +8,7 @@ from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
 from ..serializers.errors import CannotHold, RequestError
 from ..serializers.media import parse_media_type
-from ..serializers.values import Items, Value, to_value, value_of
+from ..serializers.values import ListValue, Value, from_prediction, value_of
 from ..testing import Client, Reply
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
@@ -85,7 +85,7 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _conformed(decoded: object, pipeline: Pipeline) -> Value:
     value, signature = value_of(decoded), pipeline.signature
-    return to_value(signature.conform(value, pipeline.reading.limits)[0] if signature else value.data)
+    return from_prediction(signature.conform(value, pipeline.reading.limits)[0] if signature else value.data)
 
 
 def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part | None:
@@ -108,7 +108,7 @@ def _outline(value: Value) -> object:
         return list(fields), value.shape[0]
     if members := value.members():
         return {name: _outline(item) for name, item in members.items()}
-    return value.data if isinstance(value, Items) else value.shape if value.is_list else type(value.data)
+    return value.data if isinstance(value, ListValue) else value.shape if value.is_list else type(value.data)
 
 
 def _result(reply: Reply) -> str:

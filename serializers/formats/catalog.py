@@ -8,7 +8,7 @@ import numpy as np
 from ..base import Options, Serializer, whole
 from ..media import parse_media_type
 from ..registries import Registry
-from ..values import to_value
+from ..values import from_prediction
 from .arrow.ipc import ArrowFile, ArrowStream
 from .arrow.parquet import Parquet
 from .binary import RawBytes
@@ -72,5 +72,5 @@ def decode(body: bytes | bytearray | memoryview | str, content_type: str | None 
 def encode(value: object, accept: str | None = None) -> tuple[bytes, str]:
     """`value` in the best format that the `Accept` header allows, and that format's type."""
     formats = active.get()
-    body, label = formats.write(to_value(value), formats.offers(accept or ""), _NO_OPTIONS)
+    body, label = formats.write(from_prediction(value), formats.offers(accept or ""), _NO_OPTIONS)
     return body if type(body) is bytes else whole(body), label

@@ -1,9 +1,9 @@
 """The closed set of types that a body or a prediction may be, and how each becomes the others."""
 
 from .base import SCALARS, Json, Value, value_of
-from .lists import Items
-from .named import Named, Several
-from .predictions import to_value
+from .lists import ListValue
+from .named import DictValue, TupleValue
+from .predictions import from_prediction
 from .single import ArrayValue, Bytes, Text
 from .table import Table
 
@@ -11,13 +11,13 @@ __all__ = [
     "SCALARS",
     "ArrayValue",
     "Bytes",
-    "Items",
+    "DictValue",
     "Json",
-    "Named",
-    "Several",
+    "ListValue",
     "Table",
     "Text",
+    "TupleValue",
     "Value",
-    "to_value",
+    "from_prediction",
     "value_of",
 ]

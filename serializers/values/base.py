@@ -55,10 +55,10 @@ class Value:
     def json(self) -> Any:
         return self.data.item() if isinstance(self.data, np.generic) else self.data
 
-    def array(self, path: Path = ()) -> Array:
+    def read_array(self, path: Path = ()) -> Array:
         return to_array(self.data, path)
 
-    def table(self, names: list[str] | None) -> "Value | None":
+    def read_number_table(self, names: list[str] | None) -> "Value | None":
         """Its rows as a table, if they are all numbers and of one length, and an array of them is at hand."""
         return None
 
@@ -102,7 +102,7 @@ class Value:
     def as_array(self) -> Array:
         """One array of numbers or dates, or of text, which may be held as objects."""
         try:
-            array = self.array()
+            array = self.read_array()
         except Misfit:
             raise CannotHold("it holds one array, and the prediction's lists differ in length") from None
         if array.dtype.kind != "O":
@@ -128,7 +128,7 @@ class Value:
 
     def as_matrix(self, rows: int | None) -> Array:
         """Rows by columns. `rows`, the request's row count, says which way a flat array lies."""
-        array = self._cells()
+        array = self._matrix_cells()
         if array.dtype.kind == "O":
             cells = [_scalar(cell) for cell in array.ravel().tolist()]
             if not set(map(type, cells)) <= SCALARS:
@@ -141,14 +141,14 @@ class Value:
             return array
         return array.reshape(1, array.size) if rows == 1 else array.reshape(array.size, 1)
 
-    def _cells(self) -> Array:
-        return self.array()
+    def _matrix_cells(self) -> Array:
+        return self.read_array()
 
     def as_columns(self, rows: int | None) -> tuple[Sequence["Value"], list[str] | None]:
         """Flat arrays of one length, and their names."""
-        return self.as_part(rows), None
+        return self.as_unnamed_columns(rows), None
 
-    def as_part(self, rows: int | None) -> Sequence["Value"]:
+    def as_unnamed_columns(self, rows: int | None) -> Sequence["Value"]:
         """Its columns as one output among others, which has no names of its own."""
         return list(map(value_of, self.as_matrix(rows).T))
 
@@ -156,7 +156,7 @@ class Value:
         """A flat array as pyarrow's."""
         import pyarrow as pa
 
-        column = self.array()
+        column = self.read_array()
         if column.dtype.kind == "O":
             return pa.array([None if type(cell) is float and cell != cell else cell for cell in column])
         # pyarrow would cut fixed-width text at its first NUL.

@@ -12,7 +12,7 @@ from .base import Value, is_json, one_array, value_of
 from .table import Table, have_same_keys
 
 
-class Items(Value, holds=list):
+class ListValue(Value, holds=list):
     data: list[Any]
     is_list = True
 
@@ -35,7 +35,7 @@ class Items(Value, holds=list):
     def fields(self) -> Mapping[str, Value] | None:
         if self.first_record() is None or not have_same_keys(self.data):
             return None
-        return {key: Items([record[key] for record in self.data]) for key in self.data[0]}
+        return {key: ListValue([record[key] for record in self.data]) for key in self.data[0]}
 
     def starts_with_number(self) -> bool:
         """Or with a null, at any depth."""
@@ -63,11 +63,11 @@ class Items(Value, holds=list):
     def as_named(self, unnamed: str) -> Mapping[str, Value]:
         if self.first_record() is None:
             return super().as_named(unnamed)
-        return Table.of(self, None).as_named(unnamed)
+        return Table.from_output(self, None).as_named(unnamed)
 
-    def _cells(self) -> Array:
+    def _matrix_cells(self) -> Array:
         try:
-            return self.as_array() if self.is_nested else self.array()
+            return self.as_array() if self.is_nested else self.read_array()
         except (Misfit, CannotHold):
             try:  # rows that mix text and numbers
                 return to_array([list(row) if isinstance(row, tuple) else row for row in self.data])
@@ -94,7 +94,7 @@ class Items(Value, holds=list):
         return "text" if set(map(type, self.data)) == {str} else None
 
     def join(self, values: Sequence[Value]) -> Value:
-        return Items([item for value in values for item in value.data])
+        return ListValue([item for value in values for item in value.data])
 
     def outline(self) -> object:
         return [len(self.data)]

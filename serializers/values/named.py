@@ -6,11 +6,11 @@ from typing import Any
 from ..errors import CannotHold
 from .arrays import Array
 from .base import SCALARS, Rows, Value, is_json, one_array, value_of
-from .lists import Items
+from .lists import ListValue
 from .single import ArrayValue
 
 
-class Named(Value, holds=dict):
+class DictValue(Value, holds=dict):
     def __init__(self, parts: Any) -> None:
         self._parts = parts
         """Each is a plain object, or a value whose plain form is made only if it is asked for."""
@@ -58,7 +58,7 @@ class Named(Value, holds=dict):
         columns: list[Value] = []
         names = []
         for name, part in self.outputs("").items():
-            own = part.as_part(rows)
+            own = part.as_unnamed_columns(rows)
             columns += own
             names += [name] if len(own) == 1 else [f"{name}_{position}" for position in range(len(own))]
         if len({column.shape for column in columns}) > 1:
@@ -83,7 +83,7 @@ class Named(Value, holds=dict):
 
     def join(self, values: Sequence[Value]) -> Value:
         pieces = zip(*(map(value_of, value.data.values()) for value in values), strict=True)
-        return Named(self._like(each[0].join(each) for each in pieces))
+        return DictValue(self._like(each[0].join(each) for each in pieces))
 
     def cut(self, bounds: Sequence[int]) -> Sequence[Value]:
         if type(self._parts) not in (dict, tuple) or not self._parts:  # a subclass could not be made again
@@ -95,7 +95,7 @@ class Named(Value, holds=dict):
         return self._like(part.outline() for part in self._each())
 
 
-class Several(Named, holds=tuple):
+class TupleValue(DictValue, holds=tuple):
     """A tuple is several outputs, where a list is rows. One of single values is like a list, though."""
 
     def describe(self) -> str:
@@ -119,7 +119,7 @@ class Several(Named, holds=tuple):
     def as_array(self) -> Array:
         if all(isinstance(part, ArrayValue) for part in self._each()) and self._parts:
             return one_array(self._each(), axis=0)
-        return Items(list(self.data)).as_array()
+        return ListValue(list(self.data)).as_array()
 
     def as_named(self, unnamed: str) -> Mapping[str, Value]:
         return {f"{unnamed}0": self} if self._is_flat() else self.outputs(unnamed)
@@ -129,7 +129,7 @@ class Several(Named, holds=tuple):
 
     def as_columns(self, rows: int | None) -> tuple[Sequence[Value], list[str] | None]:
         is_list = self._parts and self._is_flat()
-        return Items(list(self.data)).as_columns(rows) if is_list else super().as_columns(rows)
+        return ListValue(list(self.data)).as_columns(rows) if is_list else super().as_columns(rows)
 
     def layout(self) -> None:
         return None

@@ -14,14 +14,14 @@ import numpy as np
 
 from .arrays import Array, to_array, to_column
 from .base import SCALARS, Value, value_of
-from .lists import Items
-from .named import Named, Several
+from .lists import ListValue
+from .named import DictValue, TupleValue
 from .single import ArrayValue
 from .table import TableOfParts
 from .typed import ArrowColumn, PandasColumn, PolarsColumn
 
 
-def to_value(prediction: Any) -> Value:
+def from_prediction(prediction: Any) -> Value:
     """Whatever is inside it becomes an array, a table or plain JSON too."""
     if hasattr(prediction, "detach"):
         try:
@@ -37,17 +37,17 @@ def to_value(prediction: Any) -> Value:
     if hasattr(prediction, "_asdict"):
         prediction = prediction._asdict()
     if isinstance(prediction, Mapping):
-        return Named({_key(key): _part(item) for key, item in prediction.items()})
+        return DictValue({_key(key): _part(item) for key, item in prediction.items()})
     if isinstance(prediction, tuple):
-        return Several(tuple(map(_part, prediction)))
+        return TupleValue(tuple(map(_part, prediction)))
     if isinstance(prediction, (list, set, frozenset, range, Iterator, ValuesView, KeysView)):
         items = list(prediction)
-        return Items(items if set(map(type, items)) <= SCALARS else list(map(_plain, items)))
+        return ListValue(items if set(map(type, items)) <= SCALARS else list(map(_plain, items)))
     return value_of(_from_object(prediction))
 
 
 def _part(item: object) -> object:
-    return item if type(item) in SCALARS else to_value(item)
+    return item if type(item) in SCALARS else from_prediction(item)
 
 
 def _plain(item: object) -> object:
@@ -55,12 +55,14 @@ def _plain(item: object) -> object:
         return item.copy()
     if type(item) is dict and SCALARS.issuperset(map(type, item.values())) and set(map(type, item)) == {str}:
         return item.copy()
-    return item if type(item) in SCALARS else to_value(item).data
+    return item if type(item) in SCALARS else from_prediction(item).data
 
 
 def _from_object(thing: Any) -> object:
     if dataclasses.is_dataclass(thing):
-        return to_value({field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)})
+        return from_prediction(
+            {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+        )
     if hasattr(thing, "iloc"):
         return _from_pandas(thing)
     # By name, so that neither package is imported.
@@ -84,7 +86,7 @@ def _from_object(thing: Any) -> object:
     if isinstance(thing, datetime.timedelta):
         return np.asarray(np.timedelta64(thing))
     if isinstance(thing, enum.Enum):
-        return to_value(thing.value)
+        return from_prediction(thing.value)
     if isinstance(thing, (datetime.date, datetime.time)):
         return thing.isoformat()
     if isinstance(thing, decimal.Decimal):
@@ -93,7 +95,7 @@ def _from_object(thing: Any) -> object:
         return bytes(thing)
     for method in ("toarray", "model_dump", "__array__"):  # scipy, pydantic, and array-likes
         if hasattr(thing, method):
-            return to_value(getattr(thing, method)())
+            return from_prediction(getattr(thing, method)())
     return thing  # a user's encoder may know it
 
 
@@ -107,7 +109,7 @@ def _plain_array(array: Array) -> Array:
     if isinstance(array, np.ma.MaskedArray):
         return to_array(array.tolist())
     if array.dtype.kind == "O":
-        return to_column(to_value(array.ravel().tolist()).data).reshape(array.shape)
+        return to_column(from_prediction(array.ravel().tolist()).data).reshape(array.shape)
     return np.asarray(array)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Array, Path
 from .base import Rows, Value, value_of
-from .lists import Items
+from .lists import ListValue
 from .table import Table
 
 
@@ -29,10 +29,10 @@ class ArrayValue(Value, holds=np.ndarray):
     def json(self) -> Any:
         return self.data.tolist()
 
-    def array(self, path: Path = ()) -> Array:
+    def read_array(self, path: Path = ()) -> Array:
         return self.data
 
-    def table(self, names: list[str] | None) -> Value:
+    def read_number_table(self, names: list[str] | None) -> Value:
         return Table.from_matrix(self.data, names)
 
     def items(self) -> Sequence[Value]:
@@ -46,10 +46,10 @@ class ArrayValue(Value, holds=np.ndarray):
     def as_array(self) -> Array:
         return self.data if self.data.dtype.kind != "O" else super().as_array()
 
-    def _cells(self) -> Array:
+    def _matrix_cells(self) -> Array:
         array = self.data
-        is_nested = array.dtype.kind == "O" and array.ndim == 1 and Items(array[:1].tolist()).is_nested
-        return Items(array.tolist())._cells() if is_nested else array
+        is_nested = array.dtype.kind == "O" and array.ndim == 1 and ListValue(array[:1].tolist()).is_nested
+        return ListValue(array.tolist())._matrix_cells() if is_nested else array
 
     def split_rows(self) -> Rows | None:
         array = self.data

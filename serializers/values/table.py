@@ -28,12 +28,12 @@ class Table(Value):
         return self.names or [str(position) for position in range(len(self.columns))]
 
     @staticmethod
-    def of(value: Value, rows: int | None) -> "Table":
+    def from_output(value: Value, rows: int | None) -> "Table":
         """A prediction as rows by columns, or `CannotHold`."""
         return TableOfParts(*value.as_columns(rows))
 
     @staticmethod
-    def sent_as(value: Value) -> "Table | None":
+    def from_input(value: Value) -> "Table | None":
         """An input that is a table or a list of records."""
         if isinstance(value, Table):
             return value

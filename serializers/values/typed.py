@@ -59,7 +59,7 @@ class Column(ArrayValue, ABC):
             raise CannotHold("it has no null, and the prediction has one among integers or booleans")
         return super().as_array()
 
-    def as_part(self, rows: int | None) -> Sequence[Value]:
+    def as_unnamed_columns(self, rows: int | None) -> Sequence[Value]:
         return [self] if rows != 1 or self.shape == (1,) else self.cut(range(self.shape[0] + 1))
 
     def only_row(self) -> Value:
@@ -82,8 +82,8 @@ class _Cell(Value):
     def as_array(self) -> Array:
         return self._value.as_array()
 
-    def as_part(self, rows: int | None) -> Sequence[Value]:
-        return self._value.as_part(rows) if self._value.shape else [self._column]
+    def as_unnamed_columns(self, rows: int | None) -> Sequence[Value]:
+        return self._value.as_unnamed_columns(rows) if self._value.shape else [self._column]
 
 
 class PandasColumn(Column):

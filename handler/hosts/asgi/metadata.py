@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ....serializers.values import to_value
+from ....serializers.values import from_prediction
 from ...envelopes import v2_tensors
 from ...pipeline.examples import find_example
 from ...signatures import Signature
@@ -53,7 +53,7 @@ def _outputs(model: LocalModel) -> list[tuple[str, str, tuple[int, ...]]]:
 
     def note(context: Any, prediction: Any, accept: str) -> bytes:
         try:
-            arrays = v2_tensors.outputs_of(to_value(prediction))
+            arrays = v2_tensors.outputs_of(from_prediction(prediction))
             found.extend([(name, v2_tensors.datatype(array), array.shape) for name, array in arrays.items()])
         except Exception:  # not every prediction is made of tensors
             found.clear()

@@ -39,7 +39,7 @@ class Packed(NamedTuple):
 def to_arrow(value: Value, options: Options, cost: ColumnCost) -> Packed:
     for output in value.outputs("").values():
         _check_width(output, options, cost)
-    table = Table.of(value, options.rows)
+    table = Table.from_output(value, options.rows)
     if not table.has_distinct_names:
         raise CannotHold("it needs distinct names, and the prediction has two columns of one name")
     if not table.parts:

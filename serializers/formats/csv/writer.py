@@ -35,7 +35,7 @@ def dump(value: Value, options: Options) -> bytes:
         if (delimiter, decimal) != (",", "."):
             body = body.translate(bytes.maketrans(b",.", (delimiter + decimal).encode()))
         return body
-    table = Table.of(value, options.rows)
+    table = Table.from_output(value, options.rows)
     options.require_line_per_row(len(table))
     cells = _Cells(delimiter, decimal, options)
     header = [list(map(cells.text, table.labels))] if has_header else []

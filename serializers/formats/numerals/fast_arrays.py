@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...values import Items, Named, Value, value_of
+from ...values import DictValue, ListValue, Value, value_of
 from ...values.arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below
 from .parsed import ParsedNumbers, ParsedObjects
 
@@ -108,7 +108,7 @@ class Document:
             # A look-up is a scan, and finds the first of two equal keys where the plain path keeps the last.
             if len(keys) <= 1000 and len(set(keys)) == len(keys):
                 self.plain_parts.append("".join(keys))
-                return Named({key: self._convert(node[key], depth + 1) for key in keys})
+                return DictValue({key: self._convert(node[key], depth + 1) for key in keys})
         elif type(node) is simdjson.Array:
             # Only a list of objects is looked into, so that no numbers are scanned twice.
             if not len(node) or not isinstance(node[0], simdjson.Object):
@@ -139,7 +139,7 @@ class Document:
             return None
         self._lists += 1 + len(records) * "".join(keys).count("[")
         return {
-            key: self._numbers(each, found[key]) if key in found else Items(list(map(self._plain, each)))
+            key: self._numbers(each, found[key]) if key in found else ListValue(list(map(self._plain, each)))
             for key, each in cells.items()
         }
 

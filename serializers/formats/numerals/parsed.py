@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...values import Items, Table, Value, value_of
+from ...values import ListValue, Table, Value, value_of
 from ...values.arrays import Array, Path
 
 
@@ -28,7 +28,7 @@ def table_of(
 
 
 @dataclass(eq=False)
-class ParsedNumbers(Items):
+class ParsedNumbers(ListValue):
     nodes: Any
     """simdjson's list, or a list of its lists."""
     numbers: Array
@@ -38,10 +38,10 @@ class ParsedNumbers(Items):
     def data(self) -> list[Any]:  # type: ignore[override]
         return [node.as_list() for node in self.nodes] if type(self.nodes) is list else self.nodes.as_list()
 
-    def array(self, path: Path = ()) -> Array:
+    def read_array(self, path: Path = ()) -> Array:
         return self.numbers
 
-    def table(self, names: list[str] | None) -> Table:
+    def read_number_table(self, names: list[str] | None) -> Table:
         def written_as_floats(places: list[int]) -> set[int]:
             return {place for place in places if any(type(row[place]) is float for row in self.nodes)}
 
@@ -55,7 +55,9 @@ class ParsedNumbers(Items):
         is_float = (rows != rows.round()).reshape(len(rows), -1).any(axis=1)
         keeps_dtype = repeat(True) if rows.dtype.kind == "i" else is_float
         found = zip(self.nodes, rows, keeps_dtype, strict=False)
-        return [ParsedNumbers(node, row) if keeps else Items(node.as_list()) for node, row, keeps in found]
+        return [
+            ParsedNumbers(node, row) if keeps else ListValue(node.as_list()) for node, row, keeps in found
+        ]
 
     def starts_with_number(self) -> bool:
         return True
@@ -75,7 +77,7 @@ class ParsedNumbers(Items):
 
 
 @dataclass(eq=False)
-class ParsedObjects(Items):
+class ParsedObjects(ListValue):
     """A list that starts with an object. A short one has been read by item, and a long one by key."""
 
     node: Any

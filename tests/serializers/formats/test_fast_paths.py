@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as hnp
 from mimeserve import Options, RequestError, Table, decode, encode
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.formats.numerals import chunks, fast_arrays, fast_read, fast_write
-from mimeserve.serializers.values import Items, Named, value_of
+from mimeserve.serializers.values import DictValue, ListValue, value_of
 from mimeserve.serializers.values.arrays import cast, to_array
 
 # Not from tests.models, which imports torch: the fuzzer uses this file.
@@ -43,12 +43,12 @@ def exactly(thing):
 
 def answers(value):
     """What a stage can ask of a decoded value, and of its parts."""
-    if not isinstance(value, (Items, Named)):
+    if not isinstance(value, (ListValue, DictValue)):
         return exactly(value.data)
     if (members := value.members()) is not None:
         return repr(value.data), [(key, answers(part)) for key, part in members.items()]
     try:
-        array = exactly(value.array())
+        array = exactly(value.read_array())
     except RequestError as error:
         array = error.to_json()
     parts = [answers(part) for part in value.fields().values()] if value.fields() else None
@@ -213,7 +213,7 @@ def test_the_fast_path_is_taken(body, content_type):
 def test_the_long_lists_of_records_give_an_array_without_becoming_lists(template):
     value = fast_read.read_json((template % RECORDS).encode(), Options(wants="numbers"))
     column = (value.members() or {"instances": value})["instances"].fields()["a"]
-    assert column.array().shape == (20, 20)
+    assert column.read_array().shape == (20, 20)
     assert "data" not in vars(column)
     assert repr(column.data) == repr([[1] * 20] * 20)
 

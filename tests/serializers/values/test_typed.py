@@ -18,7 +18,7 @@ from pyarrow import parquet
 from mimeserve import Options, Serializer, Table, encode
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.registries import Registry
-from mimeserve.serializers.values import to_value
+from mimeserve.serializers.values import from_prediction
 from tests.serializers.bodies import refusal
 
 BIG, REFUSED = 2**53 + 1, (406, "media.cannot_hold")
@@ -136,7 +136,7 @@ def test_polars_objects_are_written_as_what_they_are():
 
 def test_a_share_of_a_batch_and_one_flat_row_keep_their_types():
     for table in (TABLE, POLARS, PANDAS):
-        share = to_value(table).cut([0, 1, 2])[1]
+        share = from_prediction(table).cut([0, 1, 2])[1]
         assert as_arrow(share).schema.types[:4] == as_arrow(share.only_row()).schema.types[:4] == TYPES[:4]
         assert json.loads(encode(share.only_row(), "application/json")[0]) == TABLE.to_pylist()[1]
 
@@ -149,7 +149,7 @@ def test_a_user_s_encoder_gets_plain_objects():
             return repr([type(value), type(value["t"]), type(value["t"].columns[0]), type(value["c"][0])])
 
     formats = Registry([Spy()])
-    body, _ = formats.write(to_value({"t": TABLE, "c": (POLARS["n"],)}), formats.offers(""), Options())
+    body, _ = formats.write(from_prediction({"t": TABLE, "c": (POLARS["n"],)}), formats.offers(""), Options())
     assert body.decode() == repr([dict, Table, np.ndarray, np.ndarray])
     assert active.get().encoders[0].encode({"a": np.ones(1)}, Options()) == b'{"a":[1.0]}'
 
