@@ -1,119 +1,144 @@
 """Choosing the stages, once for each model. Nothing asks again whether a hook exists."""
 
-from typing import NamedTuple
-
-from . import hook_stages, stock
+from . import stock
 from .encoding import Writer
+from .fault import Judge
+from .hook_stages import HookStages
 from .reading import Reader
-from .stage import Place, Run, Setup, Stage
+from .setup import Setup
+from .stage import Place, Run, Stage
 from .whole_object import WholeObject
 
 
-class Stages(NamedTuple):
-    """The stages in the order that they run, grouped so that requests can be merged and samples repeated."""
+class Stages:
+    """One method for each place, in the order that they run. Each gives our stage, or the hook for it."""
 
-    opening: list[Stage]
-    """From the request to an input, or to several samples."""
-    preparing: list[Stage]
-    predicting: list[Stage]
-    presenting: list[Stage]
-    writing: list[Stage]
-    before_sample: list[Stage]
-    after_sample: list[Stage]
-    reading_for_hook: list[Stage]
-    """Our own way from a request to an input, for user code that calls it by itself."""
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._model, self._hooks = setup, setup.model, setup.hooks
+        self._reader, self._writer = Reader(setup), Writer(setup)
+        self._user = HookStages(setup, self._writer)
+        self._whole = WholeObject(setup, self._reader) if WholeObject.suits(setup) else None
+        # A model or a format from the folder is user code too, but takes a turn only if it imports late.
+        self._model_imports = setup.scope.may_import_late
+        self._format_imports = self._model_imports and setup.formats.has_user_formats
+
+        preparing = [] if self._hooks.reads else [*self._transform(), *self._conform()]
+        self.reading = [self._negotiate(), *self._decode(), *preparing]
+        """From the request to the model's input."""
+        predict = self._predict()
+        self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
+        self.predict = predict._replace(run=self.judge.predict)
+        self.writing = [*self._present(), *self._postprocess(), *self._encode()]
+        """From the prediction to the response."""
+        self.each_sample = self._around_sample([*preparing, self.predict, *self._present(), self._collect()])
 
     def __str__(self) -> str:
-        stages = [*self.opening, *self.preparing, *self.predicting, *self.presenting, *self.writing]
-        return ", ".join(dict.fromkeys(map(str, stages)))
+        return ", ".join(dict.fromkeys(map(str, [*self.reading, self.predict, *self.writing])))
 
+    def _negotiate(self) -> Stage:
+        # A hook that writes the reply has formats of its own, so Accept is left to it.
+        return self._ours(
+            "negotiate", self._reader.check_size if self._hooks.writes else self._reader.negotiate
+        )
 
-def choose_stages(setup: Setup) -> Stages:
-    model, hooks, scope = setup.model, setup.hooks, setup.scope
-    reader, writer = Reader(setup), Writer(setup)
-
-    def stage(place: Place, run: Run, name: str = "", in_turn: bool = False) -> Stage:
-        return Stage(place, name or place, scope.in_turn(run) if in_turn else run)
-
-    def hook(place: Place, name: str, run: Run) -> Stage:
-        return stage(place, run, name, in_turn=True)
-
-    # A model or a format from the folder is user code too, but needs a turn only if it imports late.
-    model_imports = scope.may_import_late
-    format_imports = model_imports and setup.formats.has_user_formats
-
-    admit, decode = stage("negotiate", reader.admit), stage("decode", reader.decode, in_turn=format_imports)
-    preparing = [stage("conform", reader.conform)]
-    if transform := model.transform:
-        preparing.insert(0, stage("transform", lambda given, _: transform(given), in_turn=model_imports))
-    is_open = setup.signature is None and not setup.settings.raw_bytes
-    if setup.settings.stock_toolkit and is_open:
-        preparing.insert(0, stage("conform", stock.flatten_csv))
-    reading_for_hook = [admit, decode, stage("unwrap", reader.leave_wrapped), *preparing]
-
-    may_get_object = hooks.is_huggingface or setup.settings.envelope == "none"
-    whole = WholeObject(setup, reader) if hooks.predict_fn and may_get_object and is_open else None
-
-    # A hook that writes the reply has formats of its own, so Accept is left to it.
-    opening = [admit if hooks.writes else stage("negotiate", reader.negotiate)]
-    if hooks.preprocess:
-        opening.append(hook("decode", "preprocess", hook_stages.preprocess(hooks.preprocess, setup)))
-    elif hooks.input_fn:
-        opening.append(hook("decode", "input_fn", hook_stages.input_fn(hooks.input_fn, setup)))
-    elif not hooks.reads:
-        opening += [
-            stage("decode", (whole or reader).decode, in_turn=format_imports),
-            stage("unwrap", (whole or reader).unwrap),
+    def _decode(self) -> list[Stage]:
+        if self._hooks.preprocess:
+            return [self._hook("decode", "preprocess", self._user.preprocess)]
+        if self._hooks.input_fn:
+            return [self._hook("decode", "input_fn", self._user.input_fn)]
+        if self._hooks.reads:
+            return []
+        reader = self._whole or self._reader
+        return [
+            self._ours("decode", reader.decode, self._format_imports),
+            self._ours("unwrap", reader.unwrap),
         ]
 
-    # The hooks that write take their turns themselves, since a stream must not hold one while it is sent.
-    presenting = []
-    if hooks.handle:
-        predict = stage("predict", hook_stages.handle(hooks.handle, setup, writer), "handle")
-    elif hooks.transform_fn:
-        predict = stage(
-            "predict", hook_stages.transform_fn(hooks.transform_fn, setup, writer), "transform_fn"
-        )
-    elif hooks.explain:
-        predict = hook("predict", "explain_handle", hook_stages.explain(hooks.explain, setup))
-    elif hooks.inference:
-        predict = hook("predict", "inference", hook_stages.predict(hooks.inference, setup))
-    elif hooks.predict_fn:
-        run = hook_stages.predict(hooks.predict_fn, setup, model.native)
-        predict = hook("predict", "predict_fn", whole.around(run) if whole else run)
-    else:
-        predict = stage("predict", lambda given, _: model.predict(given), in_turn=model_imports)
-        if present := model.present:
-            presenting.append(stage("present", lambda result, _: present(result), in_turn=model_imports))
+    def _transform(self) -> list[Stage]:
+        if (transform := self._model.transform) is None:
+            return []
+        return [self._ours("transform", lambda given, _: transform(given), self._model_imports)]
 
-    # A generator's code runs when it is read, so reading the prediction counts as part of making it.
-    collect = predict._replace(
-        run=scope.in_turn(writer.collect) if hooks.predicts or model_imports else writer.collect
-    )
-    writing = []
-    if hooks.postprocess:
-        writing.append(
-            hook("present", "postprocess", hook_stages.postprocess(hooks.postprocess, setup, writer))
-        )
-    if hooks.output_fn:
-        writing.append(stage("encode", hook_stages.output_fn(hooks.output_fn, setup, writer), "output_fn"))
-    elif not hooks.writes:
-        last = hook("present", "postprocess", writer.collect) if hooks.postprocess else collect
-        writing.append(last._replace(run=writer.streamer.stream_prediction))
-        if setup.settings.stock_toolkit:
-            writing.append(last._replace(run=stock.encode(writer)))
-        writing.append(last)
-        writing.append(stage("wrap", writer.wrap, in_turn=format_imports))
-        writing.append(stage("encode", writer.encode, in_turn=format_imports))
+    def _conform(self) -> list[Stage]:
+        flattens = self._setup.settings.stock_toolkit and self._setup.is_undeclared
+        runs: list[Run] = [stock.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
+        return [self._ours("conform", run) for run in runs]
 
-    before, after = [], [collect]
-    if hooks.pre_inference:
-        before.append(
-            hook("transform", "pre_inference", hook_stages.pre_inference(hooks.pre_inference, setup))
+    def _predict(self) -> Stage:
+        hooks, user = self._hooks, self._user
+        if hooks.handle:
+            return Stage("predict", "handle", user.handle)
+        if hooks.transform_fn:
+            return Stage("predict", "transform_fn", user.transform_fn)
+        if hooks.explain:
+            return self._hook("predict", "explain_handle", user.explain)
+        if hooks.inference:
+            return self._hook("predict", "inference", user.inference)
+        if hooks.predict_fn:
+            run = self._whole.around(user.predict_fn) if self._whole else user.predict_fn
+            return self._hook("predict", "predict_fn", run)
+        return self._ours("predict", lambda given, _: self._model.predict(given), self._model_imports)
+
+    def _present(self) -> list[Stage]:
+        if self._hooks.predicts or (present := self._model.present) is None:
+            return []
+        # Samples have no one input, and have been presented one by one.
+        return [
+            self._ours("present", lambda it, call: present(it) if call.input else it, self._model_imports)
+        ]
+
+    def _postprocess(self) -> list[Stage]:
+        return (
+            [self._hook("present", "postprocess", self._user.postprocess)] if self._hooks.postprocess else []
         )
-    if hooks.post_inference:
-        after.append(
-            hook("present", "post_inference", hook_stages.post_inference(hooks.post_inference, setup))
+
+    def _collect(self) -> Stage:
+        """A generator's code runs when it is read, so reading a prediction counts as part of making it."""
+        is_users = self._hooks.predicts or self._model_imports
+        return self.predict._replace(run=self._turn(self._writer.collect, is_users))
+
+    def _encode(self) -> list[Stage]:
+        hooks, writer = self._hooks, self._writer
+        if hooks.output_fn:
+            return [Stage("encode", "output_fn", self._user.output_fn)]
+        if hooks.writes:
+            return []
+        collect = (
+            self._hook("present", "postprocess", writer.collect) if hooks.postprocess else self._collect()
         )
-    preparing = [] if hooks.reads else preparing
-    return Stages(opening, preparing, [predict], presenting, writing, before, after, reading_for_hook)
+        # These may answer before the prediction is collected.
+        early: list[Run] = [writer.streamer.stream_prediction]
+        if self._setup.settings.stock_toolkit:
+            early.append(stock.encode(writer))
+        return [
+            *(collect._replace(run=run) for run in early),
+            collect,
+            self._ours("wrap", writer.wrap, self._format_imports),
+            self._ours("encode", writer.encode, self._format_imports),
+        ]
+
+    def _around_sample(self, stages: list[Stage]) -> list[Stage]:
+        if self._hooks.pre_inference:
+            stages.insert(0, self._hook("transform", "pre_inference", self._user.pre_inference))
+        if self._hooks.post_inference:
+            stages.append(self._hook("present", "post_inference", self._user.post_inference))
+        return stages
+
+    def our_reading(self) -> list[Stage]:
+        """For user code that calls our `input_fn`. No hook takes part, and no envelope is opened."""
+        return [
+            self._ours("negotiate", self._reader.check_size),
+            self._ours("decode", self._reader.decode, self._format_imports),
+            self._ours("unwrap", self._reader.leave_wrapped),
+            *self._transform(),
+            *self._conform(),
+        ]
+
+    def _ours(self, place: Place, run: Run, takes_turn: bool = False) -> Stage:
+        return Stage(place, place, self._turn(run, takes_turn))
+
+    def _hook(self, place: Place, name: str, run: Run) -> Stage:
+        return Stage(place, name, self._turn(run, True))
+
+    def _turn(self, run: Run, takes_turn: bool) -> Run:
+        return self._setup.scope.in_turn(run) if takes_turn else run

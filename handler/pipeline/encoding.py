@@ -1,7 +1,7 @@
 """Our own stages from a prediction to a response."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ...serializers.base import Options, whole
@@ -13,7 +13,8 @@ from ...serializers.values import Text, Value, from_prediction
 from ..errors import blame
 from ..messages import Request, Response
 from ..usercode import bodies
-from .stage import Call, Setup
+from .setup import Setup
+from .stage import Call
 from .streaming import Streamer
 
 
@@ -48,34 +49,33 @@ class Writer:
         return value
 
     def wrap(self, value: Value, call: Call) -> Value | Response:
-        """Only JSON has envelopes, and only encoding shows which format it will be, so this encodes too."""
+        """Only JSON has envelopes, and only encoding shows whether JSON is used, so this encodes too."""
         if (envelope := call.envelope) is None:
             return value
         # Whatever the endpoint's default, a client that sends an envelope reads JSON.
-        offers = self._formats.offers(call.request.headers.get("accept", ""))
-        try:
-            body, label = self._formats.write(value, offers, self._options_for(call), for_json=envelope.wrap)
-        except NoRoom as excess:
-            raise self._too_large(str(excess), call, value) from None
-        response = Response(200, label, body)
-        if any(offer.is_json and offer.label == label for offer in offers):
+        call.offers = self._formats.offers(call.request.headers.get("accept", ""))
+        response = self._write(value, call, envelope.wrap)
+        if any(offer.is_json and offer.label == response.content_type for offer in call.offers):
             envelope.finish(response)
         return self._finish(response, call, value)
 
     def encode(self, value: Value, call: Call) -> Response:
         if self._raw_text and isinstance(value, Text) and call.offers[0].is_json:
             return self._finish(Response(200, call.offers[0].label, value.data.encode()), call, value)
+        return self._finish(self._write(value, call), call, value)
+
+    def _write(self, value: Value, call: Call, for_json: Callable[[Value], Value] | None = None) -> Response:
         try:
-            body, label = self._formats.write(value, call.offers, self._options_for(call))
+            body, label = self._formats.write(value, call.offers, self._options_for(call), for_json)
         except NoRoom as excess:
             raise self._too_large(str(excess), call, value) from None
-        return self._finish(Response(200, label, body), call, value)
+        return Response(200, label, body)
 
     def accept_for_hook(self, request: Request) -> str:
         accept = request.headers.get("accept", "")
         return (self._reply_type or "application/json") if accept in ("", "*/*") else accept
 
-    def pass_on(self, result: object, accept: str, call: Call) -> Response:
+    def send_encoded(self, result: object, accept: str, call: Call) -> Response:
         """Send what a hook has encoded by itself."""
         body, label = bodies.split_reply(result, call.request.context)
         if isinstance(body, Iterator) and (

@@ -8,6 +8,7 @@ from ..errors import LoadError, log
 from ..folder import Folder
 from ..messages import Part, Request
 from ..usercode.context import Context
+from .fault import Example
 from .runner import Pipeline
 
 
@@ -50,14 +51,17 @@ def warm_up(pipeline: Pipeline, folder: Folder) -> None:
         return
     headers = {"content-type": example.content_type}
     context = Context(folder)
-    pipeline.example = lambda: Request(
-        example.body, headers, "warm-up", context.for_request(headers, "warm-up")
-    )
+
+    def make() -> Request:
+        return Request(example.body, headers, "warm-up", context.for_request(headers, "warm-up"))
+
+    judge = pipeline.stages.judge
+    judge.example = Example(make, has_passed=False)
     # TorchScript profiles its first run, and optimises on the second.
     for _ in range(2):
-        (response,) = pipeline([pipeline.example()])
+        (response,) = pipeline([make()])
         response.whole()
         if response.error is not None:
             log.warning("mimeserve: the example failed at warm-up: %s", response.error.message)
             return
-        pipeline.example_has_passed = True
+        judge.example = Example(make, has_passed=True)

@@ -1,5 +1,6 @@
 """Each kind of hook as a stage: what it is given, and what is made of its result."""
 
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,110 +13,99 @@ from ..models.parameters import require_known
 from ..usercode import bodies
 from ..usercode.hooks import Hook
 from .encoding import Writer
-from .stage import Call, Run, Setup
+from .setup import Setup
+from .stage import Call
 
 
-def input_fn(hook: Hook, setup: Setup) -> Run:
-    limits, is_exact = setup.reading.limits, setup.hooks.gets_exact_body
-    return lambda request, _: Input(
-        value_of(hook(request.context, *bodies.toolkit_body(request, limits, is_exact))), "user"
-    )
+class HookStages:
+    """A method is chosen only if the hook of its name exists.
 
+    Those that return a response hold their turn for the hook alone, and not while a stream is sent.
+    """
 
-def preprocess(hook: Hook, setup: Setup) -> Run:
-    limits = setup.reading.limits
-    return lambda request, _: Input(
-        value_of(hook(request.context, [bodies.worker_row(request, limits)])), "user"
-    )
+    def __init__(self, setup: Setup, writer: Writer) -> None:
+        self._setup, self._writer, self._limits = setup, writer, setup.settings.limits
+        self._hooks: Any = setup.hooks
 
+    # The SageMaker toolkit's functions.
 
-def predict(hook: Hook, setup: Setup, *arguments: object) -> Run:
-    def run(given: Input, call: Call) -> object:
-        require_known(given.params)  # a hook has no way to get them
-        if setup.estimator_hook:
-            return setup.estimator_hook.call(lambda data: hook(call.request.context, data, *arguments), given)
-        return hook(call.request.context, setup.for_hook(given), *arguments)
+    def input_fn(self, request: Request, call: Call) -> Input:
+        body = bodies.toolkit_body(request, self._limits, self._hooks.gets_exact_body)
+        return Input(value_of(self._hooks.input_fn(request.context, *body)), "user")
 
-    return run
+    def predict_fn(self, given: Input, call: Call) -> object:
+        return self._predict(self._hooks.predict_fn, given, call, self._setup.model.native)
 
+    def output_fn(self, prediction: object, call: Call) -> Response:
+        accept = self._writer.accept_for_hook(call.request)
+        with self._setup.scope:
+            reply = self._hooks.output_fn(call.request.context, prediction, accept)
+        return self._writer.send_encoded(reply, accept, call)
 
-def explain(hook: Hook, setup: Setup) -> Run:
-    def run(given: Input, call: Call) -> object:
-        return predict(hook, setup, [bodies.worker_row(call.request, setup.reading.limits)])(given, call)
+    def transform_fn(self, request: Request, call: Call) -> Response:
+        body, accept = bodies.toolkit_body(request, self._limits), self._writer.accept_for_hook(request)
+        with self._setup.scope:
+            reply = self._hooks.transform_fn(request.context, self._setup.model.native, *body, accept)
+        return self._writer.send_encoded(reply, accept, call)
 
-    return run
+    # A handler's methods.
 
+    def preprocess(self, request: Request, call: Call) -> Input:
+        rows = [bodies.worker_row(request, self._limits)]
+        return Input(value_of(self._hooks.preprocess(request.context, rows)), "user")
 
-def postprocess(hook: Hook, setup: Setup, writer: Writer) -> Run:
-    is_last = not setup.hooks.output_fn
+    def inference(self, given: Input, call: Call) -> object:
+        return self._predict(self._hooks.inference, given, call)
 
-    def run(prediction: object, call: Call) -> object:
+    def explain(self, given: Input, call: Call) -> object:
+        return self._predict(
+            self._hooks.explain, given, call, [bodies.worker_row(call.request, self._limits)]
+        )
+
+    def postprocess(self, prediction: object, call: Call) -> object:
         context = call.request.context
-        item = bodies.only_item(hook(context, prediction))
+        item = bodies.only_item(self._hooks.postprocess(context, prediction))
         is_labelled_text = isinstance(item, str) and context.get_response_content_type(0)
-        if is_last and (is_labelled_text or isinstance(item, (bytes, bytearray))):
-            return writer.pass_on(item, call.request.headers.get("accept", ""), call)
+        if not self._hooks.output_fn and (is_labelled_text or isinstance(item, (bytes, bytearray))):
+            return self._writer.send_encoded(item, call.request.headers.get("accept", ""), call)
         return item
 
-    return run
+    def handle(self, request: Request, call: Call) -> Response:
+        bodies.toolkit_body(request, self._limits)  # refuses broken gzip, forms and text
+        rows = [bodies.worker_row(request, self._limits, decode=False)]
+        with self._setup.scope:
+            (reply,) = self._hooks.handle(request.context, rows)
+        return self._writer.send_encoded(reply, self._writer.accept_for_hook(request), call)
 
+    def _predict(self, hook: Hook, given: Input, call: Call, *arguments: object) -> object:
+        require_known(given.params)  # a hook has no way to get them
+        if estimator_hook := self._setup.estimator_hook:
+            return estimator_hook.call(lambda data: hook(call.request.context, data, *arguments), given)
+        return hook(call.request.context, self._setup.for_hook(given), *arguments)
 
-def output_fn(hook: Hook, setup: Setup, writer: Writer) -> Run:
-    hook = setup.scope.in_turn(hook)
+    # Cortex's functions, around each sample.
 
-    def run(prediction: object, call: Call) -> Response:
-        accept = writer.accept_for_hook(call.request)
-        return writer.pass_on(hook(call.request.context, prediction, accept), accept, call)
+    def pre_inference(self, given: Input, call: Call) -> Input:
+        inputs, _ = self._metadata
+        return Input(
+            from_prediction(self._hooks.pre_inference(call.request.context, given.value.json(), inputs)),
+            "untyped",
+        )
 
-    return run
-
-
-def transform_fn(hook: Hook, setup: Setup, writer: Writer) -> Run:
-    hook = setup.scope.in_turn(hook)
-
-    def run(request: Request, call: Call) -> Response:
-        body, accept = bodies.toolkit_body(request, setup.reading.limits), writer.accept_for_hook(request)
-        return writer.pass_on(hook(request.context, setup.model.native, *body, accept), accept, call)
-
-    return run
-
-
-def handle(hook: Hook, setup: Setup, writer: Writer) -> Run:
-    hook = setup.scope.in_turn(hook)
-
-    def run(request: Request, call: Call) -> Response:
-        bodies.toolkit_body(request, setup.reading.limits)  # refuses broken gzip, forms and text
-        (reply,) = hook(request.context, [bodies.worker_row(request, setup.reading.limits, decode=False)])
-        return writer.pass_on(reply, writer.accept_for_hook(request), call)
-
-    return run
-
-
-def pre_inference(hook: Hook, setup: Setup) -> Run:
-    inputs, _ = _metadata(setup)
-    return lambda given, call: Input(
-        from_prediction(hook(call.request.context, given.value.json(), inputs)), "untyped"
-    )
-
-
-def post_inference(hook: Hook, setup: Setup) -> Run:
-    _, outputs = _metadata(setup)
-    is_session = bool(outputs) and not setup.hooks.predicts
-
-    def run(prediction: Value, call: Call) -> Value:
+    def post_inference(self, prediction: Value, call: Call) -> Value:
+        _, outputs = self._metadata
+        is_session = outputs and not self._hooks.predicts
         result = _as_session_gives(prediction.data, outputs) if is_session else prediction.data
-        return from_prediction(hook(call.request.context, result, outputs))
+        return from_prediction(self._hooks.post_inference(call.request.context, result, outputs))
 
-    return run
-
-
-def _metadata(setup: Setup) -> tuple[list[Any], list[Any]]:
-    """Cortex's hooks get objects with a name, a shape and a type, as an ONNX session has them."""
-    native = setup.model.native
-    if hasattr(native, "get_inputs") and hasattr(native, "get_outputs"):
-        return native.get_inputs(), native.get_outputs()
-    specs = setup.signature.inputs.items() if setup.signature else ()
-    return [SimpleNamespace(name=name, shape=spec.shape, type=spec.dtype) for name, spec in specs], []
+    @cached_property
+    def _metadata(self) -> tuple[list[Any], list[Any]]:
+        """Objects with a name, a shape and a type, as an ONNX session has for its inputs and outputs."""
+        native, signature = self._setup.model.native, self._setup.signature
+        if hasattr(native, "get_inputs") and hasattr(native, "get_outputs"):
+            return native.get_inputs(), native.get_outputs()
+        specs = signature.inputs.items() if signature else ()
+        return [SimpleNamespace(name=name, shape=spec.shape, type=spec.dtype) for name, spec in specs], []
 
 
 def _as_session_gives(prediction: Any, outputs: list[Any]) -> list[Any]:

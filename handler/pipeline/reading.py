@@ -13,13 +13,14 @@ from ..messages import Body, Request, RouteKind
 from ..models.base import Input
 from ..transport import triton_as_json
 from .decoding import read_body
-from .stage import Call, Samples, Setup
+from .setup import Setup
+from .stage import Call, Samples
 
 
 class Reader:
     def __init__(self, setup: Setup) -> None:
         self._settings, self._signature, self._formats = setup.settings, setup.signature, setup.formats
-        self._options, self._limits = setup.reading, setup.reading.limits
+        self._options, self._limits = setup.decoder_options, setup.decoder_options.limits
         self._reply_type = setup.reply_type
         has_sample_hooks = bool(setup.hooks.pre_inference or setup.hooks.post_inference)
         target = Target(
@@ -27,13 +28,13 @@ class Reader:
         )
         self._targets = {route: replace(target, route=route) for route in get_args(RouteKind)}
 
-    def admit(self, request: Request, call: Call) -> Request:
+    def check_size(self, request: Request, call: Call) -> Request:
         size = len(request.body) or sum(len(part.body) for part in (request.parts or {}).values())
         self._limits.check("body_bytes", size)
         return request
 
     def negotiate(self, request: Request, call: Call) -> Request:
-        self.admit(request, call)
+        self.check_size(request, call)
         accept = triton_as_json(request.headers.get("accept", ""))
         call.offers = self._formats.offers(accept, self._reply_type)
         return request

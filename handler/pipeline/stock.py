@@ -36,7 +36,7 @@ def encode(writer: Writer) -> Run:
             body = _ENCODERS[offer.label](data.tolist() if hasattr(prediction, "detach") else data)
         except (TypeError, ValueError, RuntimeError):
             return prediction
-        return writer.pass_on((body, offer.label), offer.label, call)
+        return writer.send_encoded((body, offer.label), offer.label, call)
 
     return run
 

@@ -14,7 +14,8 @@ from ...serializers.values import from_prediction
 from ..errors import blame
 from ..messages import Response
 from ..usercode import bodies
-from .stage import Call, Setup
+from .setup import Setup
+from .stage import Call
 
 _END = object()
 

@@ -20,7 +20,8 @@ from ..messages import Body, Request
 from ..models.base import Input
 from ..transport import inflate
 from .reading import Reader
-from .stage import Call, Run, Samples, Setup
+from .setup import Setup
+from .stage import Call, Run, Samples
 
 _WRONG_KIND = (AttributeError, TypeError, LookupError)
 
@@ -30,6 +31,11 @@ class WholeObject:
         self._reader, self._formats, self._limits = reader, setup.formats, setup.settings.limits
         self._is_huggingface = setup.hooks.is_huggingface
         self._reads_inputs = setup.hooks.reads_inputs_key
+
+    @staticmethod
+    def suits(setup: Setup) -> bool:
+        may_want_it = setup.hooks.is_huggingface or setup.settings.envelope == "none"
+        return bool(setup.hooks.predict_fn) and may_want_it and setup.is_undeclared
 
     def decode(self, request: Request, call: Call) -> Body | Input:
         if self._is_huggingface and request.content_type == "image/x-image":

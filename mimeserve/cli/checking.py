@@ -8,7 +8,7 @@ from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
 from ..serializers.errors import CannotHold, RequestError
 from ..serializers.media import parse_media_type
-from ..serializers.values import ListValue, Value, from_prediction, value_of
+from ..serializers.values import ListValue, Value, value_of
 from ..testing import Client, Reply
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
@@ -69,13 +69,13 @@ def _advice(pipeline: Pipeline) -> list[str]:
 def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
     """The example as it is, and again in each format that can carry its value."""
     hooks, formats = pipeline.hooks, pipeline.formats
-    if hooks.reads or pipeline.reading.wants == "bytes":
+    if hooks.reads or pipeline.decoder_options.wants == "bytes":
         return [example]
     name, params = parse_media_type(example.content_type)
     try:
         own = formats.decoder(name, example.body)
         value = _conformed(
-            formats.read(own, example.body, pipeline.reading._replace(params=params)), pipeline
+            formats.read(own, example.body, pipeline.decoder_options._replace(params=params)), pipeline
         )
     except RequestError:
         return [example]
@@ -85,7 +85,7 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _conformed(decoded: object, pipeline: Pipeline) -> Value:
     value, signature = value_of(decoded), pipeline.signature
-    return from_prediction(signature.conform(value, pipeline.reading.limits)[0] if signature else value.data)
+    return from_prediction(signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data)
 
 
 def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part | None:
@@ -94,7 +94,7 @@ def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part |
     params = {"nonfinite": "literal", "header": "present" if has_names else "absent"}
     try:
         body = whole(serializer.encode(value.data, Options(params)))
-        back = _conformed(serializer.decode(body, pipeline.reading._replace(params=params)), pipeline)
+        back = _conformed(serializer.decode(body, pipeline.decoder_options._replace(params=params)), pipeline)
     except (CannotHold, RequestError):
         return None
     label = serializer.media_type + (

@@ -1,0 +1,72 @@
+"""What a load has found, and what follows from it for every request."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...serializers.base import Options
+from ...serializers.registries import Registry
+from ..models.base import Input, Model
+from ..models.estimator import estimator_in
+from ..models.estimator_hook import EstimatorHook
+from ..settings import Settings
+from ..signatures import Signature
+from ..usercode.hooks import Hooks
+from ..usercode.import_scope import ImportScope
+
+
+@dataclass
+class Setup:
+    model: Model
+    hooks: Hooks
+    settings: Settings
+    scope: ImportScope
+    signature: Signature | None
+
+    @property
+    def formats(self) -> Registry:
+        return self.scope.formats
+
+    @property
+    def is_undeclared(self) -> bool:
+        """Neither a signature nor a setting says what the input is."""
+        return self.signature is None and not self.settings.raw_bytes
+
+    @cached_property
+    def reply_type(self) -> str:
+        """The format of a reply when the client takes any."""
+        return os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or self.model.reply_type
+
+    @cached_property
+    def estimator_hook(self) -> EstimatorHook | None:
+        """Set if a hook predicts with an estimator, which alone knows what the input is."""
+        estimator = estimator_in(self.model)
+        if estimator and self.hooks.predicts and self.is_undeclared:
+            return EstimatorHook(estimator, self.settings.limits)
+        return None
+
+    def for_hook(self, given: Input) -> object:
+        """The argument of `predict_fn`."""
+        if self.estimator_hook:
+            return self.estimator_hook.argument(given)
+        return (estimator_in(self.model) or self.model).for_hook(given)
+
+    @cached_property
+    def decoder_options(self) -> Options:
+        settings, hooks = self.settings, self.hooks
+        wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
+        options = self.signature.options if self.signature else Options(wants=wants)
+        options = self.estimator_hook.options(options) if self.estimator_hook else options
+        return options._replace(
+            limits=settings.limits,
+            line_per_row=settings.is_batch_transform,
+            refuses_missing=self._refuses_missing(),
+        )
+
+    def _refuses_missing(self) -> bool:
+        """An estimator is asked. The dtypes that were inferred from it may be stricter than it is."""
+        estimator = None if self.hooks.predicts else estimator_in(self.model)
+        if estimator and estimator.refuses_missing():
+            return True
+        is_inferred = estimator and self.signature == estimator.signature and self.settings.input is None
+        return bool(self.signature and not is_inferred and self.signature.refuses_missing)
