@@ -77,37 +77,30 @@ class Assembly:
         with loading(name):
             return hook(self.context, *arguments) if (hook := getattr(self.hooks, name)) else None
 
-    def build(self, model: Model) -> Pipeline:
-        """The pipeline around `model`, warmed up."""
-        pipeline = self.build_cold(model)
-        warm_up(pipeline, self.folder)
+    def build(self, model: Model, warms_up: bool = True) -> Pipeline:
+        if not self.hooks.predicts:
+            self._prepare(model)
+        _tune_process(self.settings)
+        pipeline = self.unprepared(model)
+        if warms_up:
+            warm_up(pipeline, self.folder)
         return pipeline
 
-    def build_cold(self, model: Model) -> Pipeline:
-        if not self.hooks.predicts:
-            if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):
-                found = type(model.native).__name__
-                raise LoadError(
-                    f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
-                )
-            with loading("preparing the model"):
-                model.limits = self.settings.limits
-                model.prepare()
-                model.use_signature(self._signature_of(model))
-        if self.settings.tf32 and "torch" in sys.modules:
-            sys.modules["torch"].set_float32_matmul_precision("high")
-        if missing := [name for name in ("orjson", "simdjson") if not is_installed(name)]:
-            log.warning(
-                "mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson",
-                " and ".join(missing),
-            )
-        _keep_freed_memory()
-        return self.assemble(model)
+    def unprepared(self, model: Model) -> Pipeline:
+        """A pipeline that can decode and encode, though its model may not be ready to predict."""
+        hooks = self.hooks.with_defaults(model.hooks)
+        return Pipeline(model, hooks, self.settings, self.scope, self._signature_of(model))
 
-    def assemble(self, model: Model) -> Pipeline:
-        return Pipeline(
-            model, self.hooks.with_defaults(model.hooks), self.settings, self.scope, self._signature_of(model)
-        )
+    def _prepare(self, model: Model) -> None:
+        if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):
+            found = type(model.native).__name__
+            raise LoadError(
+                f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
+            )
+        with loading("preparing the model"):
+            model.limits = self.settings.limits
+            model.prepare()
+            model.use_signature(self._signature_of(model))
 
     def _signature_of(self, model: Model) -> Signature | None:
         declared = self._signature
@@ -123,9 +116,11 @@ class Assembly:
         return declared or model.signature
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives back what is freed beyond twice the largest block that it has seen freed, up to 32 MB.
-
-    Each large request would then fault its pages in again. After this untouched block, it keeps up to 62 MB.
-    """
+def _tune_process(settings: Settings) -> None:
+    if settings.tf32 and "torch" in sys.modules:
+        sys.modules["torch"].set_float32_matmul_precision("high")
+    if missing := " and ".join(name for name in ("orjson", "simdjson") if not is_installed(name)):
+        log.warning("mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson", missing)
+    # glibc gives back what is freed beyond twice the largest block that it has seen freed, up to 32 MB, so
+    # each large request would fault its pages in again. After this untouched block, it keeps up to 62 MB.
     np.empty(31 * 2**20, np.uint8)

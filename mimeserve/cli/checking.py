@@ -8,7 +8,7 @@ from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
 from ..serializers.errors import CannotHold, RequestError
 from ..serializers.media import parse_media_type
-from ..serializers.values import ListValue, Value, value_of
+from ..serializers.values import ListValue, Value, from_prediction, value_of
 from ..testing import Client, Reply
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
@@ -85,7 +85,9 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _conformed(decoded: object, pipeline: Pipeline) -> Value:
     value, signature = value_of(decoded), pipeline.signature
-    return from_prediction(signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data)
+    return from_prediction(
+        signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data
+    )
 
 
 def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part | None:

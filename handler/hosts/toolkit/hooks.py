@@ -153,7 +153,7 @@ def _codec_pipeline(context: Any) -> Pipeline:
         with _late_load():
             model = Model(None, _device(context))
             model.wants = "numbers"
-            _pipelines[key] = _assembly(None, context).assemble(model)
+            _pipelines[key] = _assembly(None, context).unprepared(model)
     return _pipelines[key]
 
 

@@ -124,7 +124,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             if assembly.hooks != Hooks() and not self.overrides("handle"):
                 assembly.hooks, self._turns = streams.with_criteria(assembly.hooks), WorkerTurns()
             # Kept before the warm-up, in which a subclass's calls of its base come back here.
-            self._served, self._pipeline = self.model, assembly.build_cold(self._model)
+            self._served, self._pipeline = self.model, assembly.build(self._model, warms_up=False)
             explaining = replace(
                 self._pipeline.hooks, explain=self._explain, postprocess=lambda _, items: items
             )

@@ -44,7 +44,7 @@ class StockHandler:
         assembly.hooks = Hooks(handle=lambda own, rows: self.handle(rows, own))
         model = Model(None)
         model.loader = f"TorchServe handler {entry.name}"
-        self.pipeline = assembly.build_cold(model)
+        self.pipeline = assembly.build(model, warms_up=False)
         """Holds the settings and the formats. Requests do not go down its stages."""
         self._writer = self.pipeline.with_hooks(Hooks())
         is_stateful = any(map((context.model_yaml_config or {}).get, _STATEFUL))
