@@ -7,10 +7,9 @@ from contextlib import suppress
 import numpy as np
 
 from ...serializers.room import require_room
-from ...serializers.values import DictValue, ListValue, Table, Value, value_of
+from ...serializers.values import DictValue, ListValue, Table, TupleValue, Value, value_of
 from ...serializers.values.arrays import Array, Path, to_column
 from ...serializers.values.base import SCALARS
-from ...serializers.values.named import TupleValue
 from ...serializers.values.names import fold
 from ..models.base import Sent
 from .base import Envelope, Members, Target, malformed

@@ -147,8 +147,7 @@ class Estimator(Model):
         sent = dict(zip(table.names or (), table.columns, strict=False))
         if not self.names or table.names == self.names or any(name not in sent for name in self.names):
             return table
-        ordered = Table([sent[name] for name in self.names], self.names)
-        return CategoryTable(ordered, table.categories) if isinstance(table, CategoryTable) else ordered
+        return table.with_columns([sent[name] for name in self.names], self.names)
 
     def _from_table(self, table: Table) -> Any:
         if is_installed("pandas"):
@@ -172,8 +171,7 @@ class Estimator(Model):
             if feature.categories and feature.dtype:
                 key = table.names[place] if table.names else place
                 columns[place] = as_trained(column, feature, key)
-        checked = Table(columns, table.names)
-        return CategoryTable(checked, table.categories) if isinstance(table, CategoryTable) else checked
+        return table.with_columns(columns, table.names)
 
     def _marked(self, table: Table) -> Table:
         """Missing values as in training, or else imputers and encoders take them for a new category."""

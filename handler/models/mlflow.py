@@ -83,8 +83,8 @@ class MLflowModel(Model):
         value = mlflow_input.in_logged_types(given.value, given.sent, self.described, self.limits)
         if self.described.has_unnamed_columns:
             is_column = isinstance(value, ArrayValue) and len(value.shape) == 1 and self.flavor == PYFUNC
-            value = Table([value.data]) if is_column else value.unnamed()
-        return value.stacked("float32") if self.flavor == "pytorch" else value
+            value = Table([value.data]) if is_column else value.drop_names()
+        return value.stack_columns("float32") if self.flavor == "pytorch" else value
 
     def _labels(self, given: Input) -> dict[str, list[Any]]:
         if self.flavor == "pytorch" or given.sent is None or given.sent.dialect != "mlflow":

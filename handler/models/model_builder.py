@@ -88,7 +88,7 @@ class BuilderModel(Model):
             is_rows = (
                 isinstance(self._sample_input, list) and ListValue(self._sample_input).first_record() is None
             )
-            return (value.unnamed() if is_rows else value).json()
+            return (value.drop_names() if is_rows else value).json()
         if self._takes == "text":
             return self._to_text(value.json())
         data = (

@@ -59,7 +59,7 @@ class Module(Model):
         """A table in its columns' dtype if they share one, else in the model's float type."""
         dtypes = {column.dtype for column in value.columns} if isinstance(value, Table) else set()
         is_integers = all(dtype.kind in "biu" for dtype in dtypes)
-        return value.stacked(None if len(dtypes) == 1 else "int64" if is_integers else self._float_type)
+        return value.stack_columns(None if len(dtypes) == 1 else "int64" if is_integers else self._float_type)
 
     def use_signature(self, signature: Signature | None) -> None:
         self._signature_lacks_dtype = isinstance(signature, Tensor) and signature.spec.dtype is None

@@ -39,7 +39,7 @@ def read_body(
         try:
             own = of_input(name)._replace(limits=options.limits)
             body = _read(_retyped(part, formats, own, is_alone=False), formats, own)
-            values[name] = body.value.stacked()
+            values[name] = body.value.stack_columns()
         except RequestError as error:
             error.message = f"form field {quote(name)}: {error.message}"
             raise

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...serializers.values import Value, from_prediction, value_of
 from ..models.base import Input, Model, Origin
+from .joining import cut, join, layout, outline
 
 _MOST_LAYOUTS = 256
 
@@ -21,8 +22,8 @@ class Merger:
         groups: dict[Hashable, dict[int, Any]] = {}
         for index, sent in enumerate(inputs):
             given = None if sent is None or sent.params else self._model.for_merging(sent)
-            layout = given and given.value.layout()
-            key = (given.origin, layout) if given and layout else index  # or else a group of its own
+            shared = given and layout(given.value)
+            key = (given.origin, shared) if given and shared else index  # or else a group of its own
             groups.setdefault(key, {})[index] = given
         return list(groups.values())
 
@@ -35,23 +36,23 @@ class Merger:
 
     def _predict(self, values: list[Value], origin: Origin) -> list[object]:
         def run(some: list[Value]) -> Value:
-            prediction = self._model.predict(Input(some[0].join(some), origin))
+            prediction = self._model.predict(Input(join(some), origin))
             return value_of(prediction) if self._keep_native else from_prediction(prediction)
 
         lengths = list(map(_length, values))
         # An axis may be as long as the batch by chance, and one row may be squeezed. So the first time,
         # the shortest request also goes alone, to show what its share must look like.
         shortest = lengths.index(min(lengths))
-        key = (values[0].layout(), lengths[shortest] == 1)
+        key = (layout(values[0]), lengths[shortest] == 1)
         is_proven = self._splits_by_rows.get(key)
         if is_proven is False or 0 in lengths:
             return []
-        expected = None if is_proven else run([values[shortest]]).outline()
-        shares = run(values).cut(list(accumulate(lengths, initial=0)))
+        expected = None if is_proven else outline(run([values[shortest]]))
+        shares = cut(run(values), list(accumulate(lengths, initial=0)))
         if not is_proven:
             if len(self._splits_by_rows) >= _MOST_LAYOUTS:
                 self._splits_by_rows.clear()
-            is_proven = self._splits_by_rows[key] = shares[shortest].outline() == expected
+            is_proven = self._splits_by_rows[key] = outline(shares[shortest]) == expected
         return [share.data if self._keep_native else share for share in shares] if is_proven else []
 
 

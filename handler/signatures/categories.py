@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.errors import Misfit, quote
-from ...serializers.values import Table, Value
+from ...serializers.values import Table
 from ...serializers.values.arrays import Array, is_missing
 
 
@@ -27,8 +27,8 @@ class CategoryTable(Table):
                 frame[key] = frame[key].astype("category")
         return frame
 
-    def join(self, values: Sequence[Value]) -> Value:
-        return CategoryTable(super().join(values).data, self.categories)
+    def with_columns(self, columns: list[Array], names: list[str] | None) -> Table:
+        return CategoryTable(Table(columns, names), self.categories)
 
 
 def codes_of(column: Array, categories: Sequence[object], name: str) -> Array:

@@ -1,46 +1,21 @@
 """What every value can be asked for."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from ..errors import CannotHold, Misfit
-from ..limits import kinds_by_level
 from .arrays import Array, Path, to_array, to_column
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 SCALARS = {str, int, float, bool, type(None)}
 _MOST_PADDING = 400  # bytes for each text, where fixed widths differ
 
-_KINDS: dict[type, type["Value"]] = {}
-"""For each plain type, the class that says it `holds` it."""
-
-
-def value_of(data: object) -> "Value":
-    """What a decoder or a signature gives, as a value. Nothing is copied or converted."""
-    if isinstance(data, Value):
-        return data
-    if kind := _KINDS.get(type(data)):
-        return kind(data)
-    return next((kind for held, kind in _KINDS.items() if isinstance(data, held)), Value)(data)
-
 
 class Value:
-    """By itself it is one number, a null, or an object that only the user's code knows.
-
-    The methods named `as_` fit a prediction to a format, or raise `CannotHold`.
-    The others read an input, and raise `Misfit` or return None where the value is of another kind.
-    """
-
-    data: Any
-    """The plain Python object, which is all that the user's code ever sees."""
-    names: list[str] | None = None
-    """Of its columns. Only a table has any."""
-    is_list: ClassVar[bool] = False
-    """JSON writes it as a list of its `items`."""
+    """By itself it is one number, a null, or an object that only the user's code knows."""
 
     def __init__(self, data: object) -> None:
         self.data = data
@@ -49,74 +24,84 @@ class Value:
         if holds:
             _KINDS[holds] = cls
 
-    def describe(self) -> str:
-        return f"of the type {type(self.data).__name__}"
+    # What it is. A question that suits another kind of value gets None, or nothing.
 
-    def json(self) -> Any:
-        return self.data.item() if isinstance(self.data, np.generic) else self.data
-
-    def read_array(self, path: Path = ()) -> Array:
-        return to_array(self.data, path)
-
-    def read_number_table(self, names: list[str] | None) -> "Value | None":
-        """Its rows as a table, if they are all numbers and of one length, and an array of them is at hand."""
-        return None
-
-    def unnamed(self) -> "Value":
-        """A table without its names, and anything else as it is."""
-        return self
-
-    def stacked(self, dtype: str | None = None) -> "Value":
-        """A table as one array of numbers, and anything else as it is."""
-        return self
-
-    def members(self) -> Mapping[str, "Value"] | None:
-        """Named arrays, or the members of a JSON object."""
-        return None
-
-    def items(self) -> Sequence["Value"]:
-        """What lies along the first axis of a list or an array."""
-        return ()
-
-    def has_key(self, key: str) -> bool:
-        """Whether an object with this key is in it, at any depth."""
-        return False
-
-    def first_record(self) -> Mapping[str, "Value"] | None:
-        """The first of a list of objects."""
-        return None
-
-    def fields(self) -> Mapping[str, "Value"] | None:
-        """The columns of a table, or of records that all have the same keys."""
-        return None
+    data: Any
+    """The plain Python object, which is all that the user's code ever sees."""
+    names: list[str] | None = None
+    """Of its columns. Only a table has any."""
+    is_list: ClassVar[bool] = False
+    """JSON writes it as a list of its `items`."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """As far as its first item shows."""
         return tuple(self.data.shape) if hasattr(self.data, "ndim") else ()
 
+    def describe(self) -> str:
+        return f"of the type {type(self.data).__name__}"
+
+    def json(self) -> Any:
+        return self.data.item() if isinstance(self.data, np.generic) else self.data
+
+    def items(self) -> Sequence["Value"]:
+        """What lies along the first axis of a list or an array."""
+        return ()
+
+    def members(self) -> Mapping[str, "Value"] | None:
+        """Named arrays, or the members of a JSON object."""
+        return None
+
+    def fields(self) -> Mapping[str, "Value"] | None:
+        """The columns of a table, or of records that all have the same keys."""
+        return None
+
+    def first_record(self) -> Mapping[str, "Value"] | None:
+        """The first of a list of objects."""
+        return None
+
+    def has_key(self, key: str) -> bool:
+        """Whether an object with this key is in it, at any depth."""
+        return False
+
+    # Read as an input. These raise `Misfit`.
+
+    def read_array(self, path: Path = ()) -> Array:
+        return to_array(self.data, path)
+
+    def read_number_table(self, names: list[str] | None) -> "Value | None":
+        """Its rows as a table, if an array of them is at hand."""
+        return None
+
     def count_rows(self, flat_is_one: bool) -> int | None:
         """How many records it is. `flat_is_one` takes a flat list of numbers for one."""
         return self.shape[0] if self.shape else 1
 
+    def drop_names(self) -> "Value":
+        """A table without its names, and anything else as it is."""
+        return self
+
+    def stack_columns(self, dtype: str | None = None) -> "Value":
+        """A table as one array of numbers, and anything else as it is."""
+        return self
+
+    # Fitted to the format of a reply. These raise `CannotHold`. `rows` is the request's row count.
+
     def as_array(self) -> Array:
         """One array of numbers or dates, or of text, which may be held as objects."""
-        try:
-            array = self.read_array()
-        except Misfit:
-            raise CannotHold("it holds one array, and the prediction's lists differ in length") from None
-        if array.dtype.kind != "O":
-            return array
-        cells = array.ravel().tolist()
-        kinds = set(map(type, cells))
-        if kinds == {str}:
-            return array
-        if kinds <= {tuple, list, np.ndarray} and array.ndim:
-            stacked = one_array(map(value_of, cells), axis=0)
-            return stacked.reshape(array.shape + stacked.shape[1:])
-        if (numbers := to_column(cells)).dtype.kind != "O":
-            return numbers.reshape(array.shape)
-        raise CannotHold(f"it holds one array of numbers or text, and the prediction is {self.describe()}")
+        return _of_one_type(self)
+
+    def as_matrix(self, rows: int | None) -> Array:
+        """Rows by columns. `rows` says which way a flat array lies."""
+        return rows_by_columns(self.read_array(), rows, self.describe)
+
+    def as_columns(self, rows: int | None) -> tuple[Sequence["Value"], list[str] | None]:
+        """Flat arrays of one length, and their names."""
+        return self.as_unnamed_columns(rows), None
+
+    def as_unnamed_columns(self, rows: int | None) -> Sequence["Value"]:
+        """Its columns as one output among others, which lends them its name."""
+        return list(map(value_of, self.as_matrix(rows).T))
 
     def outputs(self, unnamed: str) -> Mapping[str, "Value"]:
         """Outputs by name. Those that have none are called `unnamed`, followed by their position."""
@@ -126,42 +111,6 @@ class Value:
         """Its outputs or its named columns, each of which is to be one array."""
         return self.outputs(unnamed)
 
-    def as_matrix(self, rows: int | None) -> Array:
-        """Rows by columns. `rows`, the request's row count, says which way a flat array lies."""
-        array = self._matrix_cells()
-        if array.dtype.kind == "O":
-            cells = [_scalar(cell) for cell in array.ravel().tolist()]
-            if not set(map(type, cells)) <= SCALARS:
-                raise CannotHold(f"it holds rows by columns, and the prediction is {self.describe()}")
-            array = np.fromiter(cells, dtype=object, count=len(cells)).reshape(array.shape)
-        if array.ndim > 2:
-            shape = list(array.shape)
-            raise CannotHold(f"it holds rows by columns, and the prediction has the shape {shape}")
-        if array.ndim == 2:
-            return array
-        return array.reshape(1, array.size) if rows == 1 else array.reshape(array.size, 1)
-
-    def _matrix_cells(self) -> Array:
-        return self.read_array()
-
-    def as_columns(self, rows: int | None) -> tuple[Sequence["Value"], list[str] | None]:
-        """Flat arrays of one length, and their names."""
-        return self.as_unnamed_columns(rows), None
-
-    def as_unnamed_columns(self, rows: int | None) -> Sequence["Value"]:
-        """Its columns as one output among others, which has no names of its own."""
-        return list(map(value_of, self.as_matrix(rows).T))
-
-    def as_arrow(self) -> Any:
-        """A flat array as pyarrow's."""
-        import pyarrow as pa
-
-        column = self.read_array()
-        if column.dtype.kind == "O":
-            return pa.array([None if type(cell) is float and cell != cell else cell for cell in column])
-        # pyarrow would cut fixed-width text at its first NUL.
-        return pa.array(column.tolist() if column.dtype.kind in "US" else np.ascontiguousarray(column))
-
     def split_rows(self) -> "Rows | list[Any] | None":
         """The plain data of each row, if all its parts have as many."""
         return None
@@ -170,26 +119,18 @@ class Value:
         """The reply to one flat row: the value without its batch axis, wherever it has one."""
         return self
 
-    def layout(self) -> Hashable | None:
-        """What values must share to be joined by rows. None if this one cannot be."""
-        return None
 
-    def join(self, values: Sequence["Value"]) -> "Value":
-        """The rows of `values`, which all have this one's layout."""
-        raise NotImplementedError
-
-    def cut(self, bounds: Sequence[int]) -> Sequence["Value"]:
-        """The rows between each two bounds. Raises unless every part ends at the last."""
-        if self.shape[:1] != (bounds[-1],):
-            raise ValueError("the prediction does not split by rows")
-        return [value_of(self.data[start:end]) for start, end in pairwise(bounds)]
-
-    def outline(self) -> object:
-        """Its structure without its content."""
-        return self.shape
+_KINDS: dict[type, type[Value]] = dict.fromkeys(SCALARS - {str}, Value)
+"""For each plain type, the class that says it `holds` it."""
 
 
-_KINDS.update(dict.fromkeys(SCALARS - {str}, Value))
+def value_of(data: object) -> Value:
+    """Plain data, such as a decoder gives, in the class that holds it. Nothing is copied or converted."""
+    if isinstance(data, Value):
+        return data
+    if kind := _KINDS.get(type(data)):
+        return kind(data)
+    return next((kind for held, kind in _KINDS.items() if isinstance(data, held)), Value)(data)
 
 
 @dataclass
@@ -206,8 +147,38 @@ class Rows:
         return self.each
 
 
-def is_json(items: list[object]) -> bool:
-    return all(kinds <= {*SCALARS, list, dict} for kinds in kinds_by_level(items))
+def _of_one_type(value: Value) -> Array:
+    try:
+        array = value.read_array()
+    except Misfit:
+        raise CannotHold("it holds one array, and the prediction's lists differ in length") from None
+    if array.dtype.kind != "O":
+        return array
+    cells = array.ravel().tolist()
+    kinds = set(map(type, cells))
+    if kinds == {str}:
+        return array
+    if kinds <= {tuple, list, np.ndarray} and array.ndim:
+        stacked = one_array(map(value_of, cells), axis=0)
+        return stacked.reshape(array.shape + stacked.shape[1:])
+    if (numbers := to_column(cells)).dtype.kind != "O":
+        return numbers.reshape(array.shape)
+    raise CannotHold(f"it holds one array of numbers or text, and the prediction is {value.describe()}")
+
+
+def rows_by_columns(array: Array, rows: int | None, describe: Callable[[], str]) -> Array:
+    """`array` with two axes and one plain value in each cell. `describe` names the prediction in an error."""
+    if array.dtype.kind == "O":
+        cells = array.ravel().tolist()
+        cells = [cell.item() if isinstance(cell, np.ndarray) and cell.ndim == 0 else cell for cell in cells]
+        if not set(map(type, cells)) <= SCALARS:
+            raise CannotHold(f"it holds rows by columns, and the prediction is {describe()}")
+        array = np.fromiter(cells, dtype=object, count=len(cells)).reshape(array.shape)
+    if array.ndim > 2:
+        raise CannotHold(f"it holds rows by columns, and the prediction has the shape {list(array.shape)}")
+    if array.ndim == 2:
+        return array
+    return array.reshape(1, array.size) if rows == 1 else array.reshape(array.size, 1)
 
 
 def one_array(parts: Iterable[Value], axis: int) -> Array:
@@ -223,7 +194,3 @@ def one_array(parts: Iterable[Value], axis: int) -> Array:
         if original.dtype.kind in "iu" and stacked.dtype.kind == "f" and part.tolist() != original.tolist():
             raise CannotHold("it holds one dtype, which would round the prediction's integers")
     return stacked
-
-
-def _scalar(cell: object) -> object:
-    return cell.item() if isinstance(cell, np.ndarray) and cell.ndim == 0 else cell

@@ -1,6 +1,6 @@
 """A list: numbers, texts, rows or records."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,12 @@ import numpy as np
 from ..errors import CannotHold, Misfit
 from ..limits import kinds_by_level
 from .arrays import Array, to_array
-from .base import Value, is_json, one_array, value_of
+from .base import SCALARS, Value, one_array, rows_by_columns, value_of
 from .table import Table, have_same_keys
+
+
+def is_json(items: list[object]) -> bool:
+    return all(kinds <= {*SCALARS, list, dict} for kinds in kinds_by_level(items))
 
 
 class ListValue(Value, holds=list):
@@ -65,11 +69,15 @@ class ListValue(Value, holds=list):
             return super().as_named(unnamed)
         return Table.from_output(self, None).as_named(unnamed)
 
-    def _matrix_cells(self) -> Array:
+    def as_matrix(self, rows: int | None) -> Array:
+        return rows_by_columns(self.cells(), rows, self.describe)
+
+    def cells(self) -> Array:
+        """An array that, unlike `as_array`, may mix text and numbers."""
         try:
             return self.as_array() if self.is_nested else self.read_array()
         except (Misfit, CannotHold):
-            try:  # rows that mix text and numbers
+            try:
                 return to_array([list(row) if isinstance(row, tuple) else row for row in self.data])
             except Misfit:
                 problem = "it holds rows by columns, and the prediction's rows differ in length"
@@ -89,12 +97,3 @@ class ListValue(Value, holds=list):
 
     def only_row(self) -> Value:
         return value_of(self.data[0]) if len(self.data) == 1 else self
-
-    def layout(self) -> Hashable | None:
-        return "text" if set(map(type, self.data)) == {str} else None
-
-    def join(self, values: Sequence[Value]) -> Value:
-        return ListValue([item for value in values for item in value.data])
-
-    def outline(self) -> object:
-        return [len(self.data)]

@@ -14,15 +14,15 @@ import numpy as np
 
 from .arrays import Array, to_array, to_column
 from .base import SCALARS, Value, value_of
+from .dicts import DictValue, TupleValue
 from .lists import ListValue
-from .named import DictValue, TupleValue
 from .single import ArrayValue
 from .table import TableOfParts
 from .typed import ArrowColumn, PandasColumn, PolarsColumn
 
 
 def from_prediction(prediction: Any) -> Value:
-    """Whatever is inside it becomes an array, a table or plain JSON too."""
+    """Unlike `value_of`, it converts: whatever is inside becomes an array, a table or plain JSON too."""
     if hasattr(prediction, "detach"):
         try:
             return ArrayValue(prediction.numpy(force=True))

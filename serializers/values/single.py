@@ -1,12 +1,12 @@
 """The values that have no parts: an array, text and bytes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .arrays import Array, Path
-from .base import Rows, Value, value_of
+from .base import Rows, Value, rows_by_columns, value_of
 from .lists import ListValue
 from .table import Table
 
@@ -46,10 +46,11 @@ class ArrayValue(Value, holds=np.ndarray):
     def as_array(self) -> Array:
         return self.data if self.data.dtype.kind != "O" else super().as_array()
 
-    def _matrix_cells(self) -> Array:
+    def as_matrix(self, rows: int | None) -> Array:
         array = self.data
-        is_nested = array.dtype.kind == "O" and array.ndim == 1 and ListValue(array[:1].tolist()).is_nested
-        return ListValue(array.tolist())._matrix_cells() if is_nested else array
+        if array.dtype.kind == "O" and array.ndim == 1 and ListValue(array[:1].tolist()).is_nested:
+            array = ListValue(array.tolist()).cells()
+        return rows_by_columns(array, rows, self.describe)
 
     def split_rows(self) -> Rows | None:
         array = self.data
@@ -67,11 +68,3 @@ class ArrayValue(Value, holds=np.ndarray):
         if array.shape[:1] != (1,):
             return self
         return value_of(array[0] if array.ndim == 1 and array.dtype.kind == "O" else array[0, ...])
-
-    def layout(self) -> Hashable | None:
-        array = self.data
-        return (array.dtype, bool(array.dtype.metadata), array.shape[1:]) if array.ndim else None
-
-    def join(self, values: Sequence[Value]) -> Value:
-        joined, dtype = np.concatenate([value.data for value in values]), self.data.dtype
-        return ArrayValue(joined.view(dtype) if dtype.metadata else joined)

@@ -1,6 +1,6 @@
 """Rows by columns, where each column has a dtype of its own."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -52,6 +52,10 @@ class Table(Value):
             _check_each(records)
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
+    def with_columns(self, columns: list[Array], names: list[str] | None) -> "Table":
+        """A table of the same kind."""
+        return Table(columns, names)
+
     def to_records(self) -> list[dict[str, Any]]:
         labels = self.labels
         rows = zip(*(column.tolist() for column in self.columns), strict=True)
@@ -80,6 +84,8 @@ class Table(Value):
     def _keyed(self) -> Iterable[tuple[int | str, Array]]:
         return zip(self.names, self.columns, strict=True) if self.names else enumerate(self.columns)
 
+    # The rest is the table as a `Value`.
+
     @property
     def data(self) -> "Table":
         return self
@@ -100,10 +106,10 @@ class Table(Value):
     def json(self) -> Any:
         return self.to_records() if self.names else [list(row.values()) for row in self.to_records()]
 
-    def unnamed(self) -> Value:
+    def drop_names(self) -> Value:
         return Table(self.columns)
 
-    def stacked(self, dtype: str | None = None) -> Value:
+    def stack_columns(self, dtype: str | None = None) -> Value:
         return value_of(self.to_matrix(dtype))
 
     def fields(self) -> dict[str, Value]:
@@ -127,20 +133,6 @@ class Table(Value):
 
     def only_row(self) -> Value:
         return value_of(self.fields()).only_row() if len(self) == 1 and self.has_distinct_names else self
-
-    def layout(self) -> Hashable:
-        return tuple(self.labels), self.names is None, tuple(column.dtype for column in self.columns)
-
-    def join(self, values: Sequence[Value]) -> Value:
-        pieces = zip(*(value.as_columns(None)[0] for value in values), strict=True)
-        return Table([each[0].join(each).data for each in pieces], self.names)
-
-    def cut(self, bounds: Sequence[int]) -> Sequence[Value]:
-        shares = zip(*(part.cut(bounds) for part in self.parts), strict=True)
-        return [TableOfParts(share, self.names) for share in shares]
-
-    def outline(self) -> object:
-        return [len(self)]
 
 
 class TableOfParts(Table):

@@ -4,7 +4,7 @@ import decimal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,12 @@ class Column(ArrayValue, ABC):
     @abstractmethod
     def _read(self) -> Array | list[object]: ...
 
+    @abstractmethod
+    def as_arrow(self) -> Any: ...
+
+    def between(self, start: int, end: int) -> "Column":
+        return type(self)(getattr(self._source, "iloc", self._source)[start:end], self._plain)
+
     def _cell(self, cell: object) -> object:
         if isinstance(cell, list):
             return list(map(self._cell, cell))
@@ -60,16 +66,26 @@ class Column(ArrayValue, ABC):
         return super().as_array()
 
     def as_unnamed_columns(self, rows: int | None) -> Sequence[Value]:
-        return [self] if rows != 1 or self.shape == (1,) else self.cut(range(self.shape[0] + 1))
+        if rows != 1 or self.shape == (1,):
+            return [self]
+        return [self.between(row, row + 1) for row in range(self.shape[0])]
 
     def only_row(self) -> Value:
         return _Cell(self) if self.shape == (1,) else self
 
-    def cut(self, bounds: Sequence[int]) -> Sequence[Value]:
-        if self.shape != (bounds[-1],):
-            raise ValueError("the prediction does not split by rows")
-        rows = getattr(self._source, "iloc", self._source)
-        return [type(self)(rows[start:end], self._plain) for start, end in pairwise(bounds)]
+
+def to_arrow_column(column: Value) -> Any:
+    """One column of a table as pyarrow's."""
+    return column.as_arrow() if isinstance(column, Column) else _array_to_arrow(column.read_array())
+
+
+def _array_to_arrow(column: Array) -> Any:
+    import pyarrow as pa
+
+    if column.dtype.kind == "O":
+        return pa.array([None if type(cell) is float and cell != cell else cell for cell in column])
+    # pyarrow would cut fixed-width text at its first NUL.
+    return pa.array(column.tolist() if column.dtype.kind in "US" else np.ascontiguousarray(column))
 
 
 class _Cell(Value):
@@ -98,7 +114,7 @@ class PandasColumn(Column):
         cells = self._source.array
         categories = value_of(self._plain(cells.categories.to_series(index=range(len(cells.categories)))))
         codes = pa.array(cells.codes, mask=cells.codes < 0)
-        return pa.DictionaryArray.from_arrays(codes, categories.as_arrow(), ordered=cells.ordered)
+        return pa.DictionaryArray.from_arrays(codes, to_arrow_column(categories), ordered=cells.ordered)
 
 
 class ArrowColumn(Column):
@@ -163,7 +179,7 @@ class PolarsColumn(Column):
 
     def as_arrow(self) -> Any:
         if str(self._source.dtype) == "Object":  # polars would write their addresses
-            return super().as_arrow()
+            return _array_to_arrow(self.data)
         return self._source.to_arrow()
 
 

@@ -12,6 +12,7 @@ from ...errors import CannotHold, last_line
 from ...room import NoRoom, require_room
 from ...values import ArrayValue, Table, Value
 from ...values.arrays import Array
+from ...values.typed import to_arrow_column
 
 # Up to here, copying a table's text for each row costs less than looking for repeats.
 _LITTLE_TEXT, _SHORT_CELL = 2**20, 64
@@ -47,7 +48,8 @@ def to_arrow(value: Value, options: Options, cost: ColumnCost) -> Packed:
     sizes = [_long_text_size(part, _LITTLE_TEXT // len(table.parts)) for part in table.parts]
     try:
         columns = [
-            _pack(part) if size else part.as_arrow() for part, size in zip(table.parts, sizes, strict=True)
+            _pack(part) if size else to_arrow_column(part)
+            for part, size in zip(table.parts, sizes, strict=True)
         ]
         packed = pa.table(columns, names=table.labels).unify_dictionaries()
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
@@ -84,7 +86,7 @@ def _long_text_size(part: Value, little: int) -> int:
 def _pack(part: Value) -> Any:
     addresses = np.fromiter(map(id, part.data), np.uintp, len(part.data))
     _, firsts, picks = np.unique(addresses, return_index=True, return_inverse=True)
-    return ArrayValue(part.data[firsts]).as_arrow().dictionary_encode().take(picks)
+    return to_arrow_column(ArrayValue(part.data[firsts])).dictionary_encode().take(picks)
 
 
 def write_within(room: int, table: Any, write: Callable[[Any], None]) -> bytes:

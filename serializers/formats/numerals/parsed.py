@@ -1,4 +1,9 @@
-"""JSON as simdjson has parsed it. Asked for an array it gives its buffer, and for all else plain JSON."""
+"""JSON lists that simdjson has parsed, but that have not become Python's lists.
+
+Making a Python object of each number takes longer than parsing, and most models only want an array. So
+these two kinds of `ListValue` make `data` only when it is read. They override the methods that can be
+answered without it, and the model gets the same values either way. `fast_arrays.py` builds them.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +34,8 @@ def table_of(
 
 @dataclass(eq=False)
 class ParsedNumbers(ListValue):
+    """A rectangular list of numbers, of any depth."""
+
     nodes: Any
     """simdjson's list, or a list of its lists."""
     numbers: Array

@@ -16,6 +16,7 @@ import pytest
 from pyarrow import parquet
 
 from mimeserve import Options, Serializer, Table, encode
+from mimeserve.handler.pipeline.joining import cut
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.registries import Registry
 from mimeserve.serializers.values import from_prediction
@@ -136,7 +137,7 @@ def test_polars_objects_are_written_as_what_they_are():
 
 def test_a_share_of_a_batch_and_one_flat_row_keep_their_types():
     for table in (TABLE, POLARS, PANDAS):
-        share = from_prediction(table).cut([0, 1, 2])[1]
+        share = cut(from_prediction(table), [0, 1, 2])[1]
         assert as_arrow(share).schema.types[:4] == as_arrow(share.only_row()).schema.types[:4] == TYPES[:4]
         assert json.loads(encode(share.only_row(), "application/json")[0]) == TABLE.to_pylist()[1]
 

@@ -1,19 +1,19 @@
 """Values side by side: by name, as named arrays or a JSON object are, or by position."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import CannotHold
 from .arrays import Array
-from .base import SCALARS, Rows, Value, is_json, one_array, value_of
-from .lists import ListValue
+from .base import SCALARS, Rows, Value, one_array, value_of
+from .lists import ListValue, is_json
 from .single import ArrayValue
 
 
 class DictValue(Value, holds=dict):
-    def __init__(self, parts: Any) -> None:
-        self._parts = parts
-        """Each is a plain object, or a value whose plain form is made only if it is asked for."""
+    def __init__(self, held: Any) -> None:
+        self.held = held
+        """Each item is a plain object, or a value whose plain form is made only if it is asked for."""
 
     def describe(self) -> str:
         return "an object"
@@ -21,39 +21,41 @@ class DictValue(Value, holds=dict):
     @property
     def data(self) -> Any:
         if not any(issubclass(kind, Value) for kind in set(map(type, self._values()))):
-            return self._parts
-        return self._like(part.data if isinstance(part, Value) else part for part in self._values())
+            return self.held
+        return self.in_same_form(part.data if isinstance(part, Value) else part for part in self._values())
 
     def _values(self) -> Iterable[object]:
-        return self._parts.values()  # type: ignore[no-any-return]
+        return self.held.values()  # type: ignore[no-any-return]
 
-    def _like(self, parts: Iterable[object]) -> Any:
-        return dict(zip(self._parts, parts, strict=True))
+    def in_same_form(self, parts: Iterable[object]) -> Any:
+        """Other parts under the same keys."""
+        return dict(zip(self.held, parts, strict=True))
 
-    def _each(self) -> list[Value]:
+    @property
+    def parts(self) -> list[Value]:
         return list(map(value_of, self._values()))
 
     def json(self) -> Any:
-        return self._parts if is_json([self._parts]) else self._like(part.json() for part in self._each())
+        return self.held if is_json([self.held]) else self.in_same_form(part.json() for part in self.parts)
 
     def members(self) -> Mapping[str, Value] | None:
-        return _Members(self._parts)
+        return _Members(self.held)
 
     def has_key(self, key: str) -> bool:
-        return key in (self.members() or ()) or any(part.has_key(key) for part in self._each())
+        return key in (self.members() or ()) or any(part.has_key(key) for part in self.parts)
 
     def count_rows(self, flat_is_one: bool) -> int | None:
-        counts = {part.count_rows(flat_is_one and len(self._parts) == 1) for part in self._each()}
+        counts = {part.count_rows(flat_is_one and len(self.held) == 1) for part in self.parts}
         return counts.pop() if len(counts) == 1 else None
 
     def as_array(self) -> Array:
-        return self._each()[0].as_array() if len(self._parts) == 1 else super().as_array()
+        return self.parts[0].as_array() if len(self.held) == 1 else super().as_array()
 
     def outputs(self, unnamed: str) -> Mapping[str, Value]:
-        return _Members(self._parts)
+        return _Members(self.held)
 
     def as_columns(self, rows: int | None) -> tuple[Sequence[Value], list[str] | None]:
-        if not self._parts:
+        if not self.held:
             return super().as_columns(rows)
         columns: list[Value] = []
         names = []
@@ -66,33 +68,13 @@ class DictValue(Value, holds=dict):
         return columns, names
 
     def split_rows(self) -> Rows | None:
-        parts = [rows for part in self._each() if (rows := part.split_rows()) is not None]
-        if len(parts) < len(self._parts) or len(set(map(len, parts))) != 1:
+        parts = [rows for part in self.parts if (rows := part.split_rows()) is not None]
+        if len(parts) < len(self.held) or len(set(map(len, parts))) != 1:
             return None
-        return Rows(len(parts[0]), map(self._like, zip(*parts, strict=True)))
+        return Rows(len(parts[0]), map(self.in_same_form, zip(*parts, strict=True)))
 
     def only_row(self) -> Value:
-        return value_of(self._like(part.only_row() for part in self._each()))
-
-    def layout(self) -> Hashable | None:
-        parts = self._each()
-        if not all(isinstance(part, ArrayValue) and part.shape for part in parts):
-            return None
-        is_even = len({part.shape[0] for part in parts}) == 1
-        return tuple(self._like(part.layout() for part in parts).items()) if is_even else None
-
-    def join(self, values: Sequence[Value]) -> Value:
-        pieces = zip(*(map(value_of, value.data.values()) for value in values), strict=True)
-        return DictValue(self._like(each[0].join(each) for each in pieces))
-
-    def cut(self, bounds: Sequence[int]) -> Sequence[Value]:
-        if type(self._parts) not in (dict, tuple) or not self._parts:  # a subclass could not be made again
-            raise ValueError("the prediction does not split by rows")
-        shares = zip(*(part.cut(bounds) for part in self._each()), strict=True)
-        return [value_of(self._like(share)) for share in shares]
-
-    def outline(self) -> object:
-        return self._like(part.outline() for part in self._each())
+        return value_of(self.in_same_form(part.only_row() for part in self.parts))
 
 
 class TupleValue(DictValue, holds=tuple):
@@ -102,9 +84,9 @@ class TupleValue(DictValue, holds=tuple):
         return "several outputs"
 
     def _values(self) -> Iterable[object]:
-        return self._parts  # type: ignore[no-any-return]
+        return self.held  # type: ignore[no-any-return]
 
-    def _like(self, parts: Iterable[object]) -> Any:
+    def in_same_form(self, parts: Iterable[object]) -> Any:
         return tuple(parts)
 
     def _is_flat(self) -> bool:
@@ -117,22 +99,19 @@ class TupleValue(DictValue, holds=tuple):
         return 1
 
     def as_array(self) -> Array:
-        if all(isinstance(part, ArrayValue) for part in self._each()) and self._parts:
-            return one_array(self._each(), axis=0)
+        if all(isinstance(part, ArrayValue) for part in self.parts) and self.held:
+            return one_array(self.parts, axis=0)
         return ListValue(list(self.data)).as_array()
 
     def as_named(self, unnamed: str) -> Mapping[str, Value]:
         return {f"{unnamed}0": self} if self._is_flat() else self.outputs(unnamed)
 
     def outputs(self, unnamed: str) -> Mapping[str, Value]:
-        return {f"{unnamed}{position}": part for position, part in enumerate(self._each())}
+        return {f"{unnamed}{position}": part for position, part in enumerate(self.parts)}
 
     def as_columns(self, rows: int | None) -> tuple[Sequence[Value], list[str] | None]:
-        is_list = self._parts and self._is_flat()
+        is_list = self.held and self._is_flat()
         return ListValue(list(self.data)).as_columns(rows) if is_list else super().as_columns(rows)
-
-    def layout(self) -> None:
-        return None
 
 
 class _Members(Mapping[str, Value]):
