@@ -6,25 +6,20 @@ from pathlib import Path, PurePosixPath
 
 from ..handler.errors import LoadError
 from ..handler.folder import Folder
+from ..handler.hosts.asgi.timing import LEAST_VALUES, read_whole
 from ..handler.settings import Settings
 from ..handler.signatures import from_settings
 from ..serializers.base import is_installed
 
 logger = logging.getLogger(__name__)
 
-# TorchServe's own settings that are whole numbers, each with its least value.
-_NUMBERS = {"batchSize": 1, "responseTimeout": 1, "startupTimeout": 1, "jobQueueSize": 0}
-_NUMBERS |= {"maxBatchDelay": 0, "minWorkers": 0, "maxWorkers": 0}
 _SECRETS = (".env*", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials")
 
 
 def check_settings(folder: Folder) -> None:
     config = folder.config()
-    for key, least in _NUMBERS.items():
-        if type(value := config.get(key, least)) is not int or value < least:
-            raise LoadError(
-                f"model-config.yaml: {key}: expected a whole number from {least}, found {value!r}"
-            )
+    for key, least in LEAST_VALUES.items():  # any archive may go to TorchServe
+        read_whole(config, key, least)
     handler = folder.handler
     # Only importing the handler would tell for sure whose it is, and its packages may not be here.
     is_stock = handler is not None and not handler.imports_mimeserve(folder.path)

@@ -136,6 +136,7 @@ def test_a_link_that_cannot_be_followed_is_named(model, output, destination, mes
         (MODEL | {MANIFEST: '{"model": {"serializedFile": "a.pt"}}'}, {}, "'a.pt' as its serializedFile"),
         (MODEL | {"model-config.yaml": "handler: {merge_batchs: true}"}, {}, "Did you mean merge_batches"),
         (MODEL | {"model-config.yaml": "batchSize: many"}, {}, "batchSize: expected a whole number"),
+        (MODEL | {"model-config.yaml": "responseTimeout: 1.5"}, {}, "responseTimeout: expected a whole"),
         (MODEL | {"model-config.yaml": "minWorkers: -1"}, {}, "minWorkers: expected a whole number"),
         (MODEL | {"model-config.yaml": "handler: {input: {tensor: {dtype: flot}}}"}, {}, "found 'flot'"),
         (MODEL | {"model-config.yaml": "handler: {input: {json: {type: 7}}}"}, {}, "not a JSON Schema"),
