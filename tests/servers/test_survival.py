@@ -317,6 +317,17 @@ def test_a_mounted_model_that_times_out_is_unhealthy_until_it_returns(tmp_path):
         assert client.post("/invocations", content="who", headers={"Content-Type": TEXT}).status_code == 200
 
 
+def test_a_default_socket_timeout_does_not_end_an_idle_mounted_model(tmp_path, caplog):
+    socket.setdefaulttimeout(0.05)
+    try:
+        with closing(create_app(model(tmp_path, ""))) as app:
+            assert app.wait()
+            time.sleep(0.3)
+    finally:
+        socket.setdefaulttimeout(None)
+    assert "a worker ended" not in caplog.text
+
+
 def test_with_no_limit_a_slow_prediction_is_logged_and_answered(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(pool, "_SLOW_SECONDS", 0.1)
     with closing(create_app(model(tmp_path, ""))) as app, ThreadPoolExecutor(1) as threads:

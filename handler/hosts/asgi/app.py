@@ -3,7 +3,7 @@
 import asyncio
 import json
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ class App:
     """Serves `store`, which somebody else loads. A bare router: no middleware slows a prediction."""
 
     def __init__(self, store: Store, metrics: Metrics) -> None:
-        self._store, self._recorded = store, metrics
+        self._store, self._prometheus = store, metrics
         endpoints = {
             route.path: _Endpoint(
                 partial(self._predict if route.action == "predict" else self._answer, route)
@@ -87,7 +87,7 @@ class App:
                 question = Question(headers, scope.get("query_string", b""), route.kind)
                 job = Job(question, await exchange.read_body(receive, headers, settings.limits), settings)
                 pool.submit(job)
-                watch = asyncio.ensure_future(_withdraw_on_disconnect(pool, job, receive))
+                watch = _DisconnectWatch(pool, job, receive)
                 first = await job.next_piece()
             except Exception as error:
                 first = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
@@ -98,7 +98,7 @@ class App:
             if job and last is None:  # this task was cancelled
                 pool.withdraw(job)
         waited = {"queue": job.started_at - job.queued_at} if job and job.started_at else {}
-        return self._recorded.record(first.status, last.error_type, {**waited, **last.seconds})
+        return self._prometheus.record(first.status, last.error_type, {**waited, **last.seconds})
 
     def _pool_to_predict(self, route: Route, scope: Scope, headers: dict[str, str]) -> Pool:
         pools = self._store.pools
@@ -177,7 +177,7 @@ class App:
         return own if isinstance(own, Piece) else parameters | (own or {})
 
     async def _metrics(self, _: Scope) -> object:
-        return self._recorded.report()
+        return self._prometheus.report()
 
     async def _openapi(self, scope: Scope) -> object:
         name = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))).get("model")
@@ -195,9 +195,19 @@ class _Endpoint:
         await self.answer(scope, receive, send)
 
 
-async def _withdraw_on_disconnect(pool: Pool, job: Job, receive: Receive) -> None:
-    if (await receive())["type"] == "http.disconnect":
-        pool.withdraw(job)
+class _DisconnectWatch:
+    """Withdraws a job whose client leaves. It starts late, so that a quick reply pays for no task."""
+
+    def __init__(self, pool: Pool, job: Job, receive: Receive) -> None:
+        self._pool, self._job, self._receive = pool, job, receive
+        self.cancel: Callable[[], object] = asyncio.get_running_loop().call_later(0.01, self._start).cancel
+
+    def _start(self) -> None:
+        self.cancel = asyncio.create_task(self._watch()).cancel
+
+    async def _watch(self) -> None:
+        if (await self._receive())["type"] == "http.disconnect":
+            self._pool.withdraw(self._job)
 
 
 async def _check_health(pool: Pool) -> Piece | None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 import zlib
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -32,7 +33,8 @@ class Job:
         """Whether it can go to another worker, if the one that has it fails."""
         self.goes_alone = False
         self._loop, self._room = asyncio.get_running_loop(), settings.max_reply_bytes
-        self._replies: asyncio.Queue[Piece | RequestError] = asyncio.Queue()
+        self._replies: deque[Piece | RequestError] = deque()  # an asyncio.Queue is slow to make
+        self._arrival: asyncio.Future[None] | None = None
 
     def reply(self, reply: Piece | RequestError) -> None:
         self.may_retry = False
@@ -46,10 +48,13 @@ class Job:
 
     def abandon(self, reason: str = "the client left before the end of the reply") -> None:
         self.is_wanted = self.may_retry = False
-        self._replies.put_nowait(RequestError(reason, 499, type="request.abandoned"))
+        self._put(RequestError(reason, 499, type="request.abandoned"))
 
     async def next_piece(self) -> Piece:
-        if isinstance(reply := await self._replies.get(), RequestError):
+        if not self._replies:
+            self._arrival = self._loop.create_future()
+            await self._arrival
+        if isinstance(reply := self._replies.popleft(), RequestError):
             raise reply
         self._room += len(reply.body)
         return reply
@@ -59,7 +64,12 @@ class Job:
             self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
         else:
             self._room -= len(reply.body) if isinstance(reply, Piece) else 0
-            self._replies.put_nowait(reply)
+            self._put(reply)
+
+    def _put(self, reply: Piece | RequestError) -> None:
+        self._replies.append(reply)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
 
 class Waiting(list[Job]):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -15,53 +14,20 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
+from .lines import AsyncLine
 from .metrics import SHARED_FOLDER
-from .wire import LENGTHS, frame
-
-_BUFFER_BYTES = 2**23
-
-
-class Line:
-    """The event loop's end of a socket. Once the other end has closed, `receive` raises `EOFError`."""
-
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
-
-    @classmethod
-    async def open(cls) -> tuple["Line", socket.socket]:
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            with suppress(OSError):  # some systems refuse what others round down
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        return cls(*await asyncio.open_connection(sock=ours, limit=_BUFFER_BYTES)), theirs
-
-    def send(self, message: object, body: bytes = b"") -> None:
-        for data in frame(message, body):
-            if not self._writer.is_closing():
-                self._writer.write(data)
-
-    async def receive(self) -> tuple[Any, bytes]:
-        read = self._reader.readexactly
-        try:
-            message_length, body_length = LENGTHS.unpack(await read(LENGTHS.size))
-            return pickle.loads(await read(message_length)), await read(body_length)
-        except OSError as error:
-            raise EOFError from error
-
-    def close(self) -> None:
-        self._writer.transport.abort()
 
 
 class Link(ABC):
     """One life of one worker. It ends by itself when `line` is closed."""
 
-    line: Line
+    line: AsyncLine
     pid: int
     is_replaceable: bool
     _ended: "asyncio.Future[object] | None" = None
 
     async def start(self, folder: Path) -> None:
-        (self.line, predictions), (self._checks, checks) = await Line.open(), await Line.open()
+        (self.line, predictions), (self._checks, checks) = await AsyncLine.open(), await AsyncLine.open()
         self._one_check = asyncio.Lock()
         loop = asyncio.get_running_loop()
         ended = self._ended = loop.create_future()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ....serializers.errors import RequestError
@@ -29,6 +30,11 @@ class Seat:
     jobs: dict[int, Job] = field(default_factory=dict)
     """Those of its batch whose reply has not ended."""
     clock: asyncio.TimerHandle | None = None
+
+    @property
+    def may_unload(self) -> bool:
+        """Whether it is worth waiting for at a stop. A process that is still loading is killed instead."""
+        return not self.is_late and (self.is_ready or not self.link.is_replaceable)
 
 
 class Pool:
@@ -68,12 +74,7 @@ class Pool:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        links = [
-            (seat.link, seat.is_ready or not seat.link.is_replaceable, seat.is_late) for seat in self.seats
-        ]
-        await asyncio.gather(
-            *(link.finish(left() if waits and not late else 0) for link, waits, late in links)
-        )
+        await asyncio.gather(*(seat.link.finish(left() if seat.may_unload else 0) for seat in self.seats))
 
     def ready(self) -> Loaded:
         """What the workers have loaded, or a 503 that says why none can answer."""
@@ -121,7 +122,7 @@ class Pool:
     def _dispatch(self) -> None:
         """The worker that has been idle longest goes first."""
         for seat in self._idle.copy():
-            if self.loaded and (batch := self._due_batch(seat, self.loaded)):
+            if self.waiting and self.loaded and (batch := self._due_batch(seat, self.loaded)):
                 self._idle.remove(seat)
                 seat.jobs, now = dict(enumerate(batch)), time.perf_counter()
                 may_retry = len(batch) > 1 and self.loaded.may_retry and seat.link.is_replaceable
@@ -173,27 +174,30 @@ class Pool:
         if all(each.is_ready for each in self.seats):
             self.loaded = loaded
             self.has_tried.set()
-        is_leaving = False
-        while not is_leaving:
-            seat.is_late, self._outage = False, None
-            self._idle.append(seat)
-            self._dispatch()
-            is_leaving = await self._pass_replies(seat)
+        self._offer(seat)
+        await seat.link.line.listen(partial(self._pass_reply, seat))
 
-    async def _pass_replies(self, seat: Seat) -> bool:
-        """Until the batch is answered. Returns whether the worker is about to end."""
-        while True:
-            (index, unended, is_leaving, head, rest), body = await seat.link.line.receive()
-            piece, job = Piece(head[0], head[1], body, *rest), seat.jobs.get(index)  # none after a timeout
-            if job:
-                job.reply(piece)
-            if piece.is_last:
-                seat.jobs.pop(index, None)
-            else:
-                seat.link.line.send(bool(job and job.is_wanted))
-            self._restart_clock(seat)
-            if not unended:
-                return bool(is_leaving) or (seat.is_late and seat.link.is_replaceable)
+    def _offer(self, seat: Seat) -> None:
+        seat.is_late, self._outage = False, None
+        self._idle.append(seat)
+        self._dispatch()
+
+    def _pass_reply(self, seat: Seat, message: tuple[Any, ...], body: bytes) -> None:
+        index, unended, is_leaving, status, content_type, *rest = message
+        piece, job = Piece(status, content_type, body, *rest), seat.jobs.get(index)  # none after a timeout
+        if job:
+            job.reply(piece)
+        if piece.is_last:
+            seat.jobs.pop(index, None)
+        else:
+            seat.link.line.send(bool(job and job.is_wanted))
+        self._restart_clock(seat)
+        if unended:
+            return
+        if is_leaving or (seat.is_late and seat.link.is_replaceable):
+            seat.link.line.close()
+        else:
+            self._offer(seat)
 
     def _restart_clock(self, seat: Seat) -> None:
         if seat.clock:

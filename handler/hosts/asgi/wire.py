@@ -1,7 +1,5 @@
-"""What the HTTP side and a model's worker say to each other. A body travels beside its message, unpickled."""
+"""What the HTTP side and a model's worker say to each other."""
 
-import pickle
-import struct
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,10 +8,6 @@ from ...settings import Settings
 
 if TYPE_CHECKING:
     from ...messages import RouteKind
-
-LENGTHS = struct.Struct("!QQ")
-"""Of a message and of its body."""
-_WORTH_A_WRITE = 2**16
 
 
 class Loaded(NamedTuple):
@@ -54,10 +48,3 @@ class Piece(NamedTuple):
     def of_error(cls, error: RequestError, /, **extra: str) -> "Piece":
         headers = {"Retry-After": "1"} if error.status == 503 else {}
         return cls(error.status, "application/json", error.to_json(**extra), headers, error_type=error.type)
-
-
-def frame(message: object, body: bytes = b"") -> list[bytes]:
-    """What to write. A long body is not copied."""
-    pickled = pickle.dumps(message)
-    head = LENGTHS.pack(len(pickled), len(body)) + pickled
-    return [head + body] if len(body) < _WORTH_A_WRITE else [head, body]

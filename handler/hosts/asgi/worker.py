@@ -1,14 +1,12 @@
 """The model's side. One thread loads and runs it, since torch keeps what a load sets for that thread."""
 
 import os
-import pickle
 import signal
 import socket
 import threading
 import traceback
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
 from urllib.parse import parse_qsl
 
 from ....serializers.errors import RequestError
@@ -18,36 +16,13 @@ from ...messages import Part, Request, Response
 from ...stopping import exit_despite_threads
 from ...transport import FORMS
 from ..local import LocalModel
+from .lines import BlockingLine
 from .metadata import describe
 from .openapi import document
 from .timing import read_batching, read_timeout
-from .wire import LENGTHS, Loaded, Piece, Question, frame
+from .wire import Loaded, Piece, Question
 
 _OUR_PACKAGE = __name__.partition(".")[0]
-
-
-class Line:
-    """The worker's end of a socket. Once the other end has closed, it raises `OSError`."""
-
-    def __init__(self, sock: socket.socket) -> None:
-        self._socket, self._file = sock, sock.makefile("rb")
-
-    def send(self, message: object, body: bytes = b"") -> None:
-        for data in frame(message, body):
-            self._socket.sendall(data)
-
-    def receive(self) -> tuple[Any, bytes]:
-        message_length, body_length = LENGTHS.unpack(self._read(LENGTHS.size))
-        return pickle.loads(self._read(message_length)), self._read(body_length)
-
-    def close(self) -> None:
-        self._file.close()
-        self._socket.close()
-
-    def _read(self, length: int) -> bytes:
-        if len(data := self._file.read(length)) < length:
-            raise ConnectionResetError
-        return data
 
 
 class Worker:
@@ -56,7 +31,7 @@ class Worker:
     _model: LocalModel
 
     def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
-        self._folder, self._line, self._checks = folder, Line(predictions), Line(checks)
+        self._folder, self._line, self._checks = folder, BlockingLine(predictions), BlockingLine(checks)
         self._open: dict[str, int] = {}
         """The place in the batch of each request whose reply has not ended, by its id."""
         self._sending = threading.Lock()  # a handler may send pieces from threads of its own
@@ -167,14 +142,20 @@ class Worker:
         # Plain types only, since the other side cannot import the user's.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
         headers.setdefault("x-request-id", request_id)
-        head = int(response.status), f"{response.content_type}"
-        piece = (headers, is_last, error_type, response.seconds)
+        piece = (
+            int(response.status),
+            f"{response.content_type}",
+            headers,
+            is_last,
+            error_type,
+            response.seconds,
+        )
         with self._sending, suppress(OSError):
             if (index := self._open.get(request_id)) is None:
                 return False
             if is_last:
                 del self._open[request_id]
-            self._line.send((index, len(self._open), self._is_leaving, head, piece), body)
+            self._line.send((index, len(self._open), self._is_leaving, *piece), body)
             return not is_last and bool(self._line.receive()[0])
         return False
 

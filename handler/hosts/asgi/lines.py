@@ -1,0 +1,113 @@
+"""The two ends of a socket to a worker. It carries pickled messages, each with a body that is not pickled."""
+
+import asyncio
+import pickle
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+_LENGTHS = struct.Struct("!QQ")
+"""Of a message and of its body."""
+_FIRST_BUFFER_BYTES, _BUFFER_BYTES = 2**14, 2**23
+_WORTH_A_WRITE = 2**18
+
+
+class AsyncLine(asyncio.BufferedProtocol):
+    """The event loop's end. It reads into one buffer and copies a body once, where streams copy it thrice."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._buffer, self._filled = memoryview(bytearray(_FIRST_BUFFER_BYTES)), 0
+        self._received: asyncio.Queue[tuple[Any, bytes] | None] = asyncio.Queue()
+        self._deliver: Callable[[Any, bytes], None] = lambda *received: self._received.put_nowait(received)
+
+    @classmethod
+    async def open(cls) -> tuple["AsyncLine", socket.socket]:
+        """With the socket for the other end."""
+        ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            with suppress(OSError):  # some systems refuse what others round down
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+        line = cls()
+        line._transport, _ = await asyncio.get_running_loop().create_connection(lambda: line, sock=ours)
+        return line, theirs
+
+    def send(self, message: object, body: bytes = b"") -> None:
+        for data in _frame(message, body):
+            if not self._transport.is_closing():
+                self._transport.write(data)
+
+    async def receive(self) -> tuple[Any, bytes]:
+        """Raises `EOFError` once either end has closed."""
+        if (received := await self._received.get()) is None:
+            self._received.put_nowait(None)
+            raise EOFError
+        return received
+
+    async def listen(self, listener: Callable[[Any, bytes], None]) -> None:
+        """Until either end closes, hand over each message as it arrives, with no task to wake."""
+        self._deliver = listener
+        await self._received.get()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer[self._filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._filled += nbytes
+        while self._filled >= _LENGTHS.size:
+            buffer = self._buffer
+            message_length, body_length = _LENGTHS.unpack_from(buffer)
+            body_start = _LENGTHS.size + message_length
+            end = body_start + body_length
+            if end > self._filled:
+                if end > len(buffer):
+                    self._buffer = memoryview(bytearray(end))
+                    self._buffer[: self._filled] = buffer[: self._filled]
+                return
+            message, body = pickle.loads(buffer[_LENGTHS.size : body_start]), bytes(buffer[body_start:end])
+            self._filled -= end
+            if end > _BUFFER_BYTES:  # too much to keep, and it held this frame alone
+                self._buffer = memoryview(bytearray(_FIRST_BUFFER_BYTES))
+            self._buffer[: self._filled] = buffer[end : end + self._filled]
+            self._deliver(message, body)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._received.put_nowait(None)
+
+
+class BlockingLine:
+    """The worker's end. Once the other end has closed, it raises `OSError`."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(True)  # else an application's default timeout would end an idle worker
+        self._socket, self._file = sock, sock.makefile("rb")
+
+    def send(self, message: object, body: bytes = b"") -> None:
+        for data in _frame(message, body):
+            self._socket.sendall(data)
+
+    def receive(self) -> tuple[Any, bytes]:
+        message_length, body_length = _LENGTHS.unpack(self._read(_LENGTHS.size))
+        return pickle.loads(self._read(message_length)), self._read(body_length)
+
+    def close(self) -> None:
+        self._file.close()
+        self._socket.close()
+
+    def _read(self, length: int) -> bytes:
+        if len(data := self._file.read(length)) < length:
+            raise ConnectionResetError
+        return data
+
+
+def _frame(message: object, body: bytes) -> list[bytes]:
+    """What to write. A long body is not copied."""
+    pickled = pickle.dumps(message)
+    head = _LENGTHS.pack(len(pickled), len(body)) + pickled
+    return [head + body] if len(body) < _WORTH_A_WRITE else [head, body]
