@@ -1,6 +1,6 @@
 """The pipeline, the models it calls and the hosts that call it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .hosts.torchserve.base_handler import Handler
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 __all__ = ["Handler"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type["Handler"]:
     # On first use, since it imports torch and TorchServe.
     if name == "Handler":
         from .hosts.torchserve.base_handler import Handler

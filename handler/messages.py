@@ -13,6 +13,8 @@ from ..serializers.values import ListValue, Value
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 FRAMING = ("content-length", "transfer-encoding", "connection")
+STREAM_NEXT = "ts_stream_next"
+"""TorchServe's header on each piece of a stream: "true" if more will come."""
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 RouteKind = Literal["", "invocations", "v1", "v2"]
@@ -117,6 +119,12 @@ class Response:
     def phrase(self) -> str:
         """Always the standard one: TorchServe's worker dies of most others."""
         return _PHRASES.get(self.status, "Unknown")
+
+
+def check_status(status: object) -> int:
+    if not isinstance(status, int) or not 200 <= status <= 599:
+        raise ValueError(f"a reply cannot have the status {status!r}")
+    return int(status)
 
 
 def check_header(name: object, value: object) -> None:

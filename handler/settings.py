@@ -117,7 +117,7 @@ class Settings:
         return cls(**values)
 
 
-def _ours(section: Mapping[Any, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+def _ours(section: Mapping[Any, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
     for name in section:
         if name not in kinds and (close := difflib.get_close_matches(str(name).lower(), kinds, 1, 0.85)):
             text = "mimeserve: model-config.yaml: handler.%s is left to the handler. Did you mean %s?"
@@ -125,7 +125,7 @@ def _ours(section: Mapping[Any, Any], kinds: Mapping[str, Any]) -> dict[str, Any
     return {name: value for name, value in section.items() if name in kinds}
 
 
-def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
     kept = {}
     for name, value in section.items():
         try:
@@ -135,7 +135,7 @@ def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[s
     return kept
 
 
-def _convert(value: Any, kind: Any, source: str) -> Any:
+def _convert(value: object, kind: object, source: str) -> Any:
     text = "null" if value is None else str(value).strip().lower()
     result: Any
     if kind is bool:

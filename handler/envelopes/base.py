@@ -12,6 +12,7 @@ from ...serializers.values.arrays import Path
 from ..messages import Response, RouteKind
 from ..models.base import Model, Sent
 from ..signatures import Signature, Spec
+from ..usercode.context import Context
 
 Members = Mapping[str, Value]
 """A JSON object."""
@@ -46,7 +47,7 @@ class Envelope:
     returned: object = None
     """The prediction before it became a value, unless the reply is only one row of it."""
 
-    def __init__(self, document: Members, key: str, target: Target, context: Any, tail: bytes) -> None:
+    def __init__(self, document: Members, key: str, target: Target, context: Context, tail: bytes) -> None:
         self.document = document
         self.key = key
         self.target = target

@@ -1,12 +1,11 @@
 """Which envelope a body is in, if any."""
 
-from typing import Any
-
 from ...serializers.errors import RequestError, quote_all, unreadable
 from ...serializers.values import Value
 from ...serializers.values.names import fold
 from ..messages import Body
 from ..settings import Settings
+from ..usercode.context import Context
 from .azureml import AzureMl
 from .base import Envelope, Members, Target, malformed
 from .cortex import Cortex
@@ -23,7 +22,7 @@ ENVELOPES: dict[str, type[Envelope]] = {
 _KEYS = {key for each in ENVELOPES.values() for key in each.keys}
 
 
-def find_envelope(body: Body, settings: Settings, target: Target, context: Any) -> Envelope | None:
+def find_envelope(body: Body, settings: Settings, target: Target, context: Context) -> Envelope | None:
     is_mlflow_csv = settings.mlflow_csv and body.decoder.media_type == "text/csv"
     if is_mlflow_csv and body.options.params.get("envelope", "").lower() != "none":
         return MlflowCsv({"inputs": body.value}, "inputs", target, context, b"")

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ..folder import Folder
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..settings import Settings
 
 
 class Deployment(NamedTuple):
-    """Where a model is loaded from, and where it will run."""
+    """The folder that a model is loaded from, its settings, and the device that it will run on."""
 
     folder: Folder
     settings: Settings
-    device: Any
+    device: Device
 
 
 class Loader(Protocol):

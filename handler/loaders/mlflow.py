@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import LoadError
 from ..folder import Folder
 from ..models.adapters import adapt, adapt_categorical, adapt_estimator
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..models.mlflow import PYFUNC, MLflowModel, PyFunc
 from ..models.mlmodel import MLmodel
 from ..settings import Settings
@@ -29,7 +29,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     return load_flavor(path, None, deployment.device)
 
 
-def load_flavor(path: Path, flavor: str | None, device: Any) -> Model:
+def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
     """The model in the folder `path`. With no `flavor`, it answers as its `python_function` flavor would."""
     with explaining_failure(path / "MLmodel"):
         import yaml

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import LoadError, loading
 from ..folder import Folder
 from ..models.adapters import adapt
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..models.model_builder import BuilderModel
 from .base import Deployment
 from .mlflow import load_flavor
@@ -31,9 +31,8 @@ def load(deployment: Deployment) -> Model:
             case SchemaBuilder() as schema:
                 return BuilderModel("MLflow", _load_mlflow(folder, device), schema)
             case ("xgboost", SchemaBuilder() as schema):
-                return BuilderModel(
-                    "XGBoost", adapt(_load_xgboost(path.with_name("model.json")), device), schema
-                )
+                booster = _load_xgboost(path.with_name("model.json"))
+                return BuilderModel("XGBoost", adapt(booster, device), schema)
             case (spec, schema) if hasattr(spec, "load") and hasattr(spec, "invoke"):
                 return BuilderModel("InferenceSpec", Model(_LoadedSpec(spec, folder.path), device), schema)
             case (native, SchemaBuilder() as schema) if callable(native) or hasattr(native, "predict"):
@@ -60,16 +59,16 @@ class _LoadedSpec:
         with loading(f"{type(spec).__name__}.load"):
             self.model = spec.load(str(model_dir))
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: object) -> object:
         prediction = self.spec.invoke(self._through("preprocess", data), model=self.model)
         return self._through("postprocess", prediction)
 
-    def _through(self, method: str, value: Any) -> Any:
+    def _through(self, method: str, value: object) -> object:
         result = getattr(self.spec, method)(value) if hasattr(self.spec, method) else None
         return value if result is None else result
 
 
-def _load_mlflow(folder: Folder, device: Any) -> Model:
+def _load_mlflow(folder: Folder, device: Device) -> Model:
     if not (folder.path / "MLmodel").is_file():
         raise LoadError(f"serve.pkl holds no model, so expected an MLmodel file in {folder.path}")
     return load_flavor(folder.path, os.environ.get("MLFLOW_MODEL_FLAVOR") or None, device)

@@ -1,9 +1,8 @@
 """An ONNX file."""
 
 from pathlib import Path
-from typing import Any
 
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..models.onnx import Session
 from .base import Deployment
 
@@ -24,7 +23,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     return model
 
 
-def choose_providers(available: list[str], device: Any) -> list[Any]:
+def choose_providers(available: list[str], device: Device) -> list[object]:
     kind, _, index = str(device or "cuda").partition(":")
     if kind == "cuda" and "CUDAExecutionProvider" in available:
         return [("CUDAExecutionProvider", {"device_id": int(index or 0)}), "CPUExecutionProvider"]

@@ -39,7 +39,7 @@ class _NeedsJoblib(Exception):
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if module.startswith("joblib.numpy_pickle"):
             raise _NeedsJoblib
         return super().find_class(module, name)

@@ -1,7 +1,7 @@
 """What `torch.save` or safetensors wrote: weights for a class, or a whole module."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def _without_prefixes(weights: Mapping[str, Any], module: torch.nn.Module) -> Ma
     return weights
 
 
-def _fill(module: torch.nn.Module, path: Path, copy_weights: Any) -> None:
+def _fill(module: torch.nn.Module, path: Path, copy_weights: Callable[[], object]) -> None:
     try:
         copy_weights()
     except RuntimeError as error:
@@ -89,7 +89,7 @@ def _new_module(path: Path, folder: Folder, settings: Settings) -> torch.nn.Modu
     return module
 
 
-def _only_class(path: Path, folder: Folder) -> Any:
+def _only_class(path: Path, folder: Folder) -> type:
     names = filter(None, (folder.manifest.get("modelFile"), "model.py", "code/model.py"))
     file = next((folder.path / name for name in names if (folder.path / name).is_file()), None)
     if file is None:

@@ -3,17 +3,17 @@
 import sys
 from typing import Any
 
-from .base import Model
+from .base import Device, Model
 from .boosted import Boosted
 from .estimator import Estimator, is_estimator
 from .features import is_boosted
 from .huggingface import TextPipeline
-from .mlflow import PYFUNC, MLflowModel, adapt_pyfunc
+from .mlflow import PYFUNC, MLflowModel, PyFunc
 from .mlmodel import MLmodel
 from .onnx import Session
 
 
-def adapt(native: Any, device: Any) -> Model:
+def adapt(native: Any, device: Device) -> Model:
     """The way to call an object that is already loaded. Its classes are known by name, to import nothing."""
     classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(native).__mro__}
     is_exported = ("torch", "GraphModule") in classes and hasattr(native, "range_constraints")
@@ -30,13 +30,15 @@ def adapt(native: Any, device: Any) -> Model:
     if ("transformers", "Pipeline") in classes:
         return TextPipeline(native, device)
     if ("mlflow", "PyFuncModel") in classes:
-        return adapt_categorical(native, device) or adapt_pyfunc(native, device)
+        return adapt_categorical(native, device) or MLflowModel(
+            PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
+        )
     if is_estimator(native) or ("xgboost", "Booster") in classes:
         return adapt_estimator(native, device)
     return Model(native, device)
 
 
-def adapt_categorical(pyfunc: Any, device: Any) -> Model | None:
+def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
     """The XGBoost model inside, if it has categories, which MLflow's own wrapper cannot give it."""
     config = pyfunc.metadata.flavors.get(PYFUNC, {})
     flavor = config.get("loader_module", "").removeprefix("mlflow.")
@@ -54,5 +56,5 @@ def adapt_categorical(pyfunc: Any, device: Any) -> Model | None:
     return model
 
 
-def adapt_estimator(native: Any, device: Any, method: str | None = None) -> Estimator:
+def adapt_estimator(native: Any, device: Device, method: str | None = None) -> Estimator:
     return (Boosted if is_boosted(native) else Estimator)(native, device, method)

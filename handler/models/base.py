@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,8 +17,13 @@ from ..signatures import Signature
 from ..usercode.hooks import Hooks
 from .parameters import refusing_parameters
 
+if TYPE_CHECKING:
+    import torch
+
 Origin = Literal["untyped", "client", "signature", "user"]
-"""Who chose an input's dtypes: nobody, the client, the signature or a hook."""
+"""Who chose an input's dtypes: nobody (as in CSV), the client (as in NPY), the signature or a hook."""
+Device: TypeAlias = "torch.device | None"
+"""None leaves the choice to the model."""
 Arrays = Array | dict[str, Array]
 
 
@@ -45,29 +51,40 @@ class Input:
 
 
 class Model:
-    """An estimator or a callable. Loaders of other kinds subclass this."""
+    """Calls a plain callable, or an object with `predict`. The adapters of frameworks subclass this.
 
-    loader = "model_fn"
-    # What the artifact knows of its own input and output.
+    A load calls `prepare` and then `use_signature`, and each request calls `predict`. If a hook predicts
+    instead, none of them is called, and the hook gets `native` and the result of `for_hook`.
+    """
+
+    # Its input, as far as the artifact knows it.
     signature: Signature | None = None
-    example: Any = None
+    example: object = None
     wants: Wants = "any"
+    """What decoders should make of a body if there is no signature."""
+
+    # Its reply, as the artifact's usual clients expect it.
     reply_type = ""
     reply_params: Mapping[str, str] = MappingProxyType({})
     raw_text = False
-    """Its clients expect text unquoted, even as application/json."""
+    """Text is not quoted, even as application/json."""
     keeps_prediction = False
-    """Its envelope needs the very object that `predict` returns."""
-    limits = Limits()
-    hooks = Hooks()
-    wrapped: "Model | None" = None
-    """The model inside, if this one only adds what was recorded beside it."""
-    transform: Callable[[Input], Input] | None = None
-    """A stage before the signature, to make of a photograph or a text what the model was trained on."""
-    present: Callable[[Any], Any] | None = None
-    """A stage after `predict`, to add what the artifact knows of its output, such as names."""
+    """The envelope needs the very object that `predict` returns."""
 
-    def __init__(self, native: Any, device: Any = None) -> None:
+    # The stages that it brings.
+    transform: Callable[[Input], Input] | None = None
+    """Before the signature, to make of a photograph or a text what the model was trained on."""
+    present: Callable[[object], object] | None = None
+    """After `predict`, to add what the artifact knows of its output, such as names."""
+    hooks = Hooks()
+    """Used where the folder has none of the same name."""
+
+    # What the load sets.
+    loader = "model_fn"
+    """How it was loaded, for `mimeserve check`."""
+    limits = Limits()
+
+    def __init__(self, native: Any, device: Device = None) -> None:
         self.native = native
         """What hooks get as `model`."""
         self.device = device
@@ -77,10 +94,10 @@ class Model:
         return outer or self.signature
 
     def prepare(self) -> None:
-        """Called once, unless a hook predicts instead."""
+        """Get ready to predict, or raise a `LoadError`."""
 
     def use_signature(self, signature: Signature | None) -> None:
-        """Learn the signature in force, unless a hook predicts instead."""
+        """Learn the signature in force, which the settings may have changed."""
 
     def for_merging(self, given: Input) -> Input | None:
         """`given` in a form that may share a forward pass with others like it."""
@@ -103,6 +120,7 @@ class Model:
         return function
 
     def to_native(self, value: Value) -> Any:
+        """The value as the kind of object that `function` takes."""
         if not callable(self.native):
             value = _for_estimator(value)
         if (table := Table.from_input(value)) is not None:
@@ -119,11 +137,11 @@ class Model:
         value = given.value
         if given.origin == "user" or isinstance(value, (Text, Bytes)):
             return value.data
-        convert: Callable[[Any], Any] = writable
+        convert: Callable[[Array], object] = _writable
         if is_installed("torch"):
-            from .tensors import tensor_maker
+            from .tensors import choose_device, to_tensor
 
-            convert = tensor_maker(self.device)
+            convert = partial(to_tensor, device=choose_device(self.device))
         if given.origin != "signature":
             try:
                 arrays = numeric(value, "float32" if given.origin == "untyped" else None)
@@ -135,6 +153,20 @@ class Model:
         if isinstance(value, Table):
             return self.to_native(value)
         return map_arrays(lambda item: convert(item) if _is_numbers(item) else item, value.data)
+
+
+class Wrapper(Model):
+    """Adds to another adapter what was recorded beside its model."""
+
+    def __init__(self, inner: Model) -> None:
+        super().__init__(inner.native, inner.device)
+        self.inner = inner
+
+    def prepare(self) -> None:
+        self.inner.prepare()
+
+    def use_signature(self, signature: Signature | None) -> None:
+        self.inner.use_signature(signature)
 
 
 def _is_numbers(item: object) -> bool:
@@ -156,7 +188,7 @@ def _for_estimator(value: Value) -> Value:
     return value
 
 
-def writable(array: Array) -> Array:
+def _writable(array: Array) -> Array:
     return np.require(array, requirements=["C", "W"])
 
 
@@ -175,8 +207,6 @@ def as_numbers(value: Value, dtype: str | None, path: tuple[str, ...] = ()) -> A
 
 
 def map_arrays(function: Callable[[Any], Any], arrays: Any) -> Any:
-    return (
-        {name: function(item) for name, item in arrays.items()}
-        if isinstance(arrays, dict)
-        else function(arrays)
-    )
+    if isinstance(arrays, dict):
+        return {name: function(item) for name, item in arrays.items()}
+    return function(arrays)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -16,24 +17,25 @@ from ..errors import LoadError
 from ..signatures import Columns, Signature, Spec, Tensor
 from ..signatures.categories import CategoryTable
 from . import features
-from .base import Input, Model
+from .base import Device, Input, Model, Wrapper
 from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
 from .features import Feature
 from .parameters import refusing_parameters
 
 
-def is_estimator(native: Any) -> bool:
+def is_estimator(native: object) -> bool:
     follows_conventions = hasattr(native, "get_params") or hasattr(native, "n_features_in_")
     return follows_conventions and (hasattr(native, "predict") or hasattr(native, "transform"))
 
 
 class Estimator(Model):
-    def __init__(self, native: Any, device: Any = None, method: str | None = None) -> None:
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device)
         self._method = method or ("predict" if hasattr(native, "predict") else "transform")
         self.reads_documents = features.reads_documents(native)
         self.reads_records = features.reads_records(native)
+        self.reads_text = self.reads_documents or self.reads_records
         self.names, self.features = self._describe()
         self.has_categories = any(each.is_category for each in self.features)
         self.by_name = dict(zip(self.names, self.features, strict=False))
@@ -56,7 +58,11 @@ class Estimator(Model):
         return names, features.describe(self.native, int(count)) if isinstance(count, Integral) else []
 
     def refuses_missing(self) -> bool:
-        """Whether it refuses the row that empty cells would make."""
+        """Whether it refuses the row that empty cells would make. It is asked only once."""
+        return self._fails_on_blank_row
+
+    @cached_property
+    def _fails_on_blank_row(self) -> bool:
         if not self.features:
             return False
         blanks = [_blank(each) for each in self.features]
@@ -95,7 +101,7 @@ class Estimator(Model):
         return function
 
     def predict(self, given: Input) -> Any:
-        with refusing_parameters(given.params):
+        with refusing_parameters(given.params):  # around the conversion of the input too
             return super().predict(given)
 
     def to_native(self, value: Value) -> Any:
@@ -110,18 +116,20 @@ class Estimator(Model):
         if self.reads_documents and isinstance(value, (Table, ArrayValue)):
             return _documents(value)
         if isinstance(value, Table):
-            return self._from_table(self._checked(self._in_order(value)))
+            return self._from_table(self._in_trained_dtypes(self._in_order(value)))
         if isinstance(value, ArrayValue) and value.data.ndim == 2 and value.data.size:
             if self.has_categories:
                 return self._arranged(Table(list(value.data.T)))
             if value.data.dtype == object or any(each.is_objects for each in self.features):
-                columns = self._marked(self._checked(Table(list(value.data.T)))).columns
+                columns = self._with_missing_marked(
+                    self._in_trained_dtypes(Table(list(value.data.T)))
+                ).columns
                 return stack([column.astype(object) for column in columns], axis=1)
         return super().to_native(value)
 
     def for_hook(self, given: Input) -> Any:
         is_declared = given.origin == "signature" and isinstance(given.value, Table)
-        if is_declared and not (self.reads_records or self.reads_documents):
+        if is_declared and not self.reads_text:
             return self.to_frame(given.value.data)
         return super().for_hook(given)
 
@@ -132,7 +140,7 @@ class Estimator(Model):
             return self._from_table(table)
         import pandas
 
-        marked, known = self._marked(table), self._features_of(table)
+        marked, known = self._with_missing_marked(table), self._features_of(table)
         categories = dict(table.categories) if isinstance(table, CategoryTable) else {}
         for label, feature in zip(table.labels, known, strict=True):
             if feature.is_category:
@@ -164,7 +172,7 @@ class Estimator(Model):
             return [self.by_name.get(name, Feature()) for name in table.names]
         return self.features if len(self.features) == len(table.columns) else [Feature()] * len(table.columns)
 
-    def _checked(self, table: Table) -> Table:
+    def _in_trained_dtypes(self, table: Table) -> Table:
         """Where a signature did not know the dtypes in training, an encoder would miss every category."""
         known, columns = self._features_of(table), list(table.columns)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
@@ -173,14 +181,16 @@ class Estimator(Model):
                 columns[place] = as_trained(column, feature, key)
         return table.with_columns(columns, table.names)
 
-    def _marked(self, table: Table) -> Table:
+    def _with_missing_marked(self, table: Table) -> Table:
         """Missing values as in training, or else imputers and encoders take them for a new category."""
         columns = zip(table.columns, self._features_of(table), table.labels, strict=True)
         return Table([mark_missing(*each) for each in columns], table.names)
 
 
-def estimator_in(model: Model | None) -> Estimator | None:
-    return model if model is None or isinstance(model, Estimator) else estimator_in(model.wrapped)
+def estimator_in(model: Model) -> Estimator | None:
+    while isinstance(model, Wrapper):
+        model = model.inner
+    return model if isinstance(model, Estimator) else None
 
 
 def _blank(feature: Feature) -> Array:

@@ -29,8 +29,7 @@ class EstimatorHook:
         self._estimator, self._limits = estimator, limits
         features = estimator.features
         self._is_numeric = bool(features) and all(each.is_numeric for each in features)
-        self._reads_text = estimator.reads_documents or estimator.reads_records
-        self._misreads_numbers = self._reads_text or any(map(_misreads_numbers, features))
+        self._misreads_numbers = estimator.reads_text or any(map(_misreads_numbers, features))
         self._has_encoder = any(each.categories for each in features)
         self._dtype = "float32" if common_dtype(features) == "float32" else "float64"
 
@@ -39,12 +38,12 @@ class EstimatorHook:
         signature = self._estimator.signature
         if isinstance(signature, Columns):
             return signature.options._replace(wants=usual.wants)
-        if self._reads_text or any(each.dtype == "str" for each in self._estimator.features):
+        if self._estimator.reads_text or any(each.dtype == "str" for each in self._estimator.features):
             return signature.options if signature else Options()
         return usual
 
     def call(self, hook: Callable[[Any], object], given: Input) -> object:
-        """The hook may be written for the tensor, so only the estimator's refusal shows that it is not."""
+        """Call the hook with the tensor, and if that is refused, with the estimator's own input."""
         if (numbers := self._as_numbers(given)) is None:
             return self._call_with_frame(hook, given)
         try:
@@ -112,7 +111,7 @@ class EstimatorHook:
         if estimator.signature is not None:
             conformed, given.is_flat = estimator.signature.conform(value, self._limits)
             value = value_of(conformed)
-        if isinstance(value, Table) and not self._reads_text:
+        if isinstance(value, Table) and not estimator.reads_text:
             return estimator.to_frame(value)
         return estimator.to_native(value)
 

@@ -7,15 +7,15 @@ import torch
 from torch.utils._pytree import tree_unflatten
 
 from ...serializers.values import ArrayValue, DictValue
-from ..signatures import Signature, Spec, Tensor, Tensors
-from .base import Input
-from .graph_inputs import by_name, require_equal_lengths
+from ..signatures import Signature, Spec
+from .base import Device, Input
+from .graph_inputs import by_name, require_equal_lengths, signature_of
 from .module import Module
 from .parameters import require_known
 from .tensors import to_tensor
 
 
-def module_on(program: Any, device: Any) -> Any:
+def module_on(program: Any, device: torch.device) -> Any:
     """The graph names devices too, so moving the weights is not enough."""
     try:
         from torch.export.passes import move_to_device_pass
@@ -25,7 +25,7 @@ def module_on(program: Any, device: Any) -> Any:
 
 
 class Exported(Module):
-    def __init__(self, native: Any, device: Any = None) -> None:
+    def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         module: Any = native if isinstance(native, torch.nn.Module) else native.module()
         self._structure = module._in_spec
@@ -37,11 +37,7 @@ class Exported(Module):
             name: [None if isinstance(size, int) else str(size) for size in getattr(sample, "shape", ())]
             for name, sample in self._samples.items()
         }
-        if len(self._specs) == 1:
-            ((name, spec),) = self._specs.items()
-            self.signature = Tensor(spec, name)
-        elif self._specs:
-            self.signature = Tensors(self._specs)
+        self.signature = signature_of(self._specs)
 
     def use_signature(self, signature: Signature | None) -> None:
         """Names are matched with the graph's inputs, which are not `forward`'s arguments."""

@@ -48,7 +48,7 @@ class Feature(NamedTuple):
 
 DOCUMENT = Feature("str", is_document=True)
 _UNREAD = Feature()
-"""Known by its identity, since a column that is read in an unknown way is equal to it."""
+"""A column that no step reads. Compare it with `is`: any column of which nothing is known equals it."""
 
 
 def first_step(step: Any) -> Any:
@@ -57,7 +57,7 @@ def first_step(step: Any) -> Any:
     return first_step(steps[0][1]) if isinstance(steps, list) else step
 
 
-def reads_documents(step: Any) -> bool:
+def reads_documents(step: object) -> bool:
     return hasattr(first_step(step), "build_analyzer")
 
 
@@ -66,7 +66,7 @@ def reads_records(step: Any) -> bool:
     return type(step).__name__ == "DictVectorizer" or getattr(step, "input_type", None) == "dict"
 
 
-def is_boosted(step: Any) -> bool:
+def is_boosted(step: object) -> bool:
     return any(kind.__module__.startswith("xgboost.") for kind in type(step).__mro__)
 
 
@@ -117,11 +117,11 @@ def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
     return own, [name for name, each in known if each.has_numerals]
 
 
-def _is_function(step: Any) -> bool:
+def _is_function(step: object) -> bool:
     return type(step).__module__ == "sklearn.preprocessing._function_transformer"
 
 
-def _is_opaque(step: Any) -> bool:
+def _is_opaque(step: object) -> bool:
     return _is_function(step) or not type(step).__module__.startswith("sklearn.")
 
 

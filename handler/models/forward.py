@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ class Forward:
     takes_any_name: bool = True
 
     @classmethod
-    def of(cls, module: Any) -> "Forward":
+    def of(cls, module: Callable[..., object]) -> "Forward":
         forward = getattr(getattr(module, "_orig_mod", module), "forward", module)
         if schema := getattr(forward, "schema", None):
             arguments = schema.arguments[1:]

@@ -4,6 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ...serializers.errors import RequestError, quote_all
+from ..signatures import Signature, Spec, Tensor, Tensors
+
+
+def signature_of(specs: Mapping[str, Spec]) -> Signature | None:
+    if len(specs) == 1:
+        ((name, spec),) = specs.items()
+        return Tensor(spec, name)
+    return Tensors(specs) if specs else None
 
 
 def by_name(value: Any, declared: Collection[str], required: Collection[str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ...serializers.errors import Misfit, RequestError, Step, last_line, quote, quote_all
-from .base import Input, Model
+from .base import Device, Input, Model
 from .parameters import bad_parameters, refusing_parameters, require_known
 
 # Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
@@ -41,7 +41,7 @@ def task_family(task: str) -> str:
 
 
 class TextPipeline(Model):
-    def __init__(self, native: Any, device: Any = None) -> None:
+    def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._task = task_family(native.task or "")
         self._keys = _OBJECT_KEYS.get(self._task, ())
@@ -55,7 +55,7 @@ class TextPipeline(Model):
             names.update(self.native.model.generation_config.to_dict())
         return sorted(name for name in names if not name.endswith("kwargs") and not name.startswith("_"))
 
-    def _check(self, params: Mapping[str, Any]) -> None:
+    def _check(self, params: Mapping[str, object]) -> None:
         require_known(params, self._parameters)
         if not isinstance(params.get("top_k"), int | None):  # a classifier would ignore it
             raise bad_parameters(f"parameter top_k: expected an integer, found {quote(params['top_k'])}")
@@ -112,7 +112,7 @@ class TextPipeline(Model):
         return _text(item, path, f"text or {expected}" if self._keys else "text")
 
 
-def _text(item: Any, path: tuple[Step, ...], expected: str) -> str:
+def _text(item: object, path: tuple[Step, ...], expected: str) -> str:
     if not isinstance(item, str):
         raise Misfit("input.not_text", f"expected {expected}, found {quote(item)}", path)
     return item

@@ -5,9 +5,8 @@ from typing import Any
 
 from ...serializers.errors import RequestError, last_line
 from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
-from ..signatures import Signature
 from . import mlflow_input
-from .base import Input, Model
+from .base import Input, Model, Wrapper
 from .mlmodel import MLmodel
 
 PYFUNC = "python_function"
@@ -16,31 +15,23 @@ _LANGUAGE_KEYS = ("messages", "prompt", "input")
 _REFUSALS = ("Failed to enforce schema", "Failed to validate data against type hint")
 
 
-def adapt_pyfunc(native: Any, device: Any) -> Model:
-    return MLflowModel(PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC)
-
-
-class MLflowModel(Model):
+class MLflowModel(Wrapper):
     """A flavor's model, with the signature and the parameters that were logged beside it."""
 
     is_called = False
     """No hook predicts in its place."""
 
     def __init__(self, inner: Model, described: MLmodel, flavor: str) -> None:
-        super().__init__(inner.native, inner.device)
-        self.wrapped = inner
-        self._inner, self.described, self.flavor = inner, described, flavor
+        super().__init__(inner)
+        self.described, self.flavor = described, flavor
         self.signature = inner.refine(described.signature())
         self.wants, self.keeps_prediction = inner.wants, flavor != "pytorch"
         has_text = flavor == PYFUNC and any(each["type"] == "string" for each in described.inputs.values())
         if has_text or described.parameter_names:
             self.transform = self._read_bare
 
-    def use_signature(self, signature: Signature | None) -> None:
-        self._inner.use_signature(signature)
-
     def prepare(self) -> None:
-        self._inner.prepare()
+        super().prepare()
         self.is_called = True
 
     def _read_bare(self, given: Input) -> Input:
@@ -73,10 +64,10 @@ class MLflowModel(Model):
         if given.origin == "signature":
             given = replace(given, value=self._arrange(given))
             if isinstance(given.value, Table) and (labels := self._labels(given)):
-                given = Input(value_of(_labelled(self._inner.to_native(given.value), labels)), "user")
+                given = Input(value_of(_labelled(self.inner.to_native(given.value), labels)), "user")
         elif given.origin != "user" and self.flavor == PYFUNC:
             given = mlflow_input.parse(given, self.described, self.native.metadata, self.limits)
-        return self._inner.predict(replace(given, params=params))
+        return self.inner.predict(replace(given, params=params))
 
     def _arrange(self, given: Input) -> Value:
         """As MLflow hands it to the flavor."""

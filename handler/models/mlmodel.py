@@ -123,7 +123,7 @@ class MLmodel:
         return to_array(data)
 
     def parameters(self, sent: Mapping[str, Any]) -> dict[str, Any]:
-        """`sent`, checked, over the defaults."""
+        """Every parameter: the sent value, checked, or else its default."""
         require_known(sent, self._params)
         return {
             name: _parameter(sent[name], spec) if name in sent else spec.get("default")

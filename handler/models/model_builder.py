@@ -10,7 +10,7 @@ from ...serializers.errors import Misfit, quote
 from ...serializers.values import Json, ListValue, Value, from_prediction, value_of
 from ..signatures import Signature, from_sample
 from ..usercode.hooks import Hook, Hooks
-from .base import Input, Model
+from .base import Input, Model, Wrapper
 from .estimator import Estimator
 
 Kind = Literal["custom", "array", "tensor", "frame", "text", "bytes", "json"]
@@ -30,11 +30,10 @@ _REPLY_TYPES = {
 }
 
 
-class BuilderModel(Model):
+class BuilderModel(Wrapper):
     def __init__(self, holds: str, inner: Model, schema: Any) -> None:
-        super().__init__(inner.native, inner.device)
+        super().__init__(inner)
         self.loader = f"ModelBuilder ({holds})"
-        self._inner = self.wrapped = inner
         self._sample_input: Any = getattr(schema, "sample_input", None)
         self._sample_output: Any = getattr(schema, "sample_output", None)
         self._takes, self._gives = _kind(schema, "input"), _kind(schema, "output")
@@ -49,9 +48,9 @@ class BuilderModel(Model):
         self.present = self._with_names if self._gives == "frame" else None
         self.raw_text = self._gives == "text"
 
-    def _describe_input(self, declared: Any) -> None:
+    def _describe_input(self, declared: Signature | None) -> None:
         sample = self._sample_input
-        estimator = self._inner if isinstance(self._inner, Estimator) else None
+        estimator = self.inner if isinstance(self.inner, Estimator) else None
         if self._takes in ("array", "tensor", "frame"):
             sampled = (
                 estimator.refine(from_sample(sample), is_sample=True) if estimator else from_sample(sample)
@@ -65,22 +64,16 @@ class BuilderModel(Model):
             self.signature, self.example = declared or own, sample
             self.wants = "json"
 
-    def use_signature(self, signature: Signature | None) -> None:
-        self._inner.use_signature(signature)
-
-    def prepare(self) -> None:
-        self._inner.prepare()
-
     def for_hook(self, given: Input) -> Any:
-        return self._inner.for_hook(given)
+        return self.inner.for_hook(given)
 
     def predict(self, given: Input) -> Any:
         # A torch module needs a tensor, and MLflow what its signature says, whatever the sample is.
-        is_settled = self._inner.wants == "numbers" and hasattr(self.native, "eval")
-        is_declared = given.origin == "signature" and self.signature is self._inner.signature
-        if given.origin != "user" and not is_settled and not (is_declared and self._takes != "tensor"):
+        is_module = self.inner.wants == "numbers" and hasattr(self.native, "eval")
+        is_declared = given.origin == "signature" and self.signature is self.inner.signature
+        if given.origin != "user" and not is_module and not (is_declared and self._takes != "tensor"):
             given = Input(value_of(self.to_native(given.value)), "user", given.params)
-        return self._inner.predict(given)
+        return self.inner.predict(given)
 
     def to_native(self, value: Value) -> Any:
         """The same kind of thing as the sample."""
@@ -91,9 +84,7 @@ class BuilderModel(Model):
             return (value.drop_names() if is_rows else value).json()
         if self._takes == "text":
             return self._to_text(value.json())
-        data = (
-            self._inner.to_native(value) if isinstance(self._inner, Estimator) else super().to_native(value)
-        )
+        data = self.inner.to_native(value) if isinstance(self.inner, Estimator) else super().to_native(value)
         if self._takes == "tensor" and isinstance(data, np.ndarray):
             import torch
 

@@ -13,22 +13,24 @@ from ...serializers.errors import Misfit, RequestError, last_line
 from ...serializers.values import ArrayValue, Table, Value
 from ...serializers.values.arrays import Array, cast
 from ..signatures import Signature, Tensor, Tensors
-from .base import Input, Model, as_numbers, map_arrays, numeric
+from .base import Device, Input, Model, as_numbers, map_arrays, numeric
 from .forward import Forward
 from .library_errors import refuses_dtype
-from .tensors import default_device, to_tensor
+from .tensors import choose_device, to_tensor
 
 _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 
 class Module(Model):
+    device: torch.device
     wants: Wants = "numbers"
     _signature_lacks_dtype = False
     _takes_float32 = True
-    _names: dict[str, str] | None = None
+    _parameter_of: dict[str, str] | None = None
+    """The parameter of `forward` for each input of the signature."""
 
-    def __init__(self, native: Any, device: Any = None) -> None:
-        super().__init__(native, torch.device(device) if device else default_device())
+    def __init__(self, native: Any, device: Device = None) -> None:
+        super().__init__(native, choose_device(device))
         self._forward = Forward.of(native)
         tensors = [*native.parameters(), *native.buffers()] if isinstance(native, torch.nn.Module) else []
         floats = (str(each.dtype).removeprefix("torch.") for each in tensors if each.is_floating_point())
@@ -49,8 +51,8 @@ class Module(Model):
         if self.wants == "text":
             return self._call(self._forward.as_text(given.value), given)
         if given.origin == "signature":
-            return self._predict_signed(given)
-        return self._predict_unsigned(given)
+            return self._predict_conformed(given)
+        return self._predict_trying_dtypes(given)
 
     def to_native(self, value: Value) -> Any:
         return self._to_device(self._stacked(value).data)
@@ -63,10 +65,12 @@ class Module(Model):
 
     def use_signature(self, signature: Signature | None) -> None:
         self._signature_lacks_dtype = isinstance(signature, Tensor) and signature.spec.dtype is None
-        self._names = self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
+        self._parameter_of = (
+            self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
+        )
 
     def for_merging(self, given: Input) -> Input | None:
-        """Text is made float32, to join binary requests, unless the model has refused that before."""
+        """Untyped numbers become float32, to join binary requests, unless the model has refused it."""
         if given.origin == "signature" or self.wants == "text" or not self._takes_float32:
             return super().for_merging(given)
         try:
@@ -78,18 +82,21 @@ class Module(Model):
         # As "user" it gets no second try, which would start from the rounded values.
         return Input(ArrayValue(array), "user" if array.dtype == np.float32 else "client")
 
-    def _predict_signed(self, given: Input) -> Any:
+    def _predict_conformed(self, given: Input) -> Any:
         value = given.value
         if value.names or self._signature_lacks_dtype:  # the signature does not give the tensor's dtype
-            return self._predict_unsigned(Input(self._stacked(value), "client", given.params))
-        if self._names is None:
+            return self._predict_trying_dtypes(Input(self._stacked(value), "client", given.params))
+        if self._parameter_of is None:
             return self._call(value.data, given)
-        named = {self._names[name]: array for name, array in value.data.items()}
+        named = {self._parameter_of[name]: array for name, array in value.data.items()}
         plain = {name: array.item() for name, array in named.items() if self._forward.scalar_dtype(name)}
         return self._call(named | plain, given)
 
-    def _predict_unsigned(self, given: Input) -> Any:
-        """First what the toolkit would give. Casting at once would break a model that scales uint8."""
+    def _predict_trying_dtypes(self, given: Input) -> Any:
+        """Try the dtype that the toolkit would give, and if torch refuses it, one that the model may take.
+
+        Casting at once would break a model that scales uint8.
+        """
         try:
             first = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
         except Misfit as misfit:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...serializers.values import Table, Value
-from ...serializers.values.arrays import cast, to_array
+from ...serializers.values.arrays import Array, cast, to_array
 from ...serializers.values.table import cast_column
 from ..errors import LoadError
-from ..signatures import Spec, Tensor, Tensors
-from .base import Input, Model
-from .graph_inputs import by_name, require_equal_lengths
+from ..signatures import Spec
+from .base import Arrays, Device, Input, Model
+from .graph_inputs import by_name, require_equal_lengths, signature_of
 from .parameters import require_known
 
 _TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
@@ -19,7 +19,7 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "str"}
 
 
 class Session(Model):
-    def __init__(self, native: Any, device: Any = None) -> None:
+    def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
         self._required = [name for name, spec in self._specs.items() if spec.is_required]
@@ -27,11 +27,7 @@ class Session(Model):
         self._outputs = [each.name for each in native.get_outputs()]
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
-        if len(self._specs) == 1:
-            ((name, spec),) = self._specs.items()
-            self.signature = Tensor(spec, name)
-        elif self._specs:
-            self.signature = Tensors(self._specs)
+        self.signature = signature_of(self._specs)
 
     def prepare(self) -> None:
         for each in self.native.get_inputs():
@@ -43,7 +39,7 @@ class Session(Model):
         results = self.native.run(None, self._feed(given.value))
         return results[0] if len(results) == 1 else dict(zip(self._outputs, results, strict=True))
 
-    def _feed(self, value: Value) -> dict[str, Any]:
+    def _feed(self, value: Value) -> dict[str, Array]:
         """A signature in the settings, or a hook, may have chosen other names and dtypes than the graph's."""
         specs = self._specs
         data = self._from_table(value) if isinstance(value, Table) else value.data
@@ -52,7 +48,7 @@ class Session(Model):
         require_equal_lengths(arrays, self._symbols)
         return arrays
 
-    def _from_table(self, table: Table) -> Any:
+    def _from_table(self, table: Table) -> Arrays:
         if len(self._specs) == 1:
             return table.to_matrix(next(iter(self._specs.values())).dtype)
         arrays = {}
@@ -63,12 +59,12 @@ class Session(Model):
         return arrays
 
 
-def _as_input(item: Any, name: str, spec: Spec) -> Any:
+def _as_input(item: object, name: str, spec: Spec) -> Array:
     array = np.asarray(item) if hasattr(item, "__array__") else to_array(item, [name])
     return cast(array, spec.dtype, [name]) if spec.dtype else array
 
 
-def _symbol(size: Any) -> str | None:
+def _symbol(size: object) -> str | None:
     """Some exporters write a placeholder for every unknown length."""
     return size if isinstance(size, str) and size not in ("?", "None", "-1") else None
 

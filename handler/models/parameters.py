@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from ...serializers.errors import RequestError, last_line, quote_all
 
@@ -11,14 +10,14 @@ def bad_parameters(message: str) -> RequestError:
     return RequestError(message, type="input.parameters")
 
 
-def require_known(params: Mapping[str, Any], known: Collection[str] = ()) -> None:
+def require_known(params: Mapping[str, object], known: Collection[str] = ()) -> None:
     if unknown := [name for name in params if name not in known]:
         raise bad_parameters(f"unknown parameters {quote_all(unknown)}: the model takes {quote_all(known)}")
 
 
 @contextmanager
-def refusing_parameters(params: Mapping[str, Any]) -> Iterator[None]:
-    """For a model that does not declare its parameters, and so is the only judge of them."""
+def refusing_parameters(params: Mapping[str, object]) -> Iterator[None]:
+    """Blame a failure on the parameters, if any were sent. For a model that does not declare its own."""
     try:
         yield
     except (KeyError, TypeError, ValueError) as error:

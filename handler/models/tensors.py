@@ -1,8 +1,6 @@
 """Arrays to tensors, and the device that they go to."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +16,10 @@ def default_device(gpu_id: int | None = None) -> torch.device:
     return torch.device("cuda", gpu_id or 0) if torch.cuda.is_available() else _CPU
 
 
+def choose_device(given: torch.device | str | None) -> torch.device:
+    return torch.device(given) if given else default_device()
+
+
 def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
     # A view of the body is read-only, and a model may write to its input.
     if not array.flags.carray:
@@ -29,7 +31,3 @@ def to_tensor(array: Array, device: torch.device) -> torch.Tensor:
     if array.dtype.metadata == BFLOAT16.metadata:
         tensor = tensor.bfloat16()
     return tensor if device == _CPU else tensor.to(device)
-
-
-def tensor_maker(device: Any) -> Callable[[Any], Any]:
-    return lambda array: to_tensor(array, torch.device(device) if device else default_device())

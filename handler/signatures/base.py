@@ -106,14 +106,14 @@ class Signature(ABC):
         return None
 
 
-def declare(specs: Mapping[str, Spec]) -> Options:
+def column_options(specs: Mapping[str, Spec]) -> Options:
     return Options(
         columns={name: spec.dtype for name, spec in specs.items()},
         required=frozenset(name for name, spec in specs.items() if spec.is_required),
     )
 
 
-def find(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = ()) -> dict[str, str]:
+def require_names(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = ()) -> dict[str, str]:
     """The sent name for each declared one. All the required names that are missing are reported together."""
     sent = list(sent)
     found = match_names(specs, sent, path)
@@ -131,7 +131,7 @@ def in_order(table: Table, names: Sequence[str]) -> Table | None:
         # The others may be made from what was sent, but nobody means a known column to stand for another.
         is_misplaced = any(places[sent] != names.index(name) for name, sent in found.items())
         if is_misplaced and len(table.columns) == len(names):
-            find(dict.fromkeys(names, Spec()), table.labels)
+            require_names(dict.fromkeys(names, Spec()), table.labels)
         return None
     sources = [places[found[name]] for name in names]
     moved = dict(zip(sorted(sources), sources, strict=True))
@@ -139,12 +139,12 @@ def in_order(table: Table, names: Sequence[str]) -> Table | None:
     return Table([table.columns[place] for place in order], [table.labels[place] for place in order])
 
 
-def gather(specs: Mapping[str, Spec], value: Value, limits: Limits) -> dict[str, Value]:
+def records_as_columns(specs: Mapping[str, Spec], value: Value, limits: Limits) -> dict[str, Value]:
     """Records as a list of values for each declared name. Each record may leave out what is not required."""
     if value.shape[0] > 1:
         check_filling(specs.values(), value.shape[0], limits)
     if fields := value.fields():
-        return {name: fields[key] for name, key in find(specs, fields, [0]).items()}
+        return {name: fields[key] for name, key in require_names(specs, fields, [0]).items()}
     records = value.data
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     found_by_row = []
@@ -152,7 +152,7 @@ def gather(specs: Mapping[str, Spec], value: Value, limits: Limits) -> dict[str,
         if not isinstance(record, dict):
             raise Misfit("input.ragged", f"expected an object, like the first, found {quote(record)}", [row])
         if (keys := tuple(record)) not in spellings:
-            spellings[keys] = find(specs, keys, [row])
+            spellings[keys] = require_names(specs, keys, [row])
         found_by_row.append(spellings[keys])
 
     def column(name: str, absent: object) -> Value:

@@ -12,10 +12,10 @@ from ...serializers.limits import Limits
 from ...serializers.values import ListValue, Table, Value
 from ...serializers.values.arrays import Array, to_column
 from ...serializers.values.names import match_names
-from .base import Signature, Spec, check_filling, declare, find, gather
+from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
 from .categories import CategoryTable
 
-Sent = dict[str, tuple[tuple[Step | EllipsisType, ...], Array]]
+SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Array]]
 """Each sent column with its path, in which `...` stands for the row."""
 
 
@@ -26,7 +26,7 @@ class Columns(Signature):
     @property
     def options(self) -> Options:
         is_numeric = all(spec.is_numeric for spec in self.specs.values())
-        return declare(self.specs)._replace(wants="numbers" if is_numeric else "any")
+        return column_options(self.specs)._replace(wants="numbers" if is_numeric else "any")
 
     @property
     def inputs(self) -> Mapping[str, Spec]:
@@ -51,9 +51,9 @@ class Columns(Signature):
         listed = {name: spec.categories for name, spec in self.specs.items() if spec.categories is not None}
         return CategoryTable(table, listed) if listed else table, is_flat
 
-    def _by_name(self, value: Value, limits: Limits) -> tuple[Sent, bool]:
+    def _by_name(self, value: Value, limits: Limits) -> tuple[SentColumns, bool]:
         if value.first_record() is not None:
-            gathered = gather(self.specs, value, limits)
+            gathered = records_as_columns(self.specs, value, limits)
             return {name: ((..., name), to_column(cells.data)) for name, cells in gathered.items()}, False
         if (members := value.members()) is not None:
             if len(members) == 1 < len(self.specs) and not match_names(self.specs, list(members)):
@@ -62,7 +62,7 @@ class Columns(Signature):
                     return self._by_name(lone, limits)
             return self._from_object(members)
         if value.names and (columns := value.fields()):
-            keys = find(self.specs, value.names)
+            keys = require_names(self.specs, value.names)
             return {name: ((..., key), columns[key].read_array()) for name, key in keys.items()}, False
         unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._transposed(value)
         names = list(self.specs)
@@ -73,9 +73,9 @@ class Columns(Signature):
             raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
         return {name: ((..., place), unnamed[place]) for place, name in enumerate(names)}, is_flat
 
-    def _from_object(self, value: Mapping[str, Value]) -> tuple[Sent, bool]:
+    def _from_object(self, value: Mapping[str, Value]) -> tuple[SentColumns, bool]:
         """An object of columns, or one record."""
-        keys = find(self.specs, value)
+        keys = require_names(self.specs, value)
         arrays = {name: value[key].read_array([key]) for name, key in keys.items()}
         first = next(iter(arrays.values()))
         for name, array in arrays.items():
@@ -85,7 +85,7 @@ class Columns(Signature):
                     expected = f"a list of {len(first)} values, like the first column"
                 problem = f"expected {expected}, found the shape {list(array.shape)}"
                 raise Misfit("input.shape", problem, [keys[name]])
-        sent: Sent = {name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()}
+        sent: SentColumns = {name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()}
         return sent, first.ndim == 0
 
     def _transposed(self, value: Value) -> tuple[Array, bool]:

@@ -102,7 +102,7 @@ def from_sample(sample: Any) -> Signature | None:
     return None
 
 
-def _like(array: Array, original: Any) -> Spec:
+def _like(array: Array, original: object) -> Spec:
     dtype = "bfloat16" if "bfloat16" in str(getattr(original, "dtype", "")) else _dtype(array)
     # Integers are often tokens, whose count varies from one request to the next.
     is_sequence = array.ndim == 2 and array.dtype.kind in "iub"

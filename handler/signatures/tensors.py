@@ -13,7 +13,7 @@ from ...serializers.limits import Limits
 from ...serializers.values import ArrayValue, Table, Value
 from ...serializers.values.arrays import Array, Path, stack, to_array
 from ...serializers.values.names import match_names
-from .base import Signature, Spec, declare, find, gather, in_order
+from .base import Signature, Spec, column_options, in_order, records_as_columns, require_names
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Tensors(Signature):
     def options(self) -> Options:
         is_numeric = all(spec.is_numeric for spec in self.specs.values())
         shape = self.specs[self._lone].shape if self._lone else None
-        declared = declare(self.specs) if not self._lone or len(shape or ()) == 1 else Options()
+        declared = column_options(self.specs) if not self._lone or len(shape or ()) == 1 else Options()
         return declared._replace(wants="numbers" if is_numeric else "any", shape=shape)
 
     @property
@@ -110,9 +110,9 @@ class Tensors(Signature):
         """The sent inputs under their declared names, and the names that they were sent by."""
         lone = self._lone
         if (first := value.first_record()) is not None and (not lone or match_names(self.specs, list(first))):
-            return gather(self.specs, value, limits), {}
+            return records_as_columns(self.specs, value, limits), {}
         if value.names and (not lone or match_names(self.specs, value.names)):
-            keys, columns = find(self.specs, value.names), value.fields() or {}
+            keys, columns = require_names(self.specs, value.names), value.fields() or {}
             # A column is never a flat row.
             shapes = {name: (-1, 1) if len(self.specs[name].shape or ()) == 2 else (-1,) for name in keys}
             return {
@@ -120,7 +120,7 @@ class Tensors(Signature):
                 for name, key in keys.items()
             }, {}
         if (members := value.members()) is not None and (not lone or match_names(self.specs, list(members))):
-            keys = find(self.specs, members)
+            keys = require_names(self.specs, members)
             return {name: members[key] for name, key in keys.items()}, keys
         if lone is None:
             raise Misfit(

@@ -1,4 +1,4 @@
-"""What hooks that own a side of the exchange are given, and what they may return."""
+"""The bodies that hooks such as `input_fn` are given, and those that hooks such as `output_fn` return."""
 
 import json
 import os
@@ -13,8 +13,9 @@ from ...serializers.formats.json.writer import dump
 from ...serializers.limits import Limits
 from ...serializers.media import parse_accept
 from ...serializers.values import from_prediction
-from ..messages import FRAMING, Part, Request, Response, check_header
+from ..messages import FRAMING, Part, Request, Response, check_header, check_status
 from ..transport import fields, inflate
+from .context import Context
 
 _TEXT_TYPES = ("application/json", "text/csv")
 NO_BODY = (204, 304)
@@ -24,7 +25,7 @@ def worker_decodes() -> bool:
     return os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
 
 
-_WORKER_DECODED = worker_decodes()  # before the handler turns that off
+_WORKER_DECODED = worker_decodes()  # read at import, since the handler turns it off later
 
 
 def toolkit_body(
@@ -63,7 +64,7 @@ def worker_values(parts: Mapping[str, Part], decode: bool = _WORKER_DECODED) -> 
     return {name: _worker_value(part) if decode else bytearray(part.body) for name, part in parts.items()}
 
 
-def _worker_value(part: Part) -> Any:
+def _worker_value(part: Part) -> object:
     name = part.content_type.partition(";")[0]
     try:
         if name == "application/json":
@@ -75,7 +76,7 @@ def _worker_value(part: Part) -> Any:
     return bytearray(part.body)
 
 
-def split_reply(result: Any, context: Any) -> tuple[Any, str | None]:
+def split_reply(result: Any, context: Context) -> tuple[Any, str | None]:
     """What `output_fn` or `transform_fn` returned, as a body and its type if it gave one."""
     label = context.get_response_content_type(0)
     if isinstance(result, tuple):
@@ -127,7 +128,7 @@ def to_response(result: object, label: str | None, accept: str, options: Options
     return Response(200, label, body)
 
 
-def only_item(items: Any) -> Any:
+def only_item(items: object) -> object:
     """What `postprocess` returned. Handlers often dump their own JSON, which must not be quoted again."""
     if isinstance(items, Iterator):
         return items
@@ -150,13 +151,11 @@ def _label(accept: str, body: bytes) -> str:
     return max(named, key=lambda media: media.weight).name if named else "application/octet-stream"
 
 
-def apply_context(response: Response, context: Any) -> None:
+def apply_context(response: Response, context: Context) -> None:
     """Carry over the status and headers that hooks set on the context."""
     status = context.get_response_status(0)[0]
     if status not in (None, 200):
-        if not isinstance(status, int) or not 200 <= status <= 599:
-            raise ValueError(f"a reply cannot have the status {status!r}")
-        response.status = int(status)
+        response.status = check_status(status)
         if status in NO_BODY:  # clients would take a body for the start of the next reply
             response.body = b""
     for name, value in context.get_response_headers(0).items():

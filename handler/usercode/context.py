@@ -7,7 +7,7 @@ from ..folder import Folder
 from ..messages import Headers
 
 
-def view(context: Any, index: int) -> Any:
+def view(context: "Context", index: int) -> "Context":
     """`context` as one request of a batch sees it: that request is index 0, and there is no other."""
     if len(context.request_processor) == 1:
         return context
@@ -52,7 +52,7 @@ class _NoMetrics:
 
 
 class Context:
-    """TorchServe's `Context`, for hosts that do not have TorchServe."""
+    """TorchServe's `Context`, for hosts that do not have TorchServe. As a type, it stands for both."""
 
     stopping_criteria = None
     cl_socket: Any = _NoSocket()
@@ -63,7 +63,7 @@ class Context:
         self.model_yaml_config = folder.config()
         self.system_properties = {"model_dir": str(folder.path), "gpu_id": gpu_id, "batch_size": 1}
         self.metrics: Any = _NoMetrics()
-        self.request_ids: dict[int, str] = {}
+        self.request_ids: dict[int, str | None] = {}
         self.request_processor: list[Exchange] = []
 
     def for_request(self, headers: dict[str, Any], request_id: str) -> "Context":

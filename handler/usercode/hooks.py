@@ -88,7 +88,7 @@ class Hooks:
         return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
 
 
-def _bind(name: str, function: Callable[..., Any]) -> Hook:
+def _bind(name: str, function: Callable[..., object]) -> Hook:
     """As in the toolkit, exactly one extra parameter means the context, whatever it is called."""
     expected = _PARAMETERS[name]
     if not callable(function):
@@ -108,7 +108,7 @@ def _bind(name: str, function: Callable[..., Any]) -> Hook:
     raise LoadError(f"{name}{signature} must take ({', '.join(expected)}), and optionally context")
 
 
-def _takes(signature: inspect.Signature, *args: Any, **kwargs: Any) -> bool:
+def _takes(signature: inspect.Signature, *args: object, **kwargs: object) -> bool:
     try:
         signature.bind(*args, **kwargs)
     except TypeError:
@@ -116,7 +116,7 @@ def _takes(signature: inspect.Signature, *args: Any, **kwargs: Any) -> bool:
     return True
 
 
-def _reads_inputs_key(predict_fn: Callable[..., Any], source: bytes) -> bool:
+def _reads_inputs_key(predict_fn: Callable[..., object], source: bytes) -> bool:
     """A script that first asks whether it has a dict takes other things too."""
     name = next(iter(inspect.signature(predict_fn).parameters))
     for node in ast.parse(source).body:

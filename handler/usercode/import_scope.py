@@ -1,8 +1,17 @@
-"""Keeps the modules and formats of models in one process apart."""
+"""Keeps the modules and formats of models in one process apart.
+
+Python has one `sys.modules`, and every model folder may have its own `inference` and `utils`. So there is one
+import lock, and the model that holds it has its modules in place. These take it:
+
+- every load;
+- every hook, and a handler that was written for TorchServe;
+- a model or a format from the folder, but only if it may import late: see `late_imports.py`.
+
+Nothing else does, so such stages as decoding JSON or running a plain model never wait for another model.
+"""
 
 import importlib
 import importlib.util
-import re
 import sys
 import threading
 from collections.abc import Callable
@@ -15,11 +24,9 @@ from typing import ClassVar, ParamSpec, TypeVar
 from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
 from ..errors import loading
-from ..folder import is_own_source, needs_cloudpickle
+from .late_imports import may_import_late
 
 _OUR_PACKAGE = __name__.partition(".")[0]
-# What finds a module by its name with no import statement, as unpickling does.
-_LOOK_UPS = r"pickle|joblib|dill|\bloads?\(|sys\.modules|importlib|__import__|\b(exec|eval)\([^)]"
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -27,20 +34,18 @@ _T = TypeVar("_T")
 class ImportScope:
     """One model's import paths, its modules and its formats.
 
-    Python has one `sys.modules`, and hooks import siblings by bare names such as `utils`, at any time.
-    So a model's modules stay there until another model takes its turn. One scope is entered at a time,
-    by a `with` block, which may be nested.
+    A `with` block, which may be nested, holds the lock. The modules stay in place after it, until another
+    model's turn.
     """
 
     _current: ClassVar["ImportScope | None"] = None
-    _turn: ClassVar[threading.RLock] = threading.RLock()
+    _lock: ClassVar[threading.RLock] = threading.RLock()
 
     def __init__(self, paths: list[Path]) -> None:
         self.formats = active.get().copy()
         self._paths = [str(path) for path in paths]
-        self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()} - {
-            _OUR_PACKAGE
-        }
+        self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()}
+        self._names.discard(_OUR_PACKAGE)
         self._tokens: list[Token[Registry]] = []
         self._modules: dict[str, ModuleType] = {}
 
@@ -55,11 +60,11 @@ class ImportScope:
         return scope
 
     def __enter__(self) -> None:
-        ImportScope._turn.acquire()
+        ImportScope._lock.acquire()
         self._tokens.append(active.set(self.formats))
         if ImportScope._current is not self:
             if ImportScope._current is not None:
-                ImportScope._current._leave()
+                ImportScope._current._put_away()
             sys.path[:0] = self._paths
             sys.modules.update(self._modules)
             importlib.invalidate_caches()
@@ -67,7 +72,7 @@ class ImportScope:
 
     def __exit__(self, *_: object) -> None:
         active.reset(self._tokens.pop())
-        ImportScope._turn.release()
+        ImportScope._lock.release()
 
     def in_turn(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
         """`function`, to run with this model's modules in place while other models' user code waits."""
@@ -81,34 +86,17 @@ class ImportScope:
     @cached_property
     def may_import_late(self) -> bool:
         """Whether the loaded model may still look up one of its folder's modules by name."""
-        if not any(
-            is_own_source(file, path) for path in map(Path, self._paths) for file in path.rglob("*.py")
-        ):
-            return False
         modules = (self._modules | self._imported()).values()
-        files = [Path(name) for module in modules if (name := vars(module).get("__file__"))]
-        names = "|".join(map(re.escape, filter(None, self._names)))
-        late = re.compile(
-            rf"(^[ \t]+|[:;] *)(from \.|(import|from) .*\b({names})\b)|{_LOOK_UPS}".encode(), re.M
-        )
-        if any(file.suffix != ".py" or late.search(file.read_bytes()) for file in files):
-            return True
-        # The functions in such a pickle have no source to read.
-        return any(
-            needs_cloudpickle(file)
-            for path in self._paths
-            for file in Path(path).rglob("*")
-            if file.is_file()
-        )
+        return may_import_late(list(map(Path, self._paths)), self._names, modules)
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""
-        with ImportScope._turn:
+        with ImportScope._lock:
             if ImportScope._current is self:
-                self._leave()
+                self._put_away()
                 ImportScope._current = None
 
-    def _leave(self) -> None:
+    def _put_away(self) -> None:
         self._modules = {name: sys.modules.pop(name) for name in self._imported()}
         for path in self._paths:
             if path in sys.path:

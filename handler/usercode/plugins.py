@@ -8,6 +8,7 @@ from typing import Any
 from ...serializers.errors import RequestError
 from ..errors import loading, log
 from ..messages import Headers
+from .context import Context
 from .hooks import Hooks
 
 _BATCH_HOOKS = {
@@ -48,7 +49,7 @@ class Plugins:
             gets_exact_body=True,
         )
 
-    def ping(self, model: Any) -> bool:
+    def ping(self, model: object) -> bool:
         return bool(_call(self._relay.ping_fn, model=model))
 
     def execution_parameters(self) -> dict[str, Any]:
@@ -61,11 +62,11 @@ class Plugins:
         """Whether there is more than the package's default."""
         return len(getattr(self._relay, hook).get_hookimpls()) > 1
 
-    def _read(self, context: Any, body: bytes | bytearray | None, content_type: str | None) -> Any:
+    def _read(self, context: Context, body: bytes | bytearray | None, content_type: str | None) -> Any:
         data = bytes(body or b"")
         return _call(self._relay.input_fn, input_data=data, content_type=content_type)
 
-    def _write(self, context: Any, prediction: Any, _: str) -> tuple[bytes, str]:
+    def _write(self, context: Context, prediction: object, _: str) -> tuple[bytes, str]:
         from werkzeug import Response
         from werkzeug.datastructures import MIMEAccept
         from werkzeug.http import parse_accept_header
@@ -78,7 +79,7 @@ class Plugins:
         return response.get_data(), response.content_type
 
 
-def _call(hook: Callable[..., Any], **arguments: Any) -> Any:
+def _call(hook: Callable[..., Any], **arguments: object) -> Any:
     """A plugin chooses its status by raising one of Werkzeug's exceptions."""
     from werkzeug.exceptions import HTTPException
 

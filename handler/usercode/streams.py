@@ -8,12 +8,9 @@ from typing import Any
 from ...serializers.errors import RequestError
 from ...serializers.limits import too_large
 from ..errors import blame
-from ..messages import FRAMING, Headers, Request, Response, check_header
+from ..messages import FRAMING, STREAM_NEXT, Headers, Request, Response, check_header, check_status
 from .bodies import error_record
 from .hooks import Hook, Hooks
-
-STREAM_NEXT = "ts_stream_next"
-"""TorchServe's header on each piece of a stream: "true" if more will come."""
 
 # The hooks that return their result as the first item of one of these.
 _HOLDERS: dict[str, type | tuple[type, ...]] = {
@@ -107,13 +104,12 @@ class Socket:
 
 def labelled(status: int, headers: dict[str, str], body: bytes) -> Response:
     """A reply with the headers that a handler has set. As on TorchServe, it may have no type."""
-    if not isinstance(status, int) or not 200 <= status <= 599:
-        raise ValueError(f"a reply cannot have the status {status!r}")
+    status = check_status(status)
     kept = {name: value for name, value in headers.items() if name.lower() not in FRAMING}
     for name, value in kept.items():
         check_header(name, value)
     others = {name: value for name, value in kept.items() if name.lower() != "content-type"}
-    return Response(int(status), Headers(kept).get("content-type") or "", body, others)
+    return Response(status, Headers(kept).get("content-type") or "", body, others)
 
 
 def goes_on(response: Response) -> bool:
@@ -142,7 +138,7 @@ def answer_in_turns(requests: Sequence[Request], turn: Turn, most_bytes: int) ->
 
 
 def with_criteria(hooks: Hooks) -> Hooks:
-    """`hooks`, of which the last that runs leaves its result for `judged`."""
+    """`hooks`, changed to note each result on the context, where `judged` finds the last."""
 
     def noting(name: str, hook: Hook) -> Hook:
         def run(context: Any, *arguments: Any) -> Any:

@@ -3,18 +3,17 @@
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from ...serializers.media import parse_media_type
-from ..messages import Part, Request, Response, RouteKind
+from ..messages import STREAM_NEXT, Part, Request, Response, RouteKind
 from ..transport import FORMS
 from .bodies import worker_decodes
-from .context import view
+from .context import Context, view
 
 _CHARSET = re.compile(r";\s*charset=[^;]*", re.IGNORECASE)
 
 
-def to_request(row: Mapping[str, Any], context: Any, index: int) -> Request:
+def to_request(row: Mapping[str, object], context: Context, index: int) -> Request:
     """Whatever the worker made of the payload, as bytes again."""
     given = context.request_processor[index].get_request_properties()
     headers = {name.lower(): value for name, value in given.items() if isinstance(value, str)}
@@ -35,20 +34,20 @@ def to_request(row: Mapping[str, Any], context: Any, index: int) -> Request:
 
 
 def _route(headers: Mapping[str, str]) -> RouteKind:
-    """Java adds both headers on /predictions, and only `explain` on V1 and V2, which look alike."""
+    """TorchServe adds `url_path` and `explain` on /predictions, and only `explain` on V1 and V2."""
     if "url_path" in headers:
         return ""
     return "v1" if "explain" in headers else "invocations"
 
 
-def _to_part(value: Any, content_type: str) -> Part:
+def _to_part(value: object, content_type: str) -> Part:
     if isinstance(value, (bytes, bytearray, memoryview)):
         return Part(bytes(value), content_type)
     name = parse_media_type(content_type).name
     if isinstance(value, str) and not (name == "application/json" and _was_parsed(value)):
         # The worker has undone the charset.
         return Part(value.encode(errors="surrogatepass"), _CHARSET.sub("", content_type))
-    return Part(json.dumps(value, default=_to_list).encode(), "application/json")
+    return Part(json.dumps(value, default=lambda array: array.tolist()).encode(), "application/json")
 
 
 def _was_parsed(text: str) -> bool:
@@ -56,18 +55,14 @@ def _was_parsed(text: str) -> bool:
     return worker_decodes() or not text.lstrip("\ufeff \t\r\n").startswith(("[", "{", '"'))
 
 
-def _to_list(value: Any) -> Any:
-    return value.tolist()
-
-
-def send(response: Response, context: Any, index: int) -> bytes:
+def send(response: Response, context: Context, index: int) -> bytes:
     """Replace whatever hooks left on the context with the response's own, checked, status and headers."""
     body, headers = response.whole(), context.get_response_headers(index)
-    streaming = headers.get("ts_stream_next") == "true"
+    streaming = headers.get(STREAM_NEXT) == "true"
     headers.clear()
     headers.update(response.headers)
     if streaming:  # the worker ends a stream only if it finds this
-        headers["ts_stream_next"] = "true"
+        headers[STREAM_NEXT] = "true"
     if response.content_type:
         context.set_response_content_type(index, response.content_type)
     context.set_response_status(response.status, response.phrase, index)

@@ -8,8 +8,7 @@ from ..handler.errors import LoadError
 from ..handler.folder import ENTRY_MARK, is_replaced_program, needs_cloudpickle, pickle_mentions
 from ..handler.loaders.serve_pkl import references
 from . import contents
-
-Files = dict[str, Path]
+from .contents import Files
 
 SERVE_PKL = "code/serve.pkl"
 ENTRY = "code/inference.py"

@@ -15,6 +15,9 @@ from ..handler.usercode import plugins
 from ..handler.version import __version__
 from .sources import MAR_SUFFIX, TAR_SUFFIXES
 
+Files = dict[str, Path]
+"""Where each file lies, by its name in the archive."""
+
 PACKAGE = Path(__file__).parent.parent
 MANIFEST = "MAR-INF/MANIFEST.json"
 HANDLER = "mimeserve_handler.py"
@@ -30,8 +33,8 @@ _JUNK_FILES = {".DS_Store", ".env", ".git", ".gitattributes", ".gitignore"}
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 
 
-def model_files(folder: Path) -> dict[str, Path]:
-    """The folder's files by their names in an archive, less what an earlier packaging left there."""
+def model_files(folder: Path) -> Files:
+    """The folder's files, less what an earlier packaging left there."""
     return {
         name: path
         for name, path in _walk(folder)
@@ -39,12 +42,12 @@ def model_files(folder: Path) -> dict[str, Path]:
     }
 
 
-def bundled_source() -> dict[str, Path]:
+def bundled_source() -> Files:
     """Kept out of code/, which the SageMaker SDK deletes when it repacks a model."""
     return dict(_walk(PACKAGE, "mimeserve/"))
 
 
-def manifest(files: dict[str, Path], *, name: str, version: str) -> str:
+def manifest(files: Files, *, name: str, version: str) -> str:
     """The manifest for `files`, keeping what one among them says about the model."""
     for what, label in (("name", name), ("version", version)):
         if not _LABEL.fullmatch(label):
@@ -69,7 +72,7 @@ def manifest(files: dict[str, Path], *, name: str, version: str) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def require_servable(source: Path, files: dict[str, Path]) -> None:
+def require_servable(source: Path, files: Files) -> None:
     model = _declared_model(files)
     has_handler = not HandlerName(str(model.get("ownHandler") or model.get("handler") or HANDLER)).is_host
     if has_handler or "serializedFile" in model or plugins.installed():  # a plugin may load any file
@@ -81,7 +84,7 @@ def require_servable(source: Path, files: dict[str, Path]) -> None:
         raise LoadError(f"nothing to serve in {source}: looked for {', '.join(SERVABLE)}")
 
 
-def _declared_model(files: dict[str, Path]) -> dict[str, Any]:
+def _declared_model(files: Files) -> dict[str, Any]:
     if MANIFEST not in files:
         return {}
     try:

@@ -17,12 +17,12 @@ import click
 from ..handler.errors import LoadError
 from ..handler.folder import Folder
 from . import bundling, contents, validation
+from .contents import Files
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
 
 LARGE_FILE = 1 << 20
 LARGE_MODEL = 50_000_000
 
-Files = dict[str, Path]
 Advance = Callable[[int], None]
 
 

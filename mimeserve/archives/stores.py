@@ -9,12 +9,12 @@ _OF_A_MODEL = ("MAR-INF", "code", "*.py", "model-config.yaml", "serve.pkl")
 
 
 def archives_in_store(path: Path) -> list[Path]:
-    """None, unless `path` is a store."""
+    """The archives in `path`, or an empty list if it is not a store."""
     entries = (
         sorted(each for each in path.iterdir() if not each.name.startswith(".")) if path.is_dir() else []
     )
     archives = [each for each in entries if each.is_file() and is_archive(each)]
-    # The first test spares the server the memory of the loaders.
+    # A folder of nothing but archives is known without importing the loaders, which saves memory.
     return archives if archives == entries or (archives and not _is_model(path)) else []
 
 

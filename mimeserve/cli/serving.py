@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -154,7 +153,7 @@ def _staged(model: Path) -> Iterator[Path]:
 
 @contextmanager
 def _until_signal() -> Iterator[None]:
-    def interrupt(*_: Any) -> None:
+    def interrupt(*_: object) -> None:
         for number in previous:  # a second Ctrl-C must not cut the clean-up short
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt

@@ -1,9 +1,9 @@
 """Sending a piece of a reply from a TorchServe worker, ahead of the reply itself."""
 
 from functools import partial
-from typing import Any
 
 from ...messages import Request, Response
+from ...usercode.context import Context
 from ...usercode.worker_rows import send
 
 
@@ -13,7 +13,7 @@ def allow(request: Request) -> None:
         request.send_early = partial(_send_early, request.context)
 
 
-def _send_early(context: Any, piece: Response) -> bool:
+def _send_early(context: Context, piece: Response) -> bool:
     """Always true, since TorchServe never tells its worker that a client has gone."""
     from ts.handler_utils.utils import send_intermediate_predict_response
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...errors import LoadError, loading, log
 from ...folder import Folder
 from ...handler_name import HandlerName
+from ...usercode.context import Context
 from ...usercode.import_scope import import_file
 from .base_handler import BaseHandler, Handler
 
@@ -23,7 +24,7 @@ class EntryPoint(NamedTuple):
     target: Callable[..., Any]
     """A class, or a function that takes the rows and the context."""
 
-    def start(self, context: Any) -> Handle:
+    def start(self, context: Context) -> Handle:
         with loading(f"initializing the handler {self.name}"):
             if not isinstance(self.target, type):
                 self.target(None, context)

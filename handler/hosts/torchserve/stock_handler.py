@@ -18,14 +18,14 @@ from ....serializers.limits import too_large
 from ....serializers.media import parse_accept
 from ...errors import blame, is_out_of_memory
 from ...folder import Folder
-from ...messages import Headers, Request, Response
+from ...messages import STREAM_NEXT, Headers, Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...usercode import bodies
 from ...usercode.context import view
 from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope
-from ...usercode.streams import STREAM_NEXT, labelled, wants_more
+from ...usercode.streams import labelled, wants_more
 from .entry_point import EntryPoint
 
 _STATEFUL = ("sequenceBatching", "continuousBatching", "sequenceMaxIdleMSec", "maxNumSequence")
@@ -58,20 +58,19 @@ class StockHandler:
             groups = [[each] for each in requests if _is_describe_or_explain(each)]
             if not groups or len(requests) == 1:
                 return self._answer(requests)
-            return self._in_groups(
-                requests, [*groups, [each for each in requests if not _is_describe_or_explain(each)]]
-            )
+            others = [each for each in requests if not _is_describe_or_explain(each)]
+            return self._in_groups(requests, [*groups, others])
 
     def _in_groups(self, requests: Sequence[Request], groups: list[list[Request]]) -> list[Response]:
         answers: dict[str, Response] = {}
         for group in filter(None, groups):
             answers.update(zip((each.id for each in group), self._answer(group), strict=True))
-        self._address(requests)  # TorchServe's worker answers those that the context names
+        self._put_on_context(requests)  # TorchServe's worker answers those that the context names
         return [answers[each.id] for each in requests]
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
         context = self.context
-        self._address(requests)
+        self._put_on_context(requests)
         try:
             results = self._call([_row(each) for each in requests])
         except (Exception, SystemExit, CancelledError) as error:
@@ -84,7 +83,7 @@ class StockHandler:
             return [self._respond(*each) for each in zip(range(len(results)), requests, results, strict=True)]
         return self._in_groups(requests, [[each] for each in requests])
 
-    def _address(self, requests: Sequence[Request]) -> None:
+    def _put_on_context(self, requests: Sequence[Request]) -> None:
         context = self.context
         context.request_processor = [RequestProcessor(_headers(each)) for each in requests]
         context.request_ids = context.metrics.request_ids = dict(enumerate(each.id for each in requests))
@@ -113,8 +112,8 @@ class StockHandler:
             elif STREAM_NEXT in headers:
                 headers[STREAM_NEXT] = "false"
             response = labelled(status, headers, b"")
-            is_open = status < 300 and not response.content_type and STREAM_NEXT not in headers
-            body = _as_torchserve_writes(result, unless=is_open and self._names_a_format(request))
+            is_unlabelled = status < 300 and not response.content_type and STREAM_NEXT not in headers
+            body = _as_torchserve_writes(result, is_unlabelled and self._names_a_format(request))
             if body is None:
                 own = Request(b"", request.headers, request.id, view(context, index))
                 response = self._writer.encode_for_hook(result, own, None)
@@ -183,11 +182,11 @@ def _headers(request: Request) -> Headers:
     return Headers(types | request.context.get_all_request_header(0))
 
 
-def _as_torchserve_writes(result: object, unless: bool) -> bytes | None:
+def _as_torchserve_writes(result: object, is_format_named: bool) -> bytes | None:
     """None for a value that is ours to write: one in a format that was asked for, or that it would refuse."""
     if isinstance(result, (bytes, bytearray, str)):
         return result.encode() if isinstance(result, str) else bytes(result)
-    if unless:
+    if is_format_named:
         return None
     if isinstance(result, torch.Tensor):
         # A view is saved with all of its storage, which holds the rest of the batch.

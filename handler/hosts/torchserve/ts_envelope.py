@@ -8,7 +8,7 @@ from ts.utils.util import PredictionException
 
 from ...messages import Request
 from ...pipeline.runner import Pipeline
-from ...usercode.context import view
+from ...usercode.context import Context, view
 
 
 def is_loaded() -> bool:
@@ -16,21 +16,15 @@ def is_loaded() -> bool:
     return "ts.torch_handler.request_envelope.base" in sys.modules
 
 
-def has_unwrapped(data: list[Any], context: Any) -> bool:
+def has_unwrapped(data: list[Any], context: Context) -> bool:
     if len(data) != len(context.request_processor) or not all(isinstance(row, dict) for row in data):
         return True
-    return (
-        is_loaded()
-        and any(row and not row.keys() & {"body", "data"} for row in data)
-        and not _are_forms(context)
-    )
+    if not is_loaded() or not any(row and not row.keys() & {"body", "data"} for row in data):
+        return False
+    return "body" in context.get_all_request_header(0)  # or else the rows are the fields of forms
 
 
-def _are_forms(context: Any) -> bool:
-    return "body" not in context.get_all_request_header(0)
-
-
-def answer(pipeline: Pipeline, instances: list[Any], context: Any) -> list[Any]:
+def answer(pipeline: Pipeline, instances: list[Any], context: Context) -> list[Any]:
     """A JSON value for each instance. Whose each instance is has been lost, so an error fails them all."""
     requests = []
     for instance in instances:

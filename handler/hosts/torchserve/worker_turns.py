@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...messages import Request, Response
+from ...messages import STREAM_NEXT, Request, Response
 from ...usercode import worker_rows
 from ...usercode.context import view
-from ...usercode.streams import STREAM_NEXT, goes_on
+from ...usercode.streams import goes_on
 
 
 class WorkerTurns:
