@@ -5,16 +5,22 @@ from itertools import accumulate
 from typing import Any
 
 from ...serializers.values import Value, from_prediction, value_of
-from ..models.base import Input, Model, Origin
+from ..models.base import Input, Origin
 from .joining import cut, join, layout, outline
+from .setup import Setup
 
 _MOST_LAYOUTS = 256
 
 
 class Merger:
-    def __init__(self, model: Model, keep_native: bool) -> None:
+    def __init__(self, setup: Setup) -> None:
+        model, hooks, scope = setup.model, setup.hooks, setup.scope
         self._model = model
-        self._keep_native = keep_native
+        self._keep_native = bool(
+            hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
+        )
+        """What comes next expects the model's own kind of object, such as a tensor."""
+        self._predict_in_turn = scope.in_turn(self._predict) if scope.may_import_late else self._predict
         self._splits_by_rows: dict[Hashable, bool] = {}
 
     def compatible(self, inputs: Sequence[Input | None]) -> list[dict[int, Any]]:
@@ -30,7 +36,7 @@ class Merger:
     def predict(self, group: list[Input]) -> list[object]:
         """A prediction for each input, or none at all."""
         try:
-            return self._predict([given.value for given in group], group[0].origin)
+            return self._predict_in_turn([given.value for given in group], group[0].origin)
         except BaseException:
             return []
 

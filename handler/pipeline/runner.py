@@ -28,11 +28,7 @@ class Pipeline(Setup):
         self.stages = Stages(self)
         # User code is called once for each request.
         self.merges = self.settings.merge_batches and not (self.hooks.reads or self.hooks.predicts)
-        hooks, model = self.hooks, self.model
-        keeps = hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
-        self._merger = Merger(model, keep_native=bool(keeps))
-        together = self._merger.predict
-        self._predict_together = self.scope.in_turn(together) if self.scope.may_import_late else together
+        self._merger = Merger(self)
         self._our_reading = self.stages.our_reading()
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
@@ -53,7 +49,7 @@ class Pipeline(Setup):
         results = [self._step("decode", self._read, call.request, call) for call in calls]
         for group in self._merger.compatible([call.input for call in calls]):
             start = perf_counter()
-            shares = self._predict_together(list(group.values())) if len(group) > 1 else []
+            shares = self._merger.predict(list(group.values())) if len(group) > 1 else []
             seconds = perf_counter() - start
             for position, index in enumerate(group):
                 call = calls[index]
