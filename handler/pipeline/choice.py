@@ -1,13 +1,13 @@
-"""Choosing the stages, once for each model. Nothing asks again whether a hook exists."""
+"""Choosing the stages, once for each model."""
 
-from . import stock
+from . import stock_toolkit
 from .encoding import Writer
 from .fault import Judge
 from .hook_stages import HookStages
+from .huggingface_hooks import WholeObject
 from .reading import Reader
 from .setup import Setup
 from .stage import Place, Run, Stage
-from .whole_object import WholeObject
 
 
 class Stages:
@@ -27,7 +27,7 @@ class Stages:
         """From the request to the model's input."""
         predict = self._predict()
         self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
-        self.predict = predict._replace(run=self.judge.predict)
+        self.predict = Stage(predict.place, predict.name, self.judge.predict)
         self.writing = [*self._present(), *self._postprocess(), *self._encode()]
         """From the prediction to the response."""
         self.each_sample = self._around_sample([*preparing, self.predict, *self._present(), self._collect()])
@@ -61,7 +61,9 @@ class Stages:
 
     def _conform(self) -> list[Stage]:
         flattens = self._setup.settings.stock_toolkit and self._setup.is_undeclared
-        runs: list[Run] = [stock.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
+        runs: list[Run] = (
+            [stock_toolkit.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
+        )
         return [self._ours("conform", run) for run in runs]
 
     def _predict(self) -> Stage:
@@ -95,7 +97,7 @@ class Stages:
     def _collect(self) -> Stage:
         """A generator's code runs when it is read, so reading a prediction counts as part of making it."""
         is_users = self._hooks.predicts or self._model_imports
-        return self.predict._replace(run=self._turn(self._writer.collect, is_users))
+        return self.predict.followed_by(self._turn(self._writer.collect, is_users))
 
     def _encode(self) -> list[Stage]:
         hooks, writer = self._hooks, self._writer
@@ -109,9 +111,9 @@ class Stages:
         # These may answer before the prediction is collected.
         early: list[Run] = [writer.streamer.stream_prediction]
         if self._setup.settings.stock_toolkit:
-            early.append(stock.encode(writer))
+            early.append(stock_toolkit.encode(writer))
         return [
-            *(collect._replace(run=run) for run in early),
+            *(collect.followed_by(run) for run in early),
             collect,
             self._ours("wrap", writer.wrap, self._format_imports),
             self._ours("encode", writer.encode, self._format_imports),

@@ -27,8 +27,11 @@ class Merger:
         """Groups of places in `inputs`, each with its input in the form that can be joined."""
         groups: dict[Hashable, dict[int, Any]] = {}
         for index, sent in enumerate(inputs):
-            given = None if sent is None or sent.params else self._model.for_merging(sent)
-            shared = given and layout(given.value)
+            try:
+                given = None if sent is None or sent.params else self._model.for_merging(sent)
+                shared = given and layout(given.value)
+            except Exception:  # alone, it fails with its own error and spares the others
+                given = shared = None
             key = (given.origin, shared) if given and shared else index  # or else a group of its own
             groups.setdefault(key, {})[index] = given
         return list(groups.values())

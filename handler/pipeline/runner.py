@@ -13,7 +13,7 @@ from ..messages import Request, Response
 from ..models.base import Input
 from ..transport import error_fields
 from ..usercode.hooks import Hooks
-from . import stock
+from . import stock_toolkit
 from .choice import Stages
 from .merging import Merger
 from .setup import Setup
@@ -67,8 +67,8 @@ class Pipeline(Setup):
 
     def _predict(self, given: object, call: Call) -> object:
         if not isinstance(given, Samples):
-            _, call.stage, run = self.stages.predict
-            return run(given, call)
+            call.stage = self.stages.predict.name
+            return self.stages.predict.run(given, call)
         predictions = []
         for index, sample in enumerate(given.items):
             try:
@@ -94,8 +94,7 @@ class Pipeline(Setup):
         try:
             return step(result, call)
         except BaseException as error:  # SystemExit too: a hook must not end the worker
-            response = _failure(error, call)
-            return stock.as_server_error(response) if self.settings.stock_toolkit else response
+            return _failure(error, call, as_toolkit=self.settings.stock_toolkit)
         finally:
             call.seconds[name] = perf_counter() - start
 
@@ -123,9 +122,10 @@ class Pipeline(Setup):
         return response
 
 
-def _failure(error: BaseException, call: Call) -> Response:
+def _failure(error: BaseException, call: Call, as_toolkit: bool = False) -> Response:
     def respond(error: BaseException) -> Response:
         failure = blame(error, call.stage, call.request.id)
+        failure = stock_toolkit.as_server_error(failure) if as_toolkit else failure
         own = call.envelope.error_fields(failure.status) if call.envelope else {}
         return Response.of_error(failure, **(own | error_fields(call.request)))
 

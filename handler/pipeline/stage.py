@@ -53,13 +53,18 @@ class Stage(NamedTuple):
     """The place's own name, or that of the hook which has taken it."""
     run: Run
 
+    def followed_by(self, run: Run) -> "Stage":
+        """More work under this stage's name, which is blamed if the work fails."""
+        return Stage(self.place, self.name, run)
+
     def __str__(self) -> str:
         return self.name if self.name == self.place else f"{self.place} ({self.name})"
 
 
 def run_stages(stages: Sequence[Stage], result: object, call: Call) -> Any:
     """Any stage may end the list, with the response or with samples that each go on alone."""
-    for _, call.stage, run in stages:
+    for _, name, run in stages:
+        call.stage = name
         result = run(result, call)
         if type(result) is Response or type(result) is Samples:
             break

@@ -71,3 +71,8 @@ def test_a_clients_mistake_is_a_500(serve, sent):
 def test_pickles_are_still_refused(serve):
     reply = serve(linear(), None, STOCK).post(npy([[1, 2, 3]], object), NPY)
     assert reply.status == 500 and "pickle" in reply.json()["message"]
+
+
+def test_a_refusal_that_becomes_a_500_keeps_its_envelopes_fields(serve):
+    reply = serve(linear(), config=STOCK).post('{"dataframe_split": 7}', "application/json")
+    assert (reply.status, reply.json()["error_code"]) == (500, "INTERNAL_ERROR")

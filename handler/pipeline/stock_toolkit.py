@@ -10,7 +10,6 @@ import numpy as np
 
 from ...serializers.errors import RequestError
 from ...serializers.values import ArrayValue
-from ..messages import Response
 from ..models.base import Input
 from .encoding import Writer
 from .stage import Call, Run
@@ -41,12 +40,11 @@ def encode(writer: Writer) -> Run:
     return run
 
 
-def as_server_error(response: Response) -> Response:
+def as_server_error(error: RequestError) -> RequestError:
     """The toolkit calls every failure a 500, unless the script has chosen a status."""
-    error = response.error
-    if error is None or response.status not in (400, 406, 415, 422) or error.type == "request.rejected":
-        return response
-    return Response.of_error(RequestError(error.message, 500, type=error.type, location=error.location))
+    if error.status not in (400, 406, 415, 422) or error.type == "request.rejected":
+        return error
+    return RequestError(error.message, 500, type=error.type, location=error.location)
 
 
 def _json(data: object) -> str:
