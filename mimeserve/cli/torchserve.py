@@ -190,10 +190,10 @@ class TorchServe:
         self._cleanup.callback(self._shut_down)
 
     def _choose_addresses(self) -> dict[str, object]:
-        with ExitStack() as held:  # all open at once, so that no port is handed out twice
-            wanted = [(self.host, self.port)] + [(LOOPBACK, 0)] * 4
-            ports = [held.enter_context(listen(*address)).getsockname()[1] for address in wanted]
-        self.port, self.management_port, self.metrics_port, grpc_inference, grpc_management = ports
+        with listen(self.host, self.port or reserve_port(self.host)) as inference:
+            self.port = inference.getsockname()[1]
+            self.management_port, self.metrics_port = reserve_port(), reserve_port()
+            grpc_inference, grpc_management = reserve_port(), reserve_port()
         return {
             "inference_address": self.url,
             "management_address": f"http://{LOOPBACK}:{self.management_port}",
@@ -243,6 +243,13 @@ class TorchServe:
         """Workers outlive a Java that crashed, but they stay in its process group."""
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(self.process.pid, signal.SIGKILL)
+
+
+def reserve_port(host: str = LOOPBACK) -> int:
+    """A free port that the system offers to nobody else for a minute, since Java takes seconds to bind it."""
+    with listen(host, 0) as server, socket.create_connection(server.getsockname()[:2]):
+        server.accept()[0].close()  # the end that closes first keeps its port in TIME_WAIT
+        return int(server.getsockname()[1])
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -19,7 +19,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from mimeserve.archives.packaging import package
-from mimeserve.cli.torchserve import listen
+from mimeserve.cli.torchserve import reserve_port
 from tests.models import CSV, JSON, check_error, make_folder
 from tests.servers.support import AsgiServer, Endpoint, unavailable
 
@@ -42,8 +42,7 @@ def ours_and_mlflows(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mlflow") / "orders"
     signature = ModelSignature(columns, params=params)
     mlflow.pyfunc.save_model(folder, python_model=Orders(), signature=signature, pip_requirements=[])
-    with listen("127.0.0.1", 0) as free:
-        port = free.getsockname()[1]
+    port = reserve_port()
     command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", str(folder), "--env-manager", "local"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

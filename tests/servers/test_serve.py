@@ -17,6 +17,7 @@ import pytest
 from mimeserve.archives.packaging import package
 from mimeserve.cli import serving
 from mimeserve.cli.serving import sagemaker_properties
+from mimeserve.cli.torchserve import reserve_port
 from mimeserve.handler.errors import LoadError
 from tests.folders import RECIPE
 from tests.servers.support import Endpoint
@@ -259,8 +260,7 @@ def test_a_missing_extra_is_named(model, monkeypatch):
 
 @PROCESSES
 def test_asgi_from_loading_to_sigterm(serve, gated, tmp_path, workers):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = reserve_port()
     url = f"http://127.0.0.1:{port}"
     command = serve(gated, *ASGI, "--port", port, *workers)
     command.until(lambda: len(list(tmp_path.glob("load.*"))) == (2 if workers else 1))
