@@ -53,8 +53,10 @@ def bare_python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bare")
     python = environment_without(folder, *ABSENT)
     probe = f"from importlib.util import find_spec; print(*filter(find_spec, {(*ABSENT, 'torch')}))"
-    assert subprocess.check_output([python, "-c", probe], cwd=folder, text=True).split() == ["torch"]
-    return python
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)  # it could bring back what is absent
+        assert subprocess.check_output([python, "-c", probe], cwd=folder, text=True).split() == ["torch"]
+        yield python
 
 
 @pytest.fixture(scope="module")
