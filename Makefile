@@ -2,17 +2,22 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+# Python compiles the few installed modules that are used on their first import, and has to keep the result.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test quick lint demo bench soak fuzz differential ray
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
+# Tests run in two processes. `ARGS="-n 0"` runs them in one, as -s needs.
+PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=2
+
 test: .venv/dev.stamp $(ENVS)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 quick: .venv/dev.stamp $(ENVS)
-	$(BIN)/pytest -m "not server" $(ARGS)
+	$(PYTEST) -m "not server" $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -44,12 +49,12 @@ soak: .venv/dev.stamp
 	touch $@
 
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.
-.envs/sagemaker-inference.stamp: | .venv/package.stamp
+.envs/sagemaker-inference.stamp: | .venv/dev.stamp
 	$(PIP) --no-deps --upgrade --target .envs/sagemaker-inference sagemaker-inference==1.10.1
 	touch $@
 
 # What serves requests in SageMaker's scikit-learn images.
-.envs/sagemaker-containers.stamp: | .venv/package.stamp
+.envs/sagemaker-containers.stamp: | .venv/dev.stamp
 	$(PIP) --no-deps --upgrade --target .envs/sagemaker-containers sagemaker-containers==2.8.6.post2 \
 		inotify_simple==1.2.1 paramiko bcrypt pynacl invoke
 	touch $@
@@ -66,7 +71,7 @@ SITE := -c "import site; print(site.getsitepackages()[0])"
 BORROW = echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 	> "$$($(basename $@)/bin/python $(SITE))/borrowed.pth"
 
-.envs/sdk%.stamp: | .venv/package.stamp
+.envs/sdk%.stamp: | .venv/dev.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/sdk$*
 	$(BIN)/python -m pip --python .envs/sdk$*/bin/python install --quiet --no-deps --no-compile \
 		$(SDK_$*) $(SDK_IMPORTS)

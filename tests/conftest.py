@@ -12,6 +12,11 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
 )
 
+# Test processes run side by side, and their models are tiny, so thread pools only get in each other's way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A test's Java lives for seconds, too few to repay its optimizing compiler.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "server: drives a real server (everything in tests/servers)")

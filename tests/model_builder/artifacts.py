@@ -4,8 +4,9 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
+
+from filelock import FileLock
 
 from tests.servers.support import unavailable
 
@@ -13,6 +14,7 @@ HERE = Path(__file__).parent
 ENVS = HERE.parents[1] / ".envs"
 FLOWERS = [[5.1, 3.5, 1.4, 0.2], [5.0, 2.0, 3.5, 1.0], [6.9, 3.2, 5.7, 2.3]]
 SPECIES = [0, 1, 2]
+VERSIONS = (2, 3)
 
 _LOG_IRIS = """
 import sys, mlflow
@@ -51,17 +53,22 @@ def run_with_sdk(version, script, *arguments, cwd):
 
 def built(tmp_path_factory):
     """Each SDK's major version, and the folder of its artifacts."""
-    return _build(tmp_path_factory.getbasetemp() / "model-builder")
+    base = tmp_path_factory.getbasetemp()
+    # Each process of a parallel run has a folder inside the run's. The first to get here builds for all.
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "model-builder"
+    with FileLock(root.with_suffix(".lock")):
+        if not (root / "done").exists():
+            _build(root)
+            (root / "done").touch()
+    return {version: root / f"v{version}" for version in VERSIONS}
 
 
-@cache
 def _build(root):
     root.mkdir(exist_ok=True)
     logged = run(sys.executable, "-c", _LOG_IRIS, root, cwd=root, MLFLOW_ALLOW_FILE_STORE="true")
 
     def build(version):
         run_with_sdk(version, "build_with_sdk.py", root / f"v{version}", logged, version, cwd=root)
-        return version, root / f"v{version}"
 
     with ThreadPoolExecutor() as pool:
-        return dict(pool.map(build, (2, 3)))
+        list(pool.map(build, VERSIONS))

@@ -242,7 +242,8 @@ def test_triton_health_and_metadata(ours_and_mlflows):
             client.get_model_metadata("other")
 
 
-def test_the_java_example(url):
+def test_the_java_example(url, monkeypatch):
+    monkeypatch.delenv("JAVA_TOOL_OPTIONS")  # Java would announce them on standard error
     if not shutil.which("javac"):
         unavailable("running a Java source file needs a JDK")
 
