@@ -19,7 +19,12 @@ _SECRETS = (".env*", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials")
 def check_settings(folder: Folder) -> None:
     config = folder.config()
     for key, least in LEAST_VALUES.items():  # any archive may go to TorchServe
-        read_whole(config, key, least)
+        if key == "responseTimeout" and isinstance(value := config.get(key), float) and value > 0:
+            logger.warning(
+                "TorchServe will ignore responseTimeout: %s, which only the ASGI server takes", value
+            )
+        else:
+            read_whole(config, key, least)
     handler = folder.handler
     # Only importing the handler would tell for sure whose it is, and its packages may not be here.
     is_stock = handler is not None and not handler.imports_mimeserve(folder.path)

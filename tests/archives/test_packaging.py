@@ -136,7 +136,7 @@ def test_a_link_that_cannot_be_followed_is_named(model, output, destination, mes
         (MODEL | {MANIFEST: '{"model": {"serializedFile": "a.pt"}}'}, {}, "'a.pt' as its serializedFile"),
         (MODEL | {"model-config.yaml": "handler: {merge_batchs: true}"}, {}, "Did you mean merge_batches"),
         (MODEL | {"model-config.yaml": "batchSize: many"}, {}, "batchSize: expected a whole number"),
-        (MODEL | {"model-config.yaml": "responseTimeout: 1.5"}, {}, "responseTimeout: expected a whole"),
+        (MODEL | {"model-config.yaml": "responseTimeout: soon"}, {}, "responseTimeout: expected a whole"),
         (MODEL | {"model-config.yaml": "minWorkers: -1"}, {}, "minWorkers: expected a whole number"),
         (MODEL | {"model-config.yaml": "handler: {input: {tensor: {dtype: flot}}}"}, {}, "found 'flot'"),
         (MODEL | {"model-config.yaml": "handler: {input: {json: {type: 7}}}"}, {}, "not a JSON Schema"),
@@ -149,6 +149,11 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, output, files
     with pytest.raises(LoadError, match=message):
         package(write(tmp_path / "source", files), output, **options)
     assert not output.parent.exists()
+
+
+def test_a_timeout_that_only_the_asgi_server_takes_is_packed_with_a_warning(model, output, caplog):
+    package(write(model, {"model-config.yaml": "responseTimeout: 1.5"}), output)
+    assert output.exists() and "TorchServe will ignore responseTimeout: 1.5" in caplog.text
 
 
 def test_the_output_must_be_another_archive(model, output):
