@@ -45,7 +45,8 @@ def test_the_wheel_holds_the_tree_and_nothing_else(wheel):
 
 @pytest.mark.server
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
-def test_an_installed_copy_serves_a_model(request, origin, tmp_path):
+def test_an_installed_copy_serves_a_model(request, origin, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # it could put the checkout ahead of the copy
     if not has_java():
         unavailable(NO_JAVA)
     python = environment_without(tmp_path / "env", "mimeserve")
