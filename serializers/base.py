@@ -49,6 +49,8 @@ class Options(NamedTuple):
     """Reading: the model cannot take a row of missing values, so an empty row can only be padding."""
     room: int = UNLIMITED
     """Writing: how many bytes the reply may take."""
+    keep: tuple[str, ...] = ()
+    """Reading: columns that the reply repeats. A table holds in `as_sent` those that reading has changed."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

@@ -1,7 +1,7 @@
 """Tables and rows, as envelopes spell them."""
 
 from ...serializers.limits import MAX_PARTS, check_count
-from ...serializers.values import SCALARS, DictValue, Table, Value
+from ...serializers.values import SCALARS, DictValue, ListValue, Table, Value
 from ...serializers.values.arrays import Path, to_column
 from .base import Target, malformed, member
 
@@ -34,7 +34,10 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
     for index, row in enumerate(plain):
         if not isinstance(row, list) or len(row) != len(names):
             raise malformed((*path, "data", index), f"a row of {len(names)} values, one for each column", row)
-    return Table([to_column([row[place] for row in plain]) for place in range(len(names))], labels)
+    cells = [[row[place] for row in plain] for place in range(len(names))]
+    table = Table(list(map(to_column, cells)), labels)
+    table.as_sent = dict(zip(labels or (), map(ListValue, cells), strict=False))
+    return table
 
 
 def stack_by_key(rows: Value, target: Target) -> Value:

@@ -15,6 +15,7 @@ from ...serializers.values import ArrayValue, Bytes, DictValue, ListValue, Table
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
+from .classifier import Classifier, Result
 from .parameters import refusing_parameters
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Input:
     is_flat: bool = False
     """It was sent as one flat row, and the signature made a batch of it."""
     sent: Sent | None = None
+    wanted: frozenset[Result] = frozenset()
+    """What to ask of `Model.classifier`. With any, the prediction is a dict of arrays under these names."""
 
     @property
     def rows(self) -> int | None:
@@ -70,6 +73,7 @@ class Model:
     """Text is not quoted, even as application/json."""
     keeps_prediction = False
     """The envelope needs the very object that `predict` returns."""
+    classifier: Classifier | None = None
 
     # The stages that it brings.
     transform: Callable[[Input], Input] | None = None
@@ -112,6 +116,8 @@ class Model:
         )
         value = given.value.data if is_ready else self.to_native(given.value)
         with refusing_parameters(given.params):
+            if given.wanted and self.classifier:
+                return self.classifier.run(value, given.wanted, **given.params)
             return self.function(value, **given.params)
 
     @property
@@ -160,7 +166,7 @@ class Wrapper(Model):
 
     def __init__(self, inner: Model) -> None:
         super().__init__(inner.native, inner.device)
-        self.inner = inner
+        self.inner, self.classifier = inner, inner.classifier
 
     def prepare(self) -> None:
         self.inner.prepare()

@@ -18,6 +18,7 @@ from ..signatures import Columns, Signature, Spec, Tensor
 from ..signatures.categories import CategoryTable
 from . import features
 from .base import Device, Input, Model, Wrapper
+from .classifier import EstimatorClassifier
 from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
 from .features import Feature
@@ -33,6 +34,7 @@ class Estimator(Model):
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device)
         self._method = method or ("predict" if hasattr(native, "predict") else "transform")
+        self.classifier = EstimatorClassifier(native) if EstimatorClassifier.suits(native) else None
         self.reads_documents = features.reads_documents(native)
         self.reads_records = features.reads_records(native)
         self.reads_text = self.reads_documents or self.reads_records

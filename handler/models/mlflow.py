@@ -64,7 +64,8 @@ class MLflowModel(Wrapper):
         if given.origin == "signature":
             given = replace(given, value=self._arrange(given))
             if isinstance(given.value, Table) and (labels := self._labels(given)):
-                given = Input(value_of(_labelled(self.inner.to_native(given.value), labels)), "user")
+                frame = _labelled(self.inner.to_native(given.value), labels)
+                given = Input(value_of(frame), "user", wanted=given.wanted)
         elif given.origin != "user" and self.flavor == PYFUNC:
             given = mlflow_input.parse(given, self.described, self.native.metadata, self.limits)
         return self.inner.predict(replace(given, params=params))

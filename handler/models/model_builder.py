@@ -72,7 +72,7 @@ class BuilderModel(Wrapper):
         is_module = self.inner.wants == "numbers" and hasattr(self.native, "eval")
         is_declared = given.origin == "signature" and self.signature is self.inner.signature
         if given.origin != "user" and not is_module and not (is_declared and self._takes != "tensor"):
-            given = Input(value_of(self.to_native(given.value)), "user", given.params)
+            given = Input(value_of(self.to_native(given.value)), "user", given.params, wanted=given.wanted)
         return self.inner.predict(given)
 
     def to_native(self, value: Value) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -30,6 +31,8 @@ class Value:
     """The plain Python object, which is all that the user's code ever sees."""
     names: list[str] | None = None
     """Of its columns. Only a table has any."""
+    as_sent: Mapping[str, "Value"] = MappingProxyType({})
+    """Columns of `Options.keep` as they came, by their names in the body: CSV's text, or Arrow's types."""
     is_list: ClassVar[bool] = False
     """JSON writes it as a list of its `items`."""
 

@@ -11,7 +11,7 @@ from pyarrow import types
 from ...base import Options
 from ...budget import Budget
 from ...errors import quote, quote_all, unreadable
-from ...values import Table
+from ...values import Table, from_prediction
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.names import match_names
 from ...values.typed import share_texts
@@ -36,16 +36,22 @@ def read_batches(schema: Any, batches: Iterable[Any], options: Options, format: 
     names = [field.name for field in fields]
     columns = [_join(column, field.type) for column, field in zip(chunks, fields, strict=True)]
     if all(column.ndim == 1 for column in columns):
-        return Table(columns, names)
+        table, kept = Table(columns, names), match_names(options.keep, names).values()
+        table.as_sent = {
+            field.name: from_prediction(pa.chunked_array(column, field.type))
+            for column, field in zip(chunks, fields, strict=True)
+            if field.name in kept
+        }
+        return table
     if len(set(names)) < len(names):
         raise unreadable(f"{format}.bad_column", f"expected distinct column names, found {quote_all(names)}")
     return dict(zip(names, columns, strict=True))
 
 
 def data_columns(schema: Any, options: Options, format: str) -> list[int]:
-    """The positions of all but pandas' index, which is data only if the model asks for it by name."""
+    """The positions of all but pandas' index, which is data only if it is asked for by name."""
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if type(name) is str]
-    dropped = set(index) - set(match_names(options.columns, index).values())
+    dropped = set(index) - set(match_names([*options.columns, *options.keep], index).values())
     positions = [position for position, name in enumerate(schema.names) if name not in dropped]
     if not positions:
         raise unreadable(f"{format}.bad_column", "expected at least one column, found none")

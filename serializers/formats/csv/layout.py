@@ -128,6 +128,8 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
         # Names that are numerals, as pandas' default ones are, could as well be data.
         if names and (not any(numbers) or (names >= options.required and not all(map(is_number, names)))):
             return (row, cells), False
+        if options.keep and len(cells) == width and set(map(fold, options.keep)) <= set(map(fold, cells)):
+            return (row, cells), False
         if below and _is_title(cells, width, numbers, below[0] > row + 1, options):
             continue
         if below and _tops_numbers(cells, below[1], options):

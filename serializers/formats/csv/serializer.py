@@ -16,7 +16,7 @@ from ...values.names import match_names
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
 from .cells import find_decimal, is_missing, is_number, read_numbers
-from .layout import decimal_param, header_param
+from .layout import decimal_param, declared_width, header_param
 from .sheet import Rows, Sheet
 from .writer import dump
 
@@ -49,7 +49,11 @@ class Csv(Serializer):
         params, columns = options.params, options.columns
         if params and not all((name, value.lower()) in _USUAL_PARAMS for name, value in params.items()):
             return None
-        if options.wants == "text" or (columns and not all(map(_may_be_number, columns.values()))):
+        if (
+            options.keep
+            or options.wants == "text"
+            or (columns and not all(map(_may_be_number, columns.values())))
+        ):
             return None
         if body[:1] in b"-0123456789" and not header_param(options):
             return fast_read.read_rows(body, options, bracketed=False)
@@ -93,7 +97,13 @@ class Csv(Serializer):
                 columns.append(_read_column(sheet, place, dtype, decimal, options))
             except Misfit as misfit:
                 raise _fault(sheet, int(misfit.path[0]), place, misfit, options) from None
-        return Table(columns, sheet.names)
+        table = Table(columns, sheet.names)
+        places = dict(zip(sheet.names or (), sheet.places, strict=False))
+        table.as_sent = {
+            name: value_of(_read_column(sheet, places[name], _TEXT, decimal, options))
+            for name in _kept(sheet, options)
+        }
+        return table
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
         steps = misfit.path[::-1] if misfit.path and isinstance(misfit.path[0], str) else misfit.path
@@ -156,7 +166,15 @@ def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
         if sheet.names is None and len(names) == len(sheet.places):
             return [declared[name] for name in names]
     is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
-    return [_NUMBER if is_numeric else _TEXT if options.wants == "text" else None] * len(sheet.places)
+    dtype = _NUMBER if is_numeric else _TEXT if options.wants == "text" else None
+    # A model without names takes kept columns only if it needs every column.
+    if (kept := _kept(sheet, options)) and declared_width(options) != len(sheet.places):
+        return [_TEXT if name in kept else dtype for name in sheet.names or ()]
+    return [dtype] * len(sheet.places)
+
+
+def _kept(sheet: Sheet, options: Options) -> list[str]:
+    return list(match_names(options.keep, sheet.names).values()) if options.keep and sheet.names else []
 
 
 def _may_be_number(dtype: str | None) -> bool:

@@ -63,7 +63,8 @@ def _read_document(body: bytes, options: Options) -> object:
 
 
 def _with_arrays(root: Any, body: bytes, options: Options) -> Value | None:
-    if b"\\" in body:  # an escape could hide a bracket from the count
+    # An array would make 1.0 of a kept 1, and an escape could hide a bracket from the count.
+    if options.keep or b"\\" in body:
         return None
     found = Document(root)
     below = max(len(list(kinds_by_level(found.plain_parts))), MAX_DIMENSIONS)

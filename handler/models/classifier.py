@@ -1,0 +1,98 @@
+"""What a classifier can say of each row, and how to ask one that follows scikit-learn's conventions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+
+from ...serializers.values.arrays import Array
+
+Result = Literal["label", "probabilities", "score"]
+Results = dict[Result, Array]
+"""For each row: one label, a probability for each class, and one score or several."""
+
+_METHODS: dict[Result, str] = {
+    "label": "predict",
+    "probabilities": "predict_proba",
+    "score": "decision_function",
+}
+# These call predict_proba and take the argmax. Others, such as SVC, may choose another class.
+_ARGMAX = {
+    ("sklearn.ensemble._forest", "ForestClassifier.predict"),
+    ("sklearn.ensemble._bagging", "BaggingClassifier.predict"),
+}
+
+
+class Classifier(ABC):
+    """`Model.predict` calls `run` in place of the model's function if the `Input` wants any results."""
+
+    classes: Array | None = None
+    """In the order of the probabilities. Without them, classes are numbered from 0."""
+    results: Collection[Result]
+    """What `run` can give."""
+    score_names: list[str] | None = None
+    """Set if there are several scores, but not one for each class."""
+
+    @abstractmethod
+    def run(self, data: Any, wanted: Collection[Result], /, **params: object) -> Results:
+        """`data` is what `Model.to_native` made."""
+
+
+class EstimatorClassifier(Classifier):
+    """A pipeline transforms the rows once, however many results are wanted."""
+
+    def __init__(self, native: Any) -> None:
+        self._native = native
+        self._steps, self.final = _unroll(native)
+        self.results = [result for result in _METHODS if self.can_give(result)]
+        classes = getattr(self.final, "classes_", None)
+        self.classes = None if classes is None else np.asarray(classes)
+        predict = self.final.predict
+        self._label_is_argmax = (
+            tuple(getattr(predict, key, "") for key in ("__module__", "__qualname__")) in _ARGMAX
+        )
+        if classes is not None and getattr(self.final, "decision_function_shape", "") == "ovo":
+            self.score_names = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
+
+    @staticmethod
+    def suits(native: Any) -> bool:
+        """Not a regressor, and not a model of several targets, which has a list of classes for each."""
+        if not hasattr(native, "predict"):
+            return False
+        if (classes := getattr(native, "classes_", None)) is None:
+            return hasattr(native, "predict_proba") or hasattr(native, "decision_function")
+        return len(classes) > 0 and all(np.ndim(each) == 0 for each in classes)
+
+    def can_give(self, result: Result) -> bool:
+        return hasattr(self.final, _METHODS[result])
+
+    def give(self, result: Result, data: Any) -> Array:
+        """One result of the last step."""
+        return np.asarray(getattr(self.final, _METHODS[result])(data))
+
+    def run(self, data: Any, wanted: Collection[Result], /, **params: object) -> Results:
+        if params:  # only the whole pipeline knows which step each is for
+            return {
+                each: np.asarray(getattr(self._native, _METHODS[each])(data, **params)) for each in wanted
+            }
+        for step in self._steps:
+            data = step.transform(data)
+        is_derived = self._label_is_argmax and "label" in wanted and "probabilities" in wanted
+        results = {each: self.give(each, data) for each in wanted if not (is_derived and each == "label")}
+        if is_derived:
+            results["label"] = np.asarray(self.classes)[results["probabilities"].argmax(axis=1)]
+        return results
+
+
+def _unroll(native: Any) -> tuple[list[Any], Any]:
+    """The transformers and the last step. A subclass may predict in its own way, so it stays whole."""
+    module = type(native).__module__
+    if module.startswith("sklearn.model_selection._search") and hasattr(native, "best_estimator_"):
+        return _unroll(native.best_estimator_)
+    if module != "sklearn.pipeline" or not hasattr(native, "steps"):
+        return [], native
+    *steps, last = (step for _, step in native.steps if step not in (None, "passthrough"))
+    inner, final = _unroll(last)
+    return steps + inner, final
