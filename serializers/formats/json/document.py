@@ -25,7 +25,7 @@ from ...limits import (
 from ...values import value_of
 from ...values.arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below, to_array
 from ..numerals import fast_read
-from .writer import dump, refuse_bytes
+from .writer import dump, dump_by_columns, refuse_bytes
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
 _NEXT_LINE = re.compile(rb"[\]}][ \t\r\0]{0,100}\n[\s\0]{0,100}[\[{]")
@@ -74,7 +74,7 @@ class Json(Serializer):
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(value)
-        return dump(value_of(value).data, options)
+        return dump_by_columns(value_of(value), options) or dump(value_of(value).data, options)
 
 
 def has_lines(body: bytes) -> bool:

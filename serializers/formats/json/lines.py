@@ -7,7 +7,7 @@ from ...values import value_of
 from ...values.arrays import to_array
 from ..numerals import fast_read
 from .document import has_lines, json_text, parse_lines, place_of_line
-from .writer import dump_lines, refuse_bytes
+from .writer import dump_lines, dump_lines_by_columns, refuse_bytes
 
 
 class JsonLines(Serializer):
@@ -58,6 +58,9 @@ class JsonLines(Serializer):
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(value)
+        if options.rows != 1 and (body := dump_lines_by_columns(value_of(value), options)):
+            options.require_line_per_row(value_of(value).shape[0])
+            return body
         rows, whole = value_of(value).split_rows(), value_of(value).data
         if rows is None or (options.rows == 1 and len(rows) != 1):
             rows = [whole]

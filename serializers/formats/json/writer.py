@@ -9,9 +9,9 @@ import numpy as np
 from ...base import Options
 from ...errors import CannotHold
 from ...room import BLOCK, UNLIMITED, WIDEST_NUMBER, blocks, gather, require_room
-from ...values import Bytes, Table, value_of
+from ...values import ArrayValue, Bytes, Table, Value, value_of
 from ...values.arrays import Array
-from ..numerals import digits, fast_write
+from ..numerals import digits, fast_tables, fast_write
 
 _NOT_TEXT = {int, float, bool, type(None)}
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
@@ -31,6 +31,53 @@ def dump_lines(rows: Iterable[object], whole: object, options: Options) -> bytes
     literal, room = _is_literal(options), options.room
     require_room(_least_size(whole), room)
     return gather((_write(row, literal, room) + b"\n" for row in rows), room)
+
+
+def dump_by_columns(value: Value, options: Options) -> bytes | None:
+    """What `dump` makes of a table, unless the fast path declines."""
+    if not isinstance(value, Table):
+        return None
+    records = _fast_records(value, b",", _is_literal(options), options.room - 1)
+    return records and b"[%s]" % memoryview(records)[:-1]
+
+
+def dump_lines_by_columns(value: Value, options: Options) -> bytes | None:
+    """What `dump_lines` makes of a table or an array, unless the fast path declines."""
+    if not isinstance(value, (Table, ArrayValue)) or not value.shape or 0 in value.shape:
+        return None
+    parts = value.parts if isinstance(value, Table) else [value]
+    # One NaN changes how the floats that are written with it are spelled, and a line is written alone.
+    if _is_literal(options) and not all(map(_is_finite, parts)):
+        return None
+    if isinstance(value, Table):
+        return _fast_records(value, b"\n", False, options.room)
+    if len(value.shape) == 1 and value.data.dtype.kind not in "biuf":
+        return fast_tables.write_rows(parts, [b"", b"\n"], _spelling(False), options.room)
+    array = value.data
+    if array.dtype.kind not in "biuf" or array.ndim > 2 or array.size * WIDEST_NUMBER > options.room:
+        return None
+    between = b"," if array.ndim == 1 else b"],["
+    body = _write_numbers(array, False)[1:-1].replace(between, between.replace(b",", b"\n")) + b"\n"
+    return body if len(body) <= options.room else None
+
+
+def _is_finite(part: Value) -> bool:
+    return part.data.dtype.kind != "f" or bool(np.isfinite(part.data).all())
+
+
+def _fast_records(table: Table, after: bytes, literal: bool, room: int) -> bytes | None:
+    if len(table) < fast_tables.FEWEST_ROWS or not table.has_distinct_names:
+        return None
+    first, *others = (_write_plain(name) + b":" for name in table.labels)
+    around = [b"{" + first, *(b"," + key for key in others), b"}" + after]
+    return fast_tables.write_rows(table.parts, around, _spelling(literal), room)
+
+
+def _spelling(literal: bool) -> fast_tables.Spelling:
+    def numbers(column: Array) -> bytes:
+        return _write_numbers(column, literal)[1:-1].replace(b",", b"\n")
+
+    return fast_tables.Spelling(numbers, _write_plain, unusual=r'["\\\x00-\x1f]', quote=b'"')
 
 
 def _is_literal(options: Options) -> bool:
