@@ -1,7 +1,7 @@
 """Joining the rows of several inputs, and cutting the prediction back into each one's share."""
 
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,12 @@ def join(values: Sequence[Value]) -> Value:
 def _concatenate(arrays: Sequence[Array]) -> Array:
     joined, dtype = np.concatenate(arrays), arrays[0].dtype
     return joined.view(dtype) if dtype.metadata else joined  # the mark of bfloat16
+
+
+def bounds_of(values: Sequence[Value]) -> list[int]:
+    """Where each one's rows start once they are joined, and where the last ends."""
+    lengths = (next(iter((value.members() or {"": value}).values())).shape[0] for value in values)
+    return list(accumulate(lengths, initial=0))
 
 
 def cut(value: Value, bounds: Sequence[int]) -> list[Value]:

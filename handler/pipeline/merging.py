@@ -1,12 +1,14 @@
 """One forward pass for several requests."""
 
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import pairwise
 from typing import Any
 
-from ...serializers.values import Value, from_prediction, value_of
-from ..models.base import Input, Origin
-from .joining import cut, join, layout, outline
+from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
+from ..models.base import Input
+from ..models.estimator import estimator_in
+from .independence import Independence
+from .joining import bounds_of, cut, join, layout, outline
 from .setup import Setup
 
 _MOST_LAYOUTS = 256
@@ -22,6 +24,9 @@ class Merger:
         """What comes next expects the model's own kind of object, such as a tensor."""
         self._predict_in_turn = scope.in_turn(self._predict) if scope.may_import_late else self._predict
         self._splits_by_rows: dict[Hashable, bool] = {}
+        self._independence = Independence()
+        # A network's sums may change with the size of the batch by more than a test of values allows.
+        self._tested = (Table, ArrayValue, ListValue) if estimator_in(model) else (Table,)
 
     def compatible(self, inputs: Sequence[Input | None]) -> list[dict[int, Any]]:
         """Groups of places in `inputs`, each with its input in the form that can be joined."""
@@ -32,38 +37,51 @@ class Merger:
                 shared = given and layout(given.value)
             except Exception:  # alone, it fails with its own error and spares the others
                 given = shared = None
-            key = (given.origin, shared) if given and shared else index  # or else a group of its own
+            key = (given.origin, given.wanted, shared) if given and shared else index  # or a group of its own
             groups.setdefault(key, {})[index] = given
         return list(groups.values())
 
     def predict(self, group: list[Input]) -> list[object]:
-        """A prediction for each input, or none at all."""
+        """A prediction for each input, or None where it must run alone."""
+        alone: list[object] = [None] * len(group)
+        if len(group) < 2 or self._independence.is_refuted:
+            return alone
         try:
-            return self._predict_in_turn([given.value for given in group], group[0].origin)
+            return self._predict_in_turn(group) or alone
         except BaseException:
-            return []
+            # Halving finds a guilty request in a few passes, if rows are known not to affect each other.
+            if not self._independence.is_shown:
+                return alone
+        middle = len(group) // 2
+        return self.predict(group[:middle]) + self.predict(group[middle:])
 
-    def _predict(self, values: list[Value], origin: Origin) -> list[object]:
+    def _predict(self, group: list[Input]) -> list[object]:
+        values, origin, wanted = [given.value for given in group], group[0].origin, group[0].wanted
+
         def run(some: list[Value]) -> Value:
-            prediction = self._model.predict(Input(join(some), origin))
+            prediction = self._model.predict(Input(join(some), origin, wanted=wanted))
             return value_of(prediction) if self._keep_native else from_prediction(prediction)
 
-        lengths = list(map(_length, values))
+        def run_for_all_results(some: list[Value]) -> Value:
+            """Labels alone often agree by chance."""
+            results = frozenset(self._model.classifier.results if self._model.classifier else ())
+            return from_prediction(self._model.predict(Input(join(some), origin, wanted=results)))
+
+        bounds = bounds_of(values)
+        lengths = [end - start for start, end in pairwise(bounds)]
         # An axis may be as long as the batch by chance, and one row may be squeezed. So the first time,
         # the shortest request also goes alone, to show what its share must look like.
         shortest = lengths.index(min(lengths))
-        key = (layout(values[0]), lengths[shortest] == 1)
+        key = (layout(values[0]), wanted, lengths[shortest] == 1)
         is_proven = self._splits_by_rows.get(key)
         if is_proven is False or 0 in lengths:
             return []
         expected = None if is_proven else outline(run([values[shortest]]))
-        shares = cut(run(values), list(accumulate(lengths, initial=0)))
+        shares = cut(run(values), bounds)
         if not is_proven:
             if len(self._splits_by_rows) >= _MOST_LAYOUTS:
                 self._splits_by_rows.clear()
             is_proven = self._splits_by_rows[key] = outline(shares[shortest]) == expected
+        if is_proven and isinstance(values[0], self._tested):
+            is_proven = self._independence.holds(values, run_for_all_results)
         return [share.data if self._keep_native else share for share in shares] if is_proven else []
-
-
-def _length(value: Value) -> int:
-    return next(iter((value.members() or {"": value}).values())).shape[0]

@@ -49,12 +49,12 @@ class Pipeline(Setup):
         results = [self._step("decode", self._read, call.request, call) for call in calls]
         for group in self._merger.compatible([call.input for call in calls]):
             start = perf_counter()
-            shares = self._merger.predict(list(group.values())) if len(group) > 1 else []
+            shares = self._merger.predict(list(group.values()))
             seconds = perf_counter() - start
-            for position, index in enumerate(group):
+            for index, share in zip(group, shares, strict=True):
                 call = calls[index]
-                if shares:
-                    prediction, call.seconds["predict"] = shares[position], seconds
+                if share is not None:
+                    prediction, call.seconds["predict"] = share, seconds
                 else:  # one by one, which also finds a guilty one
                     prediction = self._step("predict", self._predict, results[index], call)
                 results[index] = self._finish(prediction, call)

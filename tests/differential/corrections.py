@@ -203,5 +203,10 @@ CORRECTIONS = [
         ),
         _keeps_type,
     ),
+    Correction(
+        "a table whose answer depends on the other rows of a merged batch is answered alone",
+        lambda case: case.model == "merged-columns" and case.old.status == 200,
+        lambda case: case.new.promised() == case.ask_release(case.request, is_plain=False).promised(),
+    ),
     Correction("an Arrow table keeps its names", lambda case: case.model == "returns-arrow", _keeps_names),
 ]

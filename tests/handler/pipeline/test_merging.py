@@ -79,10 +79,18 @@ def test_a_merged_pass_loses_no_digits(serve):
 
 
 def test_tables_and_flat_rows(serve):
-    code = "sizes = []\ndef model_fn(_): return lambda frame: frame.assign(n=len(frame))"
+    code = """
+    class Upper(list):
+        def __call__(self, frame):
+            self.append(len(frame))
+            return frame.assign(b=frame.a.str.upper())
+
+    def model_fn(_): return Upper()
+    """
     client = serve(inference=code, config={"handler": MERGE | {"input": {"columns": {"a": "str"}}}})
     replies = batch(client, (b'{"a": "x"}', JSON), (b"a\ny\nz", CSV))
-    assert replies == [{"a": "x", "n": 3}, [{"a": "y", "n": 3}, {"a": "z", "n": 3}]]
+    assert replies == [{"a": "x", "b": "X"}, [{"a": "y", "b": "Y"}, {"a": "z", "b": "Z"}]]
+    assert 3 in client.model.pipeline.model.native
 
 
 def test_a_hook_is_still_called_for_each_request(serve):
