@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...serializers.base import is_installed
 from ...serializers.errors import Misfit, quote
 from ...serializers.values import ArrayValue, Json, Table, Value
 from ...serializers.values.arrays import Array, stack
+from ...serializers.values.table import TableOfParts
 from ..errors import LoadError
 from ..signatures import Columns, Signature, Spec, Tensor
 from ..signatures.categories import CategoryTable
@@ -132,7 +133,7 @@ class Estimator(Model):
     def for_hook(self, given: Input) -> Any:
         is_declared = given.origin == "signature" and isinstance(given.value, Table)
         if is_declared and not self.reads_text:
-            return self.to_frame(given.value.data)
+            return self.to_frame(cast(Table, given.value))
         return super().for_hook(given)
 
     def to_frame(self, table: Table) -> Any:
@@ -148,16 +149,16 @@ class Estimator(Model):
             if feature.is_category:
                 categories[label] = () if is_garbled(feature) else feature.categories
         frame = (CategoryTable(marked, categories) if categories else marked).to_pandas()
-        for key, column, feature in zip(frame.columns, marked.columns, known, strict=True):
+        for key, column, feature in zip(frame.columns, marked.parts, known, strict=True):
             if feature.is_objects:  # pandas has chosen a dtype, and made NaN of None
-                frame[key] = pandas.Series(column, dtype=object)
+                frame[key] = pandas.Series(column.data, dtype=object)
         return frame
 
     def _in_order(self, table: Table) -> Table:
-        sent = dict(zip(table.names or (), table.columns, strict=False))
+        sent = dict(zip(table.names or (), table.parts, strict=False))
         if not self.names or table.names == self.names or any(name not in sent for name in self.names):
             return table
-        return table.with_columns([sent[name] for name in self.names], self.names)
+        return table.with_parts([sent[name] for name in self.names], self.names)
 
     def _from_table(self, table: Table) -> Any:
         if is_installed("pandas"):
@@ -172,21 +173,21 @@ class Estimator(Model):
     def _features_of(self, table: Table) -> list[Feature]:
         if self.names and table.names:
             return [self.by_name.get(name, Feature()) for name in table.names]
-        return self.features if len(self.features) == len(table.columns) else [Feature()] * len(table.columns)
+        return self.features if len(self.features) == table.shape[1] else [Feature()] * table.shape[1]
 
     def _in_trained_dtypes(self, table: Table) -> Table:
         """Where a signature did not know the dtypes in training, an encoder would miss every category."""
-        known, columns = self._features_of(table), list(table.columns)
+        known, columns = self._features_of(table), list(table.parts)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
             if feature.categories and feature.dtype:
                 key = table.names[place] if table.names else place
                 columns[place] = as_trained(column, feature, key)
-        return table.with_columns(columns, table.names)
+        return table.with_parts(columns, table.names)
 
     def _with_missing_marked(self, table: Table) -> Table:
         """Missing values as in training, or else imputers and encoders take them for a new category."""
-        columns = zip(table.columns, self._features_of(table), table.labels, strict=True)
-        return Table([mark_missing(*each) for each in columns], table.names)
+        columns = zip(table.parts, self._features_of(table), table.labels, strict=True)
+        return TableOfParts([mark_missing(*each) for each in columns], table.names)
 
 
 def estimator_in(model: Model) -> Estimator | None:

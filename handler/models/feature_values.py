@@ -3,8 +3,10 @@
 from datetime import timezone
 
 from ...serializers.errors import Misfit
+from ...serializers.values import Value, value_of
 from ...serializers.values.arrays import Array, is_missing, to_column
 from ...serializers.values.table import cast_column
+from ...serializers.values.texts import TextColumn
 from .features import Feature, with_gaps
 
 
@@ -13,11 +15,17 @@ def is_garbled(feature: Feature) -> bool:
     return feature.is_category and not all(str(each).isascii() for each in feature.categories)
 
 
-def as_trained(column: Array, feature: Feature, key: int | str) -> Array:
+def as_trained(column: Value, feature: Feature, key: int | str) -> Value:
+    if isinstance(column, TextColumn) and feature.dtype == "str":
+        return column
+    return value_of(_as_trained(column.data, feature, key))
+
+
+def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
     if feature.dtype != "str":
         if column.dtype.kind != "O":
             return column
-        blanks = mark_missing(column, Feature("str"), str(key))
+        blanks = _mark_missing(column, Feature("str"), str(key))
         return cast_column(blanks, with_gaps(feature).dtype, key)
     try:
         return cast_column(column, "str", key)
@@ -26,7 +34,17 @@ def as_trained(column: Array, feature: Feature, key: int | str) -> Array:
         raise Misfit(misfit.type, f"{misfit.problem}: {cure}", misfit.path) from None
 
 
-def mark_missing(column: Array, feature: Feature, name: str) -> Array:
+def mark_missing(column: Value, feature: Feature, name: str) -> Value:
+    if isinstance(column, TextColumn) and not feature.is_objects:
+        if feature.is_document and not column.texts.null_count:
+            return column
+        marked = column.with_missing_as(feature.missing, blanks_too="" not in feature.categories)
+        if not feature.is_document and marked.has_text and is_missing(feature.missing):
+            return marked
+    return value_of(_mark_missing(column.data, feature, name))
+
+
+def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
     if feature.is_objects:
         column = _as_objects(column, feature)
     if column.dtype.kind != "O":

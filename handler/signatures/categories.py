@@ -1,34 +1,42 @@
 """Columns that reach the model as pandas' categories."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...serializers.errors import Misfit, quote
-from ...serializers.values import Table
+from ...serializers.values import Table, Value
 from ...serializers.values.arrays import Array, is_missing
+from ...serializers.values.table import TableOfParts
+from ...serializers.values.texts import convert
 
 
-class CategoryTable(Table):
+class CategoryTable(TableOfParts):
     def __init__(self, table: Table, categories: Mapping[str, Sequence[object]]) -> None:
-        super().__init__(table.columns, table.names)
+        super().__init__(table.parts, table.names)
         self.categories = categories
         """By label. A column with none listed has those that the request holds."""
+
+    @property
+    def data(self) -> Table:
+        return self
 
     def to_pandas(self) -> Any:
         import pandas
 
         frame = super().to_pandas()
-        for key, label, column in zip(frame.columns, self.labels, self.columns, strict=True):
+        for key, label, column in zip(frame.columns, self.labels, self.parts, strict=True):
             if listed := self.categories.get(label):
-                frame[key] = pandas.Categorical.from_codes(codes_of(column, listed, label), list(listed))
+                codes = convert(column, partial(codes_of, categories=listed, name=label))
+                frame[key] = pandas.Categorical.from_codes(codes, list(listed))
             elif label in self.categories:
                 frame[key] = frame[key].astype("category")
         return frame
 
-    def with_columns(self, columns: list[Array], names: list[str] | None) -> Table:
-        return CategoryTable(Table(columns, names), self.categories)
+    def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> Table:
+        return CategoryTable(TableOfParts(parts, names), self.categories)
 
 
 def codes_of(column: Array, categories: Sequence[object], name: str) -> Array:

@@ -9,13 +9,15 @@ import numpy as np
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, Step, quote, quote_all
 from ...serializers.limits import Limits
-from ...serializers.values import ListValue, Table, Value
+from ...serializers.values import ListValue, Table, Value, value_of
 from ...serializers.values.arrays import Array, to_column
 from ...serializers.values.names import match_names
+from ...serializers.values.table import TableOfParts
+from ...serializers.values.texts import TextColumn, convert
 from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
 from .categories import CategoryTable
 
-SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Array]]
+SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Value]]
 """Each sent column with its path, in which `...` stands for the row."""
 
 
@@ -38,7 +40,7 @@ class Columns(Signature):
     def conform(self, value: Value, limits: Limits) -> tuple[Table, bool]:
         sent, is_flat = self._by_name(value, limits)
         _, first = next(iter(sent.values()))
-        rows = len(first)
+        rows = first.shape[0]
         if rows > 1:
             check_filling((spec for name, spec in self.specs.items() if name not in sent), rows, limits)
         columns = {}
@@ -46,15 +48,18 @@ class Columns(Signature):
             if name in sent:
                 columns[name] = _cast(spec, *sent[name], is_flat)
             elif spec.has_default:
-                columns[name] = spec.cast(np.repeat(to_column([spec.default]), rows))
-        table = Table(list(columns.values()), list(columns))
+                columns[name] = value_of(spec.cast(np.repeat(to_column([spec.default]), rows)))
+        table = TableOfParts(list(columns.values()), list(columns))
         listed = {name: spec.categories for name, spec in self.specs.items() if spec.categories is not None}
         return CategoryTable(table, listed) if listed else table, is_flat
 
     def _by_name(self, value: Value, limits: Limits) -> tuple[SentColumns, bool]:
         if value.first_record() is not None:
             gathered = records_as_columns(self.specs, value, limits)
-            return {name: ((..., name), to_column(cells.data)) for name, cells in gathered.items()}, False
+            return {
+                name: ((..., name), cells.read_column(str(self.specs[name].dtype).startswith("float")))
+                for name, cells in gathered.items()
+            }, False
         if (members := value.members()) is not None:
             if len(members) == 1 < len(self.specs) and not match_names(self.specs, list(members)):
                 (lone,) = members.values()
@@ -63,15 +68,15 @@ class Columns(Signature):
             return self._from_object(members)
         if value.names and (columns := value.fields()):
             keys = require_names(self.specs, value.names)
-            return {name: ((..., key), columns[key].read_array()) for name, key in keys.items()}, False
-        unnamed, is_flat = (value.columns, False) if isinstance(value, Table) else self._transposed(value)
+            return {name: ((..., key), columns[key]) for name, key in keys.items()}, False
+        unnamed, is_flat = (value.parts, False) if isinstance(value, Table) else self._transposed(value)
         names = list(self.specs)
         if len(unnamed) != len(names):
             names = [name for name, spec in self.specs.items() if spec.is_required]
         if not names or len(unnamed) != len(names):
             expected = f"expected {len(self.specs)} columns ({quote_all(self.specs)})"
             raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
-        return {name: ((..., place), unnamed[place]) for place, name in enumerate(names)}, is_flat
+        return {name: ((..., place), value_of(unnamed[place])) for place, name in enumerate(names)}, is_flat
 
     def _from_object(self, value: Mapping[str, Value]) -> tuple[SentColumns, bool]:
         """An object of columns, or one record."""
@@ -85,7 +90,9 @@ class Columns(Signature):
                     expected = f"a list of {len(first)} values, like the first column"
                 problem = f"expected {expected}, found the shape {list(array.shape)}"
                 raise Misfit("input.shape", problem, [keys[name]])
-        sent: SentColumns = {name: ((keys[name], ...), array.reshape(-1)) for name, array in arrays.items()}
+        sent: SentColumns = {
+            name: ((keys[name], ...), value_of(array.reshape(-1))) for name, array in arrays.items()
+        }
         return sent, first.ndim == 0
 
     def _transposed(self, value: Value) -> tuple[Array, bool]:
@@ -104,17 +111,24 @@ class Columns(Signature):
         return "columns " + ", ".join(f"{name}: {spec}" for name, spec in self.specs.items())
 
 
-def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Array, is_flat: bool) -> Array:
+def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value, is_flat: bool) -> Value:
+    if isinstance(column, TextColumn):
+        if spec.dtype == "str":
+            return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
+        if spec.dtype is None and column.has_text:
+            return column
     try:
         if spec.dtype is not None:
-            return spec.cast(column)
-        if column.dtype.kind != "O":
+            return value_of(convert(column, spec.cast))
+        if column.data.dtype.kind != "O":
             return column
-        items = ListValue(column.tolist()).json()
+        items = ListValue(column.data.tolist()).json()
         for row, item in enumerate(items):
             if isinstance(item, (list, dict)) and spec.shape is None:
                 raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])
-        return np.full(len(items), np.nan) if all(item is None for item in items) else to_column(items)
+        return value_of(
+            np.full(len(items), np.nan) if all(item is None for item in items) else to_column(items)
+        )
     except Misfit as misfit:
         steps = [misfit.path[0] if step is ... else step for step in path if not (is_flat and step is ...)]
         raise Misfit(misfit.type, misfit.problem, steps) from None

@@ -72,6 +72,14 @@ class Value:
     def read_array(self, path: Path = ()) -> Array:
         return to_array(self.data, path)
 
+    def read_column(self, as_floats: bool = False) -> "Value":
+        """A list's items as a flat array. With `as_floats`, an integer may come as the equal float."""
+        return value_of(to_column(self.data))
+
+    def for_pandas(self) -> object:
+        """A table's column as what a DataFrame is quickest made of."""
+        return self.data
+
     def read_number_table(self, names: list[str] | None) -> "Value | None":
         """Its rows as a table, if an array of them is at hand."""
         return None

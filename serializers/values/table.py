@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from ..errors import CannotHold, Misfit, last_line, quote, quote_all
@@ -53,8 +54,11 @@ class Table(Value):
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
     def with_columns(self, columns: list[Array], names: list[str] | None) -> "Table":
+        return self.with_parts(list(map(value_of, columns)), names)
+
+    def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> "Table":
         """A table of the same kind."""
-        return Table(columns, names)
+        return TableOfParts(parts, names)
 
     def to_records(self) -> list[dict[str, Any]]:
         labels = self.labels
@@ -75,8 +79,9 @@ class Table(Value):
 
         if not self.has_distinct_names:
             raise Misfit("input.names", f"expected distinct column names, found {quote_all(self.labels)}")
+        cells = [part.for_pandas() for part in self.parts]
         try:
-            return pandas.DataFrame(dict(self._keyed()))
+            return pandas.DataFrame(dict(zip(self.names or count(), cells, strict=False)))
         except (ValueError, OverflowError) as error:  # a time out of range, or half a surrogate pair
             problem = f"expected values that a DataFrame can hold: {last_line(error)}"
             raise Misfit("input.dtype", problem) from None
@@ -147,6 +152,10 @@ class TableOfParts(Table):
     @property
     def parts(self) -> Sequence[Value]:
         return self._parts
+
+    @property
+    def labels(self) -> list[str]:
+        return self.names or list(map(str, range(len(self._parts))))
 
     @cached_property
     def columns(self) -> list[Array]:  # type: ignore[override]

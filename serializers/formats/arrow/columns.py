@@ -11,11 +11,14 @@ from pyarrow import types
 from ...base import Options
 from ...budget import Budget
 from ...errors import quote, quote_all, unreadable
-from ...values import Table, from_prediction
+from ...values import Value, from_prediction, value_of
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.names import match_names
+from ...values.table import TableOfParts
+from ...values.texts import TextColumn
 from ...values.typed import share_texts
 
+LEAST_ROWS = 50
 _OBJECT_SIZE = 56  # about what Python takes for a short string or list
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -34,9 +37,9 @@ def read_batches(schema: Any, batches: Iterable[Any], options: Options, format: 
             _weigh(column[-1], budget)
     fields = [schema.field(position) for position in positions]
     names = [field.name for field in fields]
-    columns = [_join(column, field.type) for column, field in zip(chunks, fields, strict=True)]
-    if all(column.ndim == 1 for column in columns):
-        table, kept = Table(columns, names), match_names(options.keep, names).values()
+    columns = [_read(column, field.type, options) for column, field in zip(chunks, fields, strict=True)]
+    if all(len(column.shape) == 1 for column in columns):
+        table, kept = TableOfParts(columns, names), match_names(options.keep, names).values()
         table.as_sent = {
             field.name: from_prediction(pa.chunked_array(column, field.type))
             for column, field in zip(chunks, fields, strict=True)
@@ -45,7 +48,7 @@ def read_batches(schema: Any, batches: Iterable[Any], options: Options, format: 
         return table
     if len(set(names)) < len(names):
         raise unreadable(f"{format}.bad_column", f"expected distinct column names, found {quote_all(names)}")
-    return dict(zip(names, columns, strict=True))
+    return {name: column.data for name, column in zip(names, columns, strict=True)}
 
 
 def data_columns(schema: Any, options: Options, format: str) -> list[int]:
@@ -133,6 +136,15 @@ def _picks(packed: Any) -> tuple[Array, Any]:
         return packed.indices.drop_null().to_numpy(), packed.dictionary
     ends = np.clip(packed.run_ends.to_numpy().astype(np.int64) - packed.offset, 0, len(packed))
     return np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)), packed.values
+
+
+def _read(chunks: list[Any], kind: Any, options: Options) -> Value:
+    """Text that is bound for named columns stays in Arrow's memory."""
+    held = kind.value_type if types.is_dictionary(kind) else kind
+    if options.columns and held in _TEXTS[:2] and sum(map(len, chunks)) >= LEAST_ROWS:
+        texts = [chunk.cast(pa.large_string()) for chunk in chunks]
+        return TextColumn(texts[0] if len(texts) == 1 else pa.concat_arrays(texts))
+    return value_of(_join(chunks, kind))
 
 
 def _join(chunks: list[Any], kind: Any) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 from ...errors import Misfit, quote
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 
-_MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
-_WORDS = {"true": True, "false": False} | dict.fromkeys(_MISSING, math.nan)
+MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
+_WORDS = {"true": True, "false": False} | dict.fromkeys(MISSING, math.nan)
 _WORDS |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _NUMERAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII)
 _OTHER = {".": ",", ",": "."}
@@ -53,7 +53,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _MISSING
+    return cell.strip().lower() in MISSING
 
 
 def read_numbers(cells: Sequence[str], decimal: str) -> Array:

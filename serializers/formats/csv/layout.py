@@ -65,6 +65,10 @@ def reader(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Recor
     return enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1)
 
 
+def first_rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    return (cells for _, cells in _head(text, delimiter))
+
+
 def _head(text: str, delimiter: str, skipped: int = 0) -> list[Record]:
     """The first rows that are not blank. Faults are left for the full reading to report."""
     lines = (line[0] for line in _LINE.finditer(text))

@@ -13,6 +13,8 @@ from ...values import Table, value_of
 from ...values.arrays import Array
 from ...values.dates import to_dates
 from ...values.names import match_names
+from ...values.table import TableOfParts
+from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
 from .cells import find_decimal, is_missing, is_number, read_numbers
@@ -43,6 +45,8 @@ class Csv(Serializer):
         """One array for bare numbers, and a table if there are names or text."""
         check_separators(body, [b",", b";", b"\t", b"\n"], options.limits)
         value = self._decode_fast(body, options)
+        if value is None and suits_arrow(body, options):
+            value = _decode_by_columns(body, options)
         return self._decode_plain(body, options) if value is None else value
 
     def _decode_fast(self, body: bytes, options: Options) -> Array | Table | None:
@@ -136,6 +140,21 @@ class Tsv(Csv):
         return super().encode(value, _with_tabs(options))
 
 
+def _decode_by_columns(body: bytes, options: Options) -> Table | None:
+    from .arrow_sheet import ArrowSheet, DeclinedError
+
+    with suppress(DeclinedError, RequestError):
+        sheet = ArrowSheet(body, options)
+        dtypes = _dtypes(sheet, options)
+        if (sheet.names is None and all(map(_may_be_number, dtypes))) or _is_json(sheet.text):
+            return None
+        table = TableOfParts(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
+        places = dict(zip(sheet.names or (), sheet.places, strict=False))
+        table.as_sent = {name: sheet.read(places[name], _TEXT) for name in _kept(sheet, options)}
+        return table
+    return None
+
+
 def _columns_with_floats(rows: bytes, width: int) -> set[int]:
     marks = np.frombuffer(rows.translate(_SEPARATORS_AS_ONES, b"0123456789+- \r"), np.uint8)
     cells = np.flatnonzero(marks != 1)
@@ -150,8 +169,8 @@ def _with_tabs(options: Options) -> Options:
 def _is_json(text: str) -> bool:
     """JSON would pass for columns of text."""
     with suppress(ValueError, RecursionError):
-        if (text := text.strip()).startswith(("[", "{")):
-            end = json.JSONDecoder().raw_decode(text)[1]
+        if text.lstrip().startswith(("[", "{")):
+            end = json.JSONDecoder().raw_decode(text := text.strip())[1]
             return text[end : end + 1] in "\r\n"
     return False
 

@@ -46,10 +46,13 @@ class Rows:
                 f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
             )
             raise unreadable("csv.syntax", message, row=row)
+        self._find_layout(text, options)
+        self.text = _unpad(text, self.layout.delimiter)
+
+    def _find_layout(self, text: str, options: Options) -> None:
         self._longest = options.limits.cell_length
         with _cells_up_to(self._longest):
             self.layout = find_layout(text, options)
-        self.text = _unpad(text, self.layout.delimiter)
         # Batch transform joins by line, so there every line is a record.
         self._empty_rows = options.choice("empty_rows", "keep", "skip") or (
             "keep" if options.line_per_row else "skip" if options.refuses_missing else None
@@ -88,6 +91,9 @@ class Sheet(Rows):
             and not any(self.cells[-self.width :])
         ):
             raise self.fault(len(self.cells) // self.width - 1, 0, "csv.ambiguous", _EMPTY_ROW)
+        self._find_places(options)
+
+    def _find_places(self, options: Options) -> None:
         self.places = list(range(self.first_place, self.width))
         """The positions of the columns that hold data."""
         for place in self.places[:-_MOST_SPARE:-1]:  # spreadsheets pad a sheet to the right

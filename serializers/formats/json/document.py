@@ -24,6 +24,7 @@ from ...limits import (
 )
 from ...values import value_of
 from ...values.arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below, to_array
+from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from .writer import dump, dump_by_columns, refuse_bytes
 
@@ -49,6 +50,11 @@ class Json(Serializer):
         """Rectangular lists of numbers become one array, unless a plain value is wanted."""
         check_separators(body, [b","], options.limits)
         check_brackets(body, options.limits)
+        if b"{" in body[:1000] and suits_arrow(body, options):
+            from .arrow_records import read_document
+
+            if records := read_document(body, options):
+                return records
         value = fast_read.read_json(body, options)
         if value is None:
             value = self._decode_plain(json_text(body, options), options)

@@ -5,6 +5,7 @@ from ...errors import Misfit, RequestError, json_path
 from ...limits import check_brackets, check_separators
 from ...values import value_of
 from ...values.arrays import to_array
+from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from .document import has_lines, json_text, parse_lines, place_of_line
 from .writer import dump_lines, dump_lines_by_columns, refuse_bytes
@@ -27,6 +28,11 @@ class JsonLines(Serializer):
     def decode(self, body: bytes, options: Options) -> object:
         check_separators(body, [b",", b"\n"], options.limits)
         check_brackets(body, options.limits)
+        if b"{" in body[:4] and suits_arrow(body, options):
+            from .arrow_records import read_lines
+
+            if records := read_lines(body, options):
+                return records
         if (
             options.wants != "json"
             and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None

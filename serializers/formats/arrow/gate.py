@@ -1,0 +1,20 @@
+"""When pyarrow reads a table of text. It may only decline: the careful readers write every error."""
+
+import sys
+
+from ...base import Options, is_installed
+from ...limits import has_long_digits
+
+# Below this, calling pyarrow takes longer than the careful readers do.
+LEAST_BYTES = 6000
+
+
+def suits_arrow(body: bytes, options: Options) -> bool:
+    if len(body) < LEAST_BYTES or not (options.columns or options.keep) or not is_installed("pyarrow"):
+        return False
+    # A model that takes only numbers is not to pay for the import.
+    has_text = any(str(dtype).startswith(("str", "datetime")) for dtype in options.columns.values())
+    if not (has_text or options.keep or "pyarrow" in sys.modules):
+        return False
+    is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
+    return is_utf8 and len(body) < 2**30 and b"\0" not in body and not has_long_digits(body, options.limits)

@@ -1,0 +1,223 @@
+"""Flat records that pyarrow has read by columns. Import this only once pyarrow is known to be there.
+
+pyarrow is told every key and its type, so it refuses a key that is new or repeated, and a value of another
+kind. What it lets pass and the careful reader does not is ruled out here.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import json as arrow_json
+
+from ...base import Options
+from ...limits import MAX_PARTS
+from ...values import SCALARS, DictValue, ListValue, Value, value_of
+from ...values.arrays import EXACT_INTEGERS, Array
+from ...values.names import fold
+from ...values.texts import TextColumn
+
+Record = dict[str, Any]
+_OPENING = re.compile(rb'\s*(?:\{\s*"(\w+)"\s*:\s*)?\[\s*(?=\{)')
+_BETWEEN = re.compile(r"[\s,]*")
+_MINUS_ZERO = re.compile(rb"-0[\s,}]")
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 10, 2**16
+
+
+def read_document(body: bytes, options: Options) -> Value | None:
+    """A list of records, alone or as the only member of an object."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if not (opening := _OPENING.match(body)) or not (sample := _sample(body, opening.end(), options)):
+        return None
+    key = (opening[1] or b"").decode()
+    schema = pa.schema({key: pa.list_(pa.struct(_fields(sample, options)))})
+    table = _parse(body if key else b'{"":%b}' % body, schema)
+    if table is None or len(table) != 1:
+        return None
+    rows = table.column(0).chunk(0).values
+    if rows.null_count or not _is_exact(body, columns := rows.flatten(), other_strings=bool(key)):
+        return None
+    if not body.rstrip().endswith(b"}" if key else b"]"):
+        return None
+    records = ArrowRecords(sample[0], columns, lambda: json.loads(body)[key] if key else json.loads(body))
+    return DictValue({key: records}) if key else records
+
+
+def read_lines(body: bytes, options: Options) -> Value | None:
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if not body.startswith(b"{") or not (sample := _sample(body, 0, options)):
+        return None
+    table = _parse(body, pa.schema(_fields(sample, options)))
+    if table is None or _count_lines(body) != len(table):
+        return None
+    columns = [column.chunk(0) for column in table.columns]
+    if not _is_exact(body, columns, other_strings=0):
+        return None
+    return ArrowRecords(sample[0], columns, lambda: list(map(json.loads, body.strip().split(b"\n"))))
+
+
+@dataclass(eq=False)
+class ArrowRecords(ListValue):
+    """They become Python's objects only if something asks for more than their columns."""
+
+    first: Record
+    columns: list[pa.Array]
+    parse: Callable[[], list[Record]]
+
+    @cached_property
+    def data(self) -> list[Record]:  # type: ignore[override]
+        return self.parse()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.columns[0]),)
+
+    def count_rows(self, flat_is_one: bool) -> int:
+        return self.shape[0]
+
+    def has_key(self, key: str) -> bool:
+        return key in self.first
+
+    def first_record(self) -> Mapping[str, Value] | None:
+        return value_of(self.first).members()
+
+    def fields(self) -> Mapping[str, Value]:
+        return {key: _Field(self, key, cells) for key, cells in zip(self.first, self.columns, strict=True)}
+
+
+@dataclass(eq=False)
+class _Field(ListValue):
+    """One key's value in each record."""
+
+    records: ArrowRecords
+    key: str
+    cells: pa.Array
+
+    @cached_property
+    def data(self) -> list[Any]:  # type: ignore[override]
+        if pa.types.is_floating(self.cells.type) and (self._numbers == self._numbers.round()).any():
+            return [record[self.key] for record in self.records.data]  # only the text tells 1 from 1.0
+        return list(self.cells.to_pylist())
+
+    @cached_property
+    def _numbers(self) -> Array:
+        return np.asarray(self.cells.to_numpy(zero_copy_only=False, writable=True))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.cells),)
+
+    def read_column(self, as_floats: bool = False) -> Value:
+        cells = self.cells
+        if cells.null_count == len(cells):
+            return super().read_column()
+        if cells.type == pa.large_string():
+            return TextColumn(cells)
+        if cells.type == pa.float64():
+            is_exact = as_floats or (self._numbers != self._numbers.round()).any()
+        else:
+            is_exact = not cells.null_count or (cells.type == pa.int64() and _is_small(self._numbers))
+        return value_of(self._numbers) if is_exact else super().read_column()
+
+
+def _sample(body: bytes, start: int, options: Options) -> list[Record]:
+    """The first few records, or none if the body does not suit."""
+    text, end = body[start : start + _SAMPLE_BYTES].decode(errors="ignore"), 0
+    sample: list[Record] = []
+    with suppress(ValueError, RecursionError):
+        while len(sample) < _SAMPLE_RECORDS and text.startswith("{", end):
+            record, end = json.JSONDecoder().raw_decode(text, end)
+            sample.append(record)
+            end = _BETWEEN.match(text, end).end()  # type: ignore[union-attr]
+    first = sample[0] if sample else {}
+    if not 0 < len(first) <= MAX_PARTS or options.limits.depth < 3 or options.wants == "json":
+        return []
+    keys = "".join(first)
+    if not set(map(type, first.values())) <= SCALARS or '"' in keys or not keys.isprintable():
+        return []
+    # pyarrow gives every column a cell for a record that is empty or null.
+    most_rows = options.limits.elements // len(first)
+    return [] if len(body) > 2 * most_rows and _count(body, "{") + _count(body, "u") > most_rows else sample
+
+
+def _fields(sample: list[Record], options: Options) -> list[tuple[str, pa.DataType]]:
+    kept = set(map(fold, options.keep))
+    fields = []
+    for key in sample[0]:
+        kinds = {type(record.get(key)) for record in sample} - {type(None)}
+        declared = options.columns.get(key) or "str"
+        if str in kinds or (not kinds and declared.startswith(("str", "datetime"))):
+            kind = pa.large_string()
+        elif kinds == {bool}:
+            kind = pa.bool_()
+        else:  # a column of floats may start with whole numbers
+            is_whole = kinds == {int} and (not declared.startswith("float") or (kept and fold(key) in kept))
+            kind = pa.int64() if is_whole else pa.float64()
+        fields.append((key, kind))
+    return fields
+
+
+def _parse(text: bytes, schema: pa.Schema) -> pa.Table | None:
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(text),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            arrow_json.ParseOptions(schema, newlines_in_values=False, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)  # the text must be UTF-8
+    except pa.ArrowException:
+        return None
+    return table.combine_chunks()
+
+
+def _count_lines(body: bytes) -> int | None:
+    """None unless each one starts and ends a record, which as records are flat means that none spans two."""
+    marks = np.frombuffer(body, np.uint8)[: len(body) - _trailing_breaks(body)]
+    feeds = np.flatnonzero(marks == ord("\n"))
+    has_return = marks[feeds - 1] == ord("\r")
+    if b"\r" in body and np.count_nonzero(marks == ord("\r")) != np.count_nonzero(has_return):
+        return None
+    ends = np.append(feeds - 1 - has_return, -1)
+    return len(ends) if (marks[ends] == ord("}")).all() and (marks[feeds + 1] == ord("{")).all() else None
+
+
+def _trailing_breaks(body: bytes) -> int:
+    return len(tail := body[-100:]) - len(tail.rstrip(b"\r\n"))
+
+
+def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
+    """Whether every record has every key, and each number is the one that Python would read."""
+    nans, has_minus_zero = 0, False
+    for cells in columns:
+        if cells.type == pa.float64():
+            numbers = cells.drop_null().to_numpy()
+            if not _is_small(numbers):
+                return False
+            nans += np.count_nonzero(np.isnan(numbers))
+            has_minus_zero |= bool(np.signbit(numbers[numbers == 0]).any())
+    if (nans and b"-NaN" in body) or (has_minus_zero and _MINUS_ZERO.search(body)):
+        return False
+    if not any(cells.null_count for cells in columns):
+        return True
+    # An absent key is read as a null. Only the number of quotes gives it away.
+    texts = [cells for cells in columns if cells.type == pa.large_string()]
+    strings = other_strings + sum(map(len, columns)) + sum(len(cells) - cells.null_count for cells in texts)
+    inner = sum(pc.sum(pc.count_substring(cells, '"')).as_py() or 0 for cells in texts if b"\\" in body)
+    return bool(_count(body, '"') == 2 * strings + inner)
+
+
+def _is_small(numbers: Array) -> bool:
+    """No integer can have been rounded to one of these."""
+    return not (abs(numbers) >= EXACT_INTEGERS).any()
+
+
+def _count(body: bytes, mark: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord(mark)))  # far quicker than bytes.count

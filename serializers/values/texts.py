@@ -1,0 +1,70 @@
+"""An input's column of text in Arrow's memory, which joins a DataFrame with no Python objects."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import Misfit
+from .arrays import Array
+from .base import Value
+from .single import ArrayValue
+
+
+class TextColumn(ArrayValue):
+    def __init__(self, texts: Any, missing: object = None) -> None:
+        self.texts = texts
+        """pyarrow's array of large strings."""
+        self._missing = missing
+
+    @cached_property
+    def data(self) -> Array:  # type: ignore[override]
+        return self.convert(lambda distinct: distinct)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.texts),)
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.texts.null_count < len(self.texts))
+
+    def convert(self, function: Callable[[Array], Array]) -> Array:
+        """Apply `function` to each distinct cell only once. A fault's place is among those, not the rows."""
+        encoded = self.texts.dictionary_encode(null_encoding="encode")
+        distinct = encoded.dictionary.to_numpy(zero_copy_only=False, writable=True)
+        if self.texts.null_count:
+            distinct[np.asarray(encoded.dictionary.is_null())] = self._missing
+        return np.asarray(function(distinct)[encoded.indices.to_numpy()])
+
+    def with_missing_as(self, missing: object, blanks_too: bool) -> "TextColumn":
+        import pyarrow.compute as pc
+
+        texts = self.texts
+        if blanks_too and not (lengths := np.diff(offsets_of(texts))).all():
+            texts = pc.if_else(lengths == 0, None, texts)
+        return TextColumn(texts, missing)
+
+    def for_pandas(self) -> object:
+        import pandas
+
+        # From version 3 on, pandas holds text in Arrow's memory, unless all of it is missing.
+        dtype = pandas.Index([""]).dtype
+        if hasattr(dtype, "__from_arrow__") and self.has_text:
+            return dtype.__from_arrow__(self.texts)
+        return self.data
+
+
+def convert(column: Value, function: Callable[[Array], Array]) -> Array:
+    """`function` of a column's cells. Neither their order nor how often each occurs may matter to it."""
+    if isinstance(column, TextColumn):
+        with suppress(Misfit):  # the whole column will give its row
+            return column.convert(function)
+    return function(column.data)
+
+
+def offsets_of(texts: Any) -> Array:
+    """Where each of pyarrow's large strings starts in their buffer, and where the last one ends."""
+    return np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)

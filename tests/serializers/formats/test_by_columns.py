@@ -1,0 +1,230 @@
+"""Tables read through pyarrow and by the careful readers reach the model alike, or get the same error."""
+
+import csv
+import io
+import json
+import os
+import random
+import subprocess
+import sys
+from collections import Counter
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import joblib
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from mimeserve.handler.hosts.local import LocalModel
+from mimeserve.handler.models.estimator import Estimator
+from mimeserve.serializers.formats.arrow import columns, gate
+from mimeserve.serializers.formats.numerals import fast_read
+from mimeserve.serializers.values.texts import TextColumn
+
+CASES = int(os.environ.get("TABLE_CASES", "200"))
+CSV, JSON, LINES, PARQUET = "text/csv", "application/json", "application/jsonlines", "application/parquet"
+CELLS = {
+    "price": [1.5, -2.25, 1e-7, 3.0, 4, -0.0, 0.1 + 0.2, 1e15],
+    "count": [0, 7, -3, 2**40],
+    "plan": ["basic", "Île", "a, b", 'say "hi"', "two\r\nlines", "007", "NA", "日本", "},{", ""],
+    "flag": [True, False],
+    "day": ["2024-02-29", "2023-12-31"],
+    "note": ["x", "one, two", "12"],
+    "id": ["007", "0012", "9"],
+}
+ODD_CELLS = [None] * 8 + [np.nan, np.inf, 2**53 + 1, 2**63, -(2**70), 1.0, 1, True, "", " ", "1,234", "1,5"]
+ODD_CELLS += [
+    "n/a",
+    "NULL",
+    "nan(1)",
+    "0x1F",
+    "+1",
+    "-0",
+    "1e999",
+    " 1",
+    "a ",
+    "a\t",
+    "1_0",
+    ".",
+    "03/04/2024",
+]
+ODD_BYTES = [
+    *(bytes([mark]) for mark in b'",;\t \r\n\0\x1a\xff\\{}[]:-0.e'),
+    b"\n\n",
+    b"\xef\xbb\xbf",
+    b"null",
+]
+ODD_BYTES += [b"\\ud800", b"\\udc00", b"\\u0022", b"\xed\xa0\x80", b"{}", b",,,,,,\n", b"\x0c", b"sep=,\n"]
+ODD_MEMBERS = [
+    "-0",
+    "-NaN",
+    "Inf",
+    "NaN.5",
+    "1e999",
+    "1E2",
+    "01",
+    "[1]",
+    "{}",
+    '1, "count": 2',
+    'null, "count": 2',
+]
+ODD_MEMBERS += ['1, "new": 2', "1}\n{", "1} {", "0" * 5000, '"\\udc00"', '1}, null, {"count": 1']
+DECLARED = """input: {columns: {price: float32, count: int64, plan: {dtype: str, nullable: true}, flag: bool,
+    day: 'datetime64[s]', note: {dtype: category, categories: [x, 'one, two', '12']}}}"""
+SETTINGS = ["", "", DECLARED, f"{DECLARED}, max_elements: 200"]
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    frame = pd.DataFrame({name: (cells * 10)[:9] for name, cells in CELLS.items() if name != "id"})
+    frame["day"] = pd.to_datetime(frame["day"])
+    steps = (StandardScaler(), ["price", "count"]), (OneHotEncoder(), ["plan", "flag", "day"])
+    fitted = make_pipeline(make_column_transformer(*steps)).fit(frame)
+    loaded = []
+    for settings in SETTINGS:
+        folder = tmp_path_factory.mktemp("model")
+        joblib.dump(fitted, folder / "model.joblib")
+        (folder / "model-config.yaml").write_text(f"handler: {{{settings}}}")
+        with patch.object(Estimator, "function", lambda _, frame: np.zeros(len(frame))):
+            loaded.append(LocalModel(folder))
+    return loaded
+
+
+def make_table(draw):
+    names, rows = list(CELLS), draw.choice([1, 2, 5, 14, 30])
+    if draw.random() < 0.1:
+        names.pop()
+    if draw.random() < 0.3:
+        draw.shuffle(names)
+    table = {name: draw.choices(draw.choices(CELLS[name], k=4), k=rows) for name in names}
+    for _ in range(draw.choice([0, 0, 0, 1, 1, 2])):
+        cells, odd = table[draw.choice(names)], draw.choice(ODD_CELLS)
+        for row in range(rows) if draw.random() < 0.2 else [draw.randrange(rows)]:
+            cells[row] = odd
+    return table
+
+
+def write_csv(draw, table):
+    text, ending = io.StringIO(), draw.choice(["\n", "\r\n"])
+    quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL])
+    writer = csv.writer(text, delimiter=draw.choice(",,,,,,,,\t;"), lineterminator=ending, quoting=quoting)
+    if draw.random() < 0.2:
+        table = {name: table[name] for name in CELLS if name in table and name != "id"}
+    else:
+        table = {"": range(len(table[next(iter(table))])), **table} if draw.random() < 0.1 else table
+        writer.writerow(table)
+    writer.writerows(zip(*table.values(), strict=True))
+    return text.getvalue().removesuffix(draw.choice(["", ending]))
+
+
+def write_records(draw, table):
+    records = [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+    if draw.random() < 0.1:
+        del draw.choice(records)[draw.choice(list(table))]
+    if draw.random() < 0.2:
+        records[-1] = dict(reversed(records[-1].items()))
+    if draw.random() < 0.2:
+        draw.choice(records)[draw.choice(["price", "count", "id"])] = "@"
+    is_ascii = draw.random() < 0.5
+    return [
+        json.dumps(each, ensure_ascii=is_ascii).replace('"@"', draw.choice(ODD_MEMBERS)) for each in records
+    ]
+
+
+def write_json(draw, table):
+    around = ["[%s]"] * 3 + ['{"instances": [%s]}', ' {"dataframe_records":\n[%s]}\n', '{"rows":[%s]}']
+    return draw.choice(around) % draw.choice([",", ",\n  "]).join(write_records(draw, table))
+
+
+def write_lines(draw, table):
+    ending = draw.choice(["\n", "\r\n"])
+    return ending.join(write_records(draw, table)) + draw.choice(["", ending])
+
+
+def write_parquet(draw, table):
+    def column(cells):
+        try:
+            return pa.array(cells)
+        except (pa.ArrowException, OverflowError):
+            return pa.array(map(str, cells)).dictionary_encode()
+
+    file, arrow = io.BytesIO(), pa.table({name: column(cells) for name, cells in table.items()})
+    parquet.write_table(arrow, file, row_group_size=draw.choice([4, 100]))
+    return file.getvalue()
+
+
+def make_body(draw, content_type):
+    write = {CSV: write_csv, JSON: write_json, LINES: write_lines, PARQUET: write_parquet}[content_type]
+    if isinstance(body := write(draw, make_table(draw)), bytes):
+        return body
+    body = body.encode("utf-8-sig" if draw.random() < 0.1 else "utf-8")
+    for _ in range(draw.choice([0, 0, 0, 1, 1, 2])):
+        edges = [place + draw.randrange(2) for place, mark in enumerate(body) if mark in b'\n"{}']
+        place = draw.choice([0, len(body), draw.randrange(len(body)), draw.choice(edges or [0])])
+        body = body[:place] + draw.choice(ODD_BYTES) + body[place + draw.randrange(2) :]
+    return body
+
+
+def outcome(model, body, content_type, is_fast):
+    """The frames that the estimator got with the reply, and whether any text stayed in Arrow's memory."""
+    frames, texts = [], []
+
+    def record(_, frame):
+        frames.append([(name, repr(cells.dtype), repr(cells.tolist())) for name, cells in frame.items()])
+        frames.append(repr((frame.index, frame.columns)))
+        return np.zeros(len(frame))
+
+    def for_pandas(column, original=TextColumn.for_pandas):
+        texts.append(column)
+        return original(column)
+
+    least = 0 if is_fast else sys.maxsize
+    with ExitStack() as stack:
+        for change in [
+            (gate, "LEAST_BYTES", least),
+            (columns, "LEAST_ROWS", max(least, 1)),
+            (fast_read, "simdjson", fast_read.simdjson if is_fast else None),
+            (Estimator, "function", record),
+            (TextColumn, "for_pandas", for_pandas),
+        ]:
+            stack.enter_context(patch.object(*change))
+        (reply,) = model([model.request(body, {"content-type": content_type, "accept": JSON})])
+    return (frames, reply.status, reply.body), bool(texts)
+
+
+@pytest.mark.filterwarnings("ignore:The .future.infer_string")
+@pytest.mark.parametrize("content_type", [CSV, JSON, LINES, PARQUET])
+def test_the_model_gets_the_same_frame_or_the_client_the_same_error(models, content_type):
+    seen = Counter()
+    for seed in range(CASES):
+        draw = random.Random(f"{content_type} {seed}")
+        model, body = draw.choice(models), make_body(draw, content_type)
+        with pd.option_context("future.infer_string", draw.random() < 0.8):  # off, as before pandas 3
+            careful, was_fast = outcome(model, body, content_type, is_fast=False)
+            assert not was_fast
+            fast, was_fast = outcome(model, body, content_type, is_fast=True)
+        assert fast == careful, (seed, body)
+        seen["fast" if was_fast else "careful" if fast[1] == 200 else "refused"] += 1
+    print(seen)
+    assert seen["fast"] > max(CASES / 5, 2 * seen["careful"])
+    assert seen["refused"] > CASES / 10
+
+
+def test_a_model_of_numbers_does_not_import_pyarrow():
+    code = """
+import sys
+from mimeserve import Options
+from mimeserve.serializers.formats.catalog import active
+options = Options(wants="numbers", columns={"a": "float32", "b": "float32"})
+bodies = {"text/csv": b"a,b\\n" + b"1,NA\\n" * 9999, "application/jsonl": b'{"a":1,"b":2}\\n' * 9999}
+for kind, body in bodies.items():
+    active.get().decoder(kind, body).decode(body, options)
+assert "pyarrow" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
