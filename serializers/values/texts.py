@@ -43,15 +43,15 @@ class TextColumn(ArrayValue):
         import pyarrow.compute as pc
 
         texts = self.texts
-        if blanks_too and not (lengths := np.diff(offsets_of(texts))).all():
-            texts = pc.if_else(lengths == 0, None, texts)
+        if blanks_too and (blanks := (offsets := offsets_of(texts))[1:] == offsets[:-1]).any():
+            texts = pc.if_else(blanks, None, texts)
         return TextColumn(texts, missing)
 
     def for_pandas(self) -> object:
-        import pandas
+        from pandas.api.types import pandas_dtype
 
         # From version 3 on, pandas holds text in Arrow's memory, unless all of it is missing.
-        dtype = pandas.Index([""]).dtype
+        dtype: Any = pandas_dtype(str)
         if hasattr(dtype, "__from_arrow__") and self.has_text:
             return dtype.__from_arrow__(self.texts)
         return self.data

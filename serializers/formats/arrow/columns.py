@@ -22,6 +22,7 @@ LEAST_ROWS = 50
 _OBJECT_SIZE = 56  # about what Python takes for a short string or list
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_NUMBERS = {kind.id for kind in (pa.int32(), pa.int64(), pa.float32(), pa.float64())}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _PACKED = (pa.DictionaryType, pa.RunEndEncodedType)
 
@@ -67,6 +68,8 @@ def data_columns(schema: Any, options: Options, format: str) -> list[int]:
 
 
 def _is_supported(kind: Any) -> bool:
+    if kind.id in _NUMBERS:
+        return True
     if isinstance(kind, pa.FixedShapeTensorType):
         return list(kind.permutation or ()) == sorted(kind.permutation or ())
     if isinstance(kind, _PACKED):
@@ -87,6 +90,8 @@ def fixed_width(kind: Any) -> int:
 def _weigh(array: Any, budget: Budget, is_counted: bool = True) -> None:
     """Spend what the array will take once it is made of NumPy's and Python's values, and validate it."""
     kind, count = array.type, len(array)
+    if kind.id in _NUMBERS and not array.null_count:  # the usual case, in which there is nothing to validate
+        return budget.spend(count * is_counted, count * kind.byte_width, parts=1)
     if isinstance(kind, pa.FixedShapeTensorType):
         return _weigh(array.storage, budget)
     if isinstance(kind, _LISTS):
@@ -123,7 +128,8 @@ def _lengths(text: Any) -> Array:
     if text.type in _VIEWS:
         views = np.frombuffer(text.buffers()[1], "<u4", 4 * len(text), 16 * text.offset)
         return views[::4].astype(np.int64)
-    return abs(np.asarray(pc.binary_length(text).fill_null(0), np.int64))
+    lengths = pc.binary_length(text)
+    return abs((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy().astype(np.int64))
 
 
 def _has_one_length(lists: Any) -> bool:
@@ -133,13 +139,16 @@ def _has_one_length(lists: Any) -> bool:
 def _picks(packed: Any) -> tuple[Array, Any]:
     """For each row that is not null, its position among the values; and those values."""
     if types.is_dictionary(packed.type):
-        return packed.indices.drop_null().to_numpy(), packed.dictionary
+        picks = packed.indices
+        return (picks.drop_null() if picks.null_count else picks).to_numpy(), packed.dictionary
     ends = np.clip(packed.run_ends.to_numpy().astype(np.int64) - packed.offset, 0, len(packed))
     return np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0)), packed.values
 
 
 def _read(chunks: list[Any], kind: Any, options: Options) -> Value:
     """Text that is bound for named columns stays in Arrow's memory."""
+    if kind.id in _NUMBERS and len(chunks) == 1 and not chunks[0].null_count:
+        return value_of(chunks[0].to_numpy())
     held = kind.value_type if types.is_dictionary(kind) else kind
     if options.columns and held in _TEXTS[:2] and sum(map(len, chunks)) >= LEAST_ROWS:
         texts = [chunk.cast(pa.large_string()) for chunk in chunks]

@@ -37,6 +37,8 @@ class Parquet(Serializer):
             options.limits.check_array(metadata.num_rows * sum(map(fixed_width, schema.types)), 1)
             if any(column.is_delta for column in columns):
                 batches = _in_small_batches(file, columns, options)
+            elif options.columns and not options.keep and _is_little_text(columns, options):
+                batches = _by_row_group(file)
             else:
                 # Repeated text stays packed until it has been measured.
                 texts = [position for position, column in enumerate(columns) if column.is_text]
@@ -75,6 +77,12 @@ def _open(body: bytes, **settings: Any) -> Any:
         page_checksum_verification=True,
         **settings,
     )
+
+
+def _is_little_text(columns: list[Column], options: Options) -> bool:
+    """Whether the text takes little room even if each value is as long as its page."""
+    most = sum(column.largest_page * column.values for column in columns if column.is_text)
+    return most < options.limits.decompressed_bytes // 16
 
 
 def _by_row_group(file: Any) -> Iterator[Any]:

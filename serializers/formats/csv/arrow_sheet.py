@@ -1,7 +1,8 @@
-"""A sheet that pyarrow has cut into columns. Import this only once pyarrow is known to be there."""
+"""A sheet that pyarrow cuts into columns. Import this only once pyarrow is known to be there."""
 
 import codecs
-from contextlib import suppress
+import re
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,20 @@ from pyarrow import csv
 
 from ...base import Options
 from ...errors import Misfit
-from ...limits import MAX_PARTS
+from ...limits import MAX_PARTS, Limits
 from ...values import Value, value_of
 from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.dates import to_dates
 from ...values.texts import TextColumn, offsets_of
 from .cells import MISSING, is_number, read_numbers
-from .layout import decimal_param, first_rows
+from .layout import decimal_param, first_cells
 from .sheet import Sheet
 
-_LONGEST_NUMERAL = 300
+_TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
+_NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
+_OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
+_DECIMAL = re.compile(r"-?\d+\.\d+")
+_MINUS_ZERO = re.compile(rb"-0+(?![.\deE])")
 # Any cell with a comma that `find_decimal` could take notice of.
 _NUMERAL_WITH_COMMA = r"^[^A-DF-Za-df-z]*,[^A-DF-Za-df-z]*$"
 
@@ -30,124 +35,146 @@ class DeclinedError(Exception):
 
 class ArrowSheet(Sheet):
     def __init__(self, body: bytes, options: Options) -> None:
-        body = body.removeprefix(codecs.BOM_UTF8)
+        self._body, self._options = body.removeprefix(codecs.BOM_UTF8), options
         try:
-            self.text = body.decode()
+            self.text = self._body.decode()
         except UnicodeDecodeError:
             raise DeclinedError from None
         self._find_layout(self.text, options)
-        delimiter, has_header = self.layout.delimiter, self.layout.header is not None
-        # Between semicolons, the decimal mark is to be found. Above a header there may be titles.
-        if delimiter not in ",\t|" or decimal_param(options) == "," or self.layout.first_row > 1 + has_header:
-            raise DeclinedError
-        if (
-            body.startswith(codecs.BOM_UTF8)
-            or body.endswith(b"\x1a")
-            or not _has_sound_quotes(body, delimiter)
-        ):
-            raise DeclinedError
-        self._options = options
-        self.width = len(self.layout.header or next(first_rows(self.text, delimiter), ()))
-        if not 1 < self.width <= MAX_PARTS:
-            raise DeclinedError
-        self._columns = [_Cells(texts, options) for texts in _cut(body, delimiter, self.width, has_header)]
-        rows = len(self._columns[0].lengths)
-        if rows * self.width > options.limits.elements or self._has_empty_row():
+        self._first = first_cells(self.text, self.layout)
+        self.width = len(self._first)
+        if not self._is_regular():
             raise DeclinedError
         self._find_places(options)
 
-    def _has_empty_row(self) -> bool:
-        return not any(cells.lengths.all() for cells in self._columns) and not np.all(
-            sum(cells.lengths for cells in self._columns)
+    def _is_regular(self) -> bool:
+        body, limits, (delimiter, first_row, header, _) = self._body, self._options.limits, self.layout
+        return (
+            1 < self.width == len(header or self._first) <= MAX_PARTS
+            and delimiter in ",\t|"  # between semicolons, the decimal mark is yet to be found
+            and decimal_param(self._options) != ","
+            and first_row == 1 + bool(header)
+            and not body.startswith(codecs.BOM_UTF8)
+            and not body.endswith(b"\x1a")
+            and _has_sound_quotes(body, delimiter)
+            and limits.number_length <= Limits().number_length
+            and (len(body) < limits.cell_length or _longest_line(body) < limits.cell_length)
+            # pyarrow skips a line, and not a row.
+            and not (header and _OPEN_QUOTE.match(body))
         )
 
     def column(self, place: int) -> list[str]:
-        return list(self._columns[place].texts.to_pylist())
+        raise DeclinedError  # it is asked for only where columns may be spare
+
+    def cut(self, texts: Collection[int]) -> None:
+        """Read the columns in these places as text, and the others as numbers where that is sure."""
+        as_text = dict.fromkeys(texts, _TEXT)
+        floats = {place: _FLOAT for place, cell in enumerate(self._first) if _DECIMAL.fullmatch(cell)}
+        try:
+            columns = self._parse(floats | as_text)
+        except DeclinedError:
+            columns = self._parse(as_text := dict.fromkeys(range(self.width), _TEXT))
+        self._numbers, doubtful, has_hexadecimal = {}, {}, _has_hexadecimal(self._body)
+        for place, column in enumerate(columns):
+            if place not in as_text and column.type != pa.string():
+                is_sure = place in floats or not has_hexadecimal
+                numbers = self._exact(column, is_float=place in floats) if is_sure else None
+                if numbers is None:
+                    doubtful[place] = _TEXT
+                else:
+                    self._numbers[place] = numbers
+        if doubtful:
+            columns = self._parse(floats | as_text | doubtful)
+        self._texts = {
+            place: _unpadded(column if column.type == _TEXT else column.cast(_TEXT), self._options.limits)
+            for place, column in enumerate(columns)
+            if place not in self._numbers
+        }
+        if len(columns[0]) * self.width > self._options.limits.elements or self._may_have_empty_row():
+            raise DeclinedError
+
+    def _parse(self, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
+        names, header = list(map(str, range(self.width))), int(bool(self.layout.header))
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(self._body),
+                csv.ReadOptions(
+                    column_names=names, skip_rows=header, use_threads=False, block_size=len(self._body) + 1
+                ),
+                csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=True),
+                csv.ConvertOptions(
+                    column_types={names[place]: kind for place, kind in types.items()},
+                    null_values=_NULLS,
+                    true_values=[],
+                    false_values=[],
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            raise DeclinedError from None
+        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+
+    def _exact(self, column: pa.Array, is_float: bool) -> Array | None:
+        """The numbers, if they and their dtype are the careful reader's."""
+        if column.type not in (_FLOAT, _INTEGER):
+            return None
+        numbers: Array = column.to_numpy(zero_copy_only=False, writable=True)
+        if numbers.dtype.kind == "i":
+            return numbers
+        if np.count_nonzero(abs(numbers) < EXACT_INTEGERS) + column.null_count < len(numbers):
+            return None
+        if not numbers.all() and np.signbit(numbers[numbers == 0]).any() and _MINUS_ZERO.search(self._body):
+            return None
+        # To pyarrow +1 is a float.
+        return numbers if is_float or (numbers != numbers.round()).any() else None
+
+    def _may_have_empty_row(self) -> bool:
+        is_empty: Array | bool = True
+        for numbers in self._numbers.values():
+            if not (is_empty := is_empty & np.isnan(numbers)).any():
+                return False
+        for texts in self._texts.values():
+            is_empty &= np.diff(offsets_of(texts)) == 0
+        return bool(np.any(is_empty))
 
     def read(self, place: int, dtype: str | None) -> Value:
         """What the careful reader makes of a column. It may raise a `Misfit`, whose place is not a row."""
-        cells = self._columns[place]
-        text = TextColumn(cells.texts)
+        if place in self._numbers:
+            return value_of(self._numbers[place])
+        column = TextColumn(texts := self._texts[place])
         if dtype == "str":
-            return text
+            return column
         if dtype is not None and dtype.startswith("datetime"):
             order = self._options.choice("dates", "dmy", "mdy")
-            return value_of(text.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
+            return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
         if (
-            b"," in cells.joined
-            and pc.any(pc.match_substring_regex(cells.texts, _NUMERAL_WITH_COMMA)).as_py()
+            b"," in bytes(texts.buffers()[2])
+            and pc.match_substring_regex(texts, _NUMERAL_WITH_COMMA).true_count
         ):
             raise DeclinedError
-        if (numbers := cells.read_plain_numbers()) is not None:
-            return value_of(numbers)
         may_be_text = dtype is None and self.names
-        if may_be_text and not is_number(cells.texts[0].as_py()):
-            return text
-        try:
-            return value_of(text.convert(lambda each: read_numbers(each.tolist(), ".")))
-        except Misfit:
-            if not may_be_text:
-                raise
-        return text
+        if not may_be_text or is_number(texts[0].as_py()):
+            try:
+                return value_of(column.convert(lambda each: read_numbers(each.tolist(), ".")))
+            except Misfit:
+                if not may_be_text:
+                    raise
+        return column
 
 
-class _Cells:
-    """One column's text."""
-
-    def __init__(self, texts: pa.Array, options: Options) -> None:
-        offsets = offsets_of(texts)
-        self.texts, self.lengths = texts, offsets[1:] - offsets[:-1]
-        self.joined: bytes = texts.buffers()[2][offsets[0] : offsets[-1]].to_pybytes()
-        self._longest = self.lengths.max()
-        if self._longest >= options.limits.cell_length:
-            raise DeclinedError
-        if b" " in self.joined or b"\t" in self.joined:  # which the careful reader may strip
-            ends = np.concatenate([offsets[:-1], offsets[1:] - 1])[np.tile(self.lengths > 0, 2)]
-            marks = np.frombuffer(self.joined, np.uint8)[ends - offsets[0]]
-            if ((marks == ord(" ")) | (marks == ord("\t"))).any():
-                raise DeclinedError
-
-    def read_plain_numbers(self) -> Array | None:
-        """Where pyarrow's numerals and ours agree."""
-        texts, joined = self.texts, self.joined
-        if self._longest > _LONGEST_NUMERAL or b"x" in joined or b"X" in joined:  # pyarrow reads hexadecimal
-            return None
-        if b"n" in joined or b"N" in joined:  # as every word for a missing value has
-            texts = pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(MISSING, texts.type)), None, texts)
-        elif not self.lengths.all():
-            texts = pc.if_else(self.lengths == 0, None, texts)
-        is_float = texts.null_count or b"." in joined or b"e" in joined or b"E" in joined
-        kind = pa.float64() if is_float else pa.int64()
-        with suppress(pa.ArrowInvalid):
-            if not joined[:1].isdigit():
-                texts[:8].cast(kind)  # pyarrow would go on to refuse every cell, which is slow
-            numbers: Array = texts.cast(kind).to_numpy(zero_copy_only=False, writable=True)
-            if not is_float:
-                return numbers
-            if np.count_nonzero(abs(numbers) < EXACT_INTEGERS) + texts.null_count < len(numbers):
-                return None
-            if b"-" in joined and len(zeros := np.flatnonzero(np.signbit(numbers) & (numbers == 0))):
-                # The integer -0 is 0.
-                numbers[zeros[np.asarray(pc.match_substring_regex(texts.take(zeros), "^-0+$"))]] = 0
-            return numbers
-        return None
-
-
-def _cut(body: bytes, delimiter: str, width: int, has_header: bool) -> list[pa.Array]:
-    """Every cell as text. The header is read as a row, since pyarrow skips by lines and not by rows."""
-    names = list(map(str, range(width)))
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(body),
-            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(body) + 1),
-            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        raise DeclinedError from None
-    if len(table) <= has_header:
+def _unpadded(texts: pa.Array, limits: Limits) -> pa.Array:
+    """The same texts, if the careful reader would neither strip nor refuse any."""
+    offsets, joined = offsets_of(texts), bytes(texts.buffers()[2])
+    starts, ends = offsets[:-1], offsets[1:]
+    if len(joined) >= limits.cell_length and (ends - starts).max() >= limits.cell_length:
         raise DeclinedError
-    return [column.chunk(0)[int(has_header) :] for column in table.combine_chunks().columns]
+    if b" " in joined or b"\t" in joined:
+        # Beside an empty cell, these are the ends of its neighbours.
+        marks = np.frombuffer(joined, np.uint8)
+        edges = marks.take(starts, mode="clip").tobytes() + marks.take(ends - 1, mode="clip").tobytes()
+        if b" " in edges or b"\t" in edges:
+            raise DeclinedError
+    return texts
 
 
 def _has_sound_quotes(body: bytes, delimiter: str) -> bool:
@@ -158,3 +185,20 @@ def _has_sound_quotes(body: bytes, delimiter: str) -> bool:
     quotes = np.flatnonzero(marks == ord('"'))
     beside = marks[quotes[::2] - 1].tobytes() + marks[quotes[1::2] + 1].tobytes()
     return len(quotes) % 2 == 0 and not beside.translate(None, b'"\r\n' + delimiter.encode())
+
+
+def _has_hexadecimal(body: bytes) -> bool:
+    """Whether a cell may start with 0x, which pyarrow would read as an integer."""
+    marks = np.frombuffer(body, np.uint8)
+    for letter in b"xX":
+        if letter in body:
+            places = np.flatnonzero(marks == letter)
+            before = marks.take(places[marks[places - 1] == ord("0")] - 2, mode="wrap").tobytes()
+            if body.startswith(bytes([48, letter])) or any(mark in before for mark in b',|"\t\r\n -+'):
+                return True
+    return False
+
+
+def _longest_line(body: bytes) -> int:
+    feeds = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
+    return int(np.diff(feeds, prepend=0, append=len(body)).max())

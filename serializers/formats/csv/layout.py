@@ -65,17 +65,19 @@ def reader(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Recor
     return enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1)
 
 
-def first_rows(text: str, delimiter: str) -> Iterator[list[str]]:
-    return (cells for _, cells in _head(text, delimiter))
+def first_cells(text: str, layout: Layout) -> list[str]:
+    """The first row that holds data."""
+    head = _head(text, layout.delimiter, layout.first_row - 1, rows=1)
+    return head[0][1] if head else []
 
 
-def _head(text: str, delimiter: str, skipped: int = 0) -> list[Record]:
+def _head(text: str, delimiter: str, skipped: int = 0, rows: int = _HEAD_ROWS) -> list[Record]:
     """The first rows that are not blank. Faults are left for the full reading to report."""
     lines = (line[0] for line in _LINE.finditer(text))
     head: list[Record] = []
     with suppress(csv.Error):
         records = islice(reader(lines, delimiter, strict=False), skipped, 10 * _HEAD_ROWS)
-        head.extend(islice((record for record in records if any(map(str.strip, record[1]))), _HEAD_ROWS))
+        head.extend(islice((record for record in records if any(map(str.strip, record[1]))), rows))
     return head
 
 
@@ -119,7 +121,9 @@ def declared_width(options: Options) -> int | None:
 
 
 def _declared_names(cells: list[str], options: Options) -> set[str]:
-    sent = set(map(fold, set(cells))) if options.columns else set()
+    if options.columns.keys() <= set(cells):
+        return set(options.columns)
+    sent = set(map(fold, set(cells)))
     return {name for name in options.columns if fold(name) in sent}
 
 

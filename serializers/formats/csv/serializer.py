@@ -148,9 +148,14 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
         dtypes = _dtypes(sheet, options)
         if (sheet.names is None and all(map(_may_be_number, dtypes))) or _is_json(sheet.text):
             return None
-        table = TableOfParts(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
         places = dict(zip(sheet.names or (), sheet.places, strict=False))
-        table.as_sent = {name: sheet.read(places[name], _TEXT) for name in _kept(sheet, options)}
+        kept = {name: places[name] for name in _kept(sheet, options)}
+        texts = [
+            place for place, dtype in zip(sheet.places, dtypes, strict=True) if not _may_be_number(dtype)
+        ]
+        sheet.cut([*texts, *kept.values()])
+        table = TableOfParts(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
+        table.as_sent = {name: sheet.read(place, _TEXT) for name, place in kept.items()}
         return table
     return None
 
