@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -17,6 +18,10 @@ _BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
 _LIMITS = Limits()
 # These are about loading a model and reading a request, which a TorchServe handler does by itself.
 _NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
+# Any handler may have keys of these names, so they are ours only if they hold what we expect.
+_COMMON_WORDS = ("output", "keep", "logits")
+Output = Literal["label", "probabilities", "score", "probability"]
+OUTPUTS: tuple[str, ...] = get_args(Output)
 TORCHSERVE_BYTES = 6_553_500
 """The longest request and the longest reply, unless TorchServe is told otherwise."""
 
@@ -53,6 +58,9 @@ class Settings:
     model_file: str = ""
     model_class: str = ""
     task: str = ""
+    output: tuple[Output, ...] = ()
+    keep: tuple[str, ...] = ()
+    logits: bool | None = None
     merge_batches: bool = False
     envelope: Literal[
         "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
@@ -97,12 +105,18 @@ class Settings:
         section = config.get("handler") or {}
         kinds = {each.name: each.type for each in fields(cls)}
         if is_stock:
-            usable = {name: kind for name, kind in kinds.items() if name not in _NOT_FOR_STOCK}
+            usable = {
+                name: kind for name, kind in kinds.items() if name not in _NOT_FOR_STOCK + _COMMON_WORDS
+            }
             section = _well_formed(_ours(section, usable), usable) if isinstance(section, dict) else {}
         elif not isinstance(section, dict):
             raise LoadError(f"model-config.yaml: handler: expected keys and values, found {section!r}")
         elif has_handler:
             section = _ours(section, kinds)
+            doubtful = {name: section.pop(name) for name in _COMMON_WORDS if name in section}
+            section |= _well_formed(
+                {name: each for name, each in doubtful.items() if type(each) is not str}, kinds
+            )
         given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
         for variable, text in environ.items():
             if variable.startswith(_PREFIX):
@@ -135,15 +149,27 @@ def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, object]) -> dic
     return kept
 
 
+def _names(value: object, allowed: tuple[str, ...]) -> tuple[str, ...] | None:
+    """From a list, or from text such as a variable holds."""
+    if isinstance(value, str):
+        value = [name.strip() for name in re.split("[+,]", value)] if value else []
+    if not isinstance(value, (list, tuple)) or not all(isinstance(name, str) and name for name in value):
+        return None
+    return tuple(value) if not allowed or set(value) <= set(allowed) else None
+
+
 def _convert(value: object, kind: object, source: str) -> Any:
     text = "null" if value is None else str(value).strip().lower()
     result: Any
-    if kind is bool:
+    if kind in (bool, bool | None):
         expected, result = "true or false", _BOOLEANS.get(text)
     elif kind is int:
         expected, result = "a positive integer", (int(text) or None) if text.isdecimal() else None
     elif kind is str:
         expected, result = "text", value if isinstance(value, str) else None
+    elif get_origin(kind) is tuple:
+        allowed = get_args(get_args(kind)[0])
+        expected, result = f"a list of {', '.join(allowed) or 'names'}", _names(value, allowed)
     elif get_origin(kind) is Literal:
         expected, result = " or ".join(get_args(kind)), text if text in get_args(kind) else None
     else:

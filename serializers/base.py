@@ -51,6 +51,8 @@ class Options(NamedTuple):
     """Writing: how many bytes the reply may take."""
     keep: tuple[str, ...] = ()
     """Reading: columns that the reply repeats. A table holds in `as_sent` those that reading has changed."""
+    as_records: bool = False
+    """Writing: NPY holds a table whose columns differ in type as a structured array."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

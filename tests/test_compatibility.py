@@ -61,7 +61,7 @@ SETTINGS = """
     input example model_file model_class task merge_batches envelope raw_bytes raw_text nonfinite formulas
     tf32 profile max_body_bytes max_decompressed_bytes max_depth max_number_length max_cell_length
     max_elements max_reply_bytes max_queue mlflow_csv retry_alone stock_toolkit max_stall_seconds
-    max_receiving_bytes
+    max_receiving_bytes output keep logits
 """
 POST_ROUTES = """
     /explanations/M /explanations/M/V /endpoints/M/invocations
@@ -92,6 +92,7 @@ ERRORS = {
     "model": "refused unknown",
     "npy": "bad_dtype bad_header pickled wrong_size",
     "npz": "bad_archive bad_member bad_sparse pickled",
+    "output": "unavailable",
     "parquet": "bad_column bad_header corrupt",
     "request": "abandoned rejected",
     "route": "method unknown",

@@ -38,7 +38,7 @@ def test_every_setting_is_listed_once_with_its_default():
     rows = re.findall(r"^\| `([a-z_0-9]+)` \| ?(.*?) ?\|", page("docs/settings.md"), re.MULTILINE)
     defaults = {each.name: getattr(Settings(), each.name) for each in fields(Settings)}
     assert sorted(rows) == sorted(
-        (name, "" if value is None else str(value).lower()) for name, value in defaults.items()
+        (name, "" if value in (None, ()) else str(value).lower()) for name, value in defaults.items()
     )
 
 

@@ -19,7 +19,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     onnxruntime.disable_telemetry_events()
     providers = choose_providers(onnxruntime.get_available_providers(), deployment.device)
     model = Session(onnxruntime.InferenceSession(str(path), providers=providers), deployment.device)
-    model.loader = "onnx"
+    model.loader, model.file = "onnx", path
     return model
 
 

@@ -175,6 +175,10 @@ class Wrapper(Model):
         self.inner.use_signature(signature)
 
 
+def innermost(model: Model) -> Model:
+    return innermost(model.inner) if isinstance(model, Wrapper) else model
+
+
 def _is_numbers(item: object) -> bool:
     return isinstance(item, np.ndarray) and item.dtype.kind in "biufc"
 

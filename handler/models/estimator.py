@@ -18,7 +18,7 @@ from ..errors import LoadError
 from ..signatures import Columns, Signature, Spec, Tensor
 from ..signatures.categories import CategoryTable
 from . import features
-from .base import Device, Input, Model, Wrapper
+from .base import Device, Input, Model, innermost
 from .classifier import EstimatorClassifier
 from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
@@ -191,9 +191,7 @@ class Estimator(Model):
 
 
 def estimator_in(model: Model) -> Estimator | None:
-    while isinstance(model, Wrapper):
-        model = model.inner
-    return model if isinstance(model, Estimator) else None
+    return inner if isinstance(inner := innermost(model), Estimator) else None
 
 
 def _blank(feature: Feature) -> Array:

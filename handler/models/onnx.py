@@ -1,12 +1,15 @@
 """Calling an onnxruntime session."""
 
 import re
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...serializers.base import is_installed
 from ...serializers.values import Table, Value
-from ...serializers.values.arrays import Array, cast, to_array
+from ...serializers.values.arrays import Array, cast, to_array, to_column
 from ...serializers.values.table import cast_column
 from ..errors import LoadError
 from ..signatures import Spec
@@ -19,6 +22,9 @@ _DTYPES = {"float": "float32", "double": "float64", "string": "str"}
 
 
 class Session(Model):
+    file: Path | None = None
+    """Where the graph is, if we loaded it."""
+
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
@@ -28,6 +34,30 @@ class Session(Model):
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
         self.signature = signature_of(self._specs)
+
+    @property
+    def gives_labels(self) -> bool:
+        """Whether it is a converted estimator, whose outputs are a label and then probabilities."""
+        return len(self._outputs) > 1 and self._outputs[0] in ("label", "output_label")
+
+    @cached_property
+    def stored_classes(self) -> Array | None:
+        """Where skl2onnx leaves them in the graph, which a session does not show."""
+        if self.file is None or not is_installed("onnx"):
+            return None
+        import onnx
+
+        graph = onnx.load(self.file, load_external_data=False).graph
+        found = [
+            onnx.numpy_helper.to_array(each).tolist() for each in graph.initializer if each.name == "classes"
+        ]
+        found = found or [
+            list(each.ints) or [text.decode() for text in each.strings]
+            for node in graph.node
+            for each in node.attribute
+            if each.name.startswith("classlabels_")
+        ]
+        return to_column(found[0]) if len(found) == 1 else None
 
     def prepare(self) -> None:
         for each in self.native.get_inputs():

@@ -14,6 +14,7 @@ from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
 from ..models.adapters import adapt
 from ..models.base import Model
+from ..models.class_scores import NAMES_FILE
 from ..models.estimator import estimator_in
 from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
@@ -82,6 +83,7 @@ class Assembly:
             self._prepare(model)
         _tune_process(self.settings)
         pipeline = self.unprepared(model)
+        pipeline.stages.selector.check_settings()
         if warms_up:
             warm_up(pipeline, self.folder)
         return pipeline
@@ -89,7 +91,8 @@ class Assembly:
     def unprepared(self, model: Model) -> Pipeline:
         """A pipeline that can decode and encode, though its model may not be ready to predict."""
         hooks = self.hooks.with_defaults(model.hooks)
-        return Pipeline(model, hooks, self.settings, self.scope, self._signature_of(model))
+        names = path.read_bytes() if (path := self.folder.path / NAMES_FILE).is_file() else None
+        return Pipeline(model, hooks, self.settings, self.scope, self._signature_of(model), names)
 
     def _prepare(self, model: Model) -> None:
         if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):

@@ -5,9 +5,11 @@ from .encoding import Writer
 from .fault import Judge
 from .hook_stages import HookStages
 from .huggingface_hooks import WholeObject
+from .presenting import Presenter
 from .reading import Reader
+from .selecting import Selector
 from .setup import Setup
-from .stage import Place, Run, Stage
+from .stage import Call, Place, Run, Stage
 
 
 class Stages:
@@ -16,30 +18,33 @@ class Stages:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._model, self._hooks = setup, setup.model, setup.hooks
         self._reader, self._writer = Reader(setup), Writer(setup)
+        self.selector = Selector(setup)
         self._user = HookStages(setup, self._writer)
         self._whole = WholeObject(setup, self._reader) if WholeObject.suits(setup) else None
         # A model or a format from the folder is user code too, but takes a turn only if it imports late.
         self._model_imports = setup.scope.may_import_late
         self._format_imports = self._model_imports and setup.formats.has_user_formats
 
-        preparing = [] if self._hooks.reads else [*self._transform(), *self._conform()]
-        self.reading = [self._negotiate(), *self._decode(), *preparing]
+        preparing = [*self._select(), *([] if self._hooks.reads else [*self._transform(), *self._conform()])]
+        self.reading = [*self._negotiate(), *self._decode(), *preparing]
         """From the request to the model's input."""
         predict = self._predict()
         self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
         self.predict = Stage(predict.place, predict.name, self.judge.predict)
-        self.writing = [*self._present(), *self._postprocess(), *self._encode()]
+        self._table = self._present_table()
+        presenting = [*self._present(), self._table]
+        self.writing = [*presenting, *self._postprocess(), *self._encode()]
         """From the prediction to the response."""
-        self.each_sample = self._around_sample([*preparing, self.predict, *self._present(), self._collect()])
+        self.each_sample = self._around_sample([*preparing, self.predict, *presenting, self._collect()])
 
     def __str__(self) -> str:
-        return ", ".join(dict.fromkeys(map(str, [*self.reading, self.predict, *self.writing])))
+        writing = [each for each in self.writing if each is not self._table or self.selector.default]
+        return ", ".join(dict.fromkeys(map(str, [*self.reading, self.predict, *writing])))
 
-    def _negotiate(self) -> Stage:
+    def _negotiate(self) -> list[Stage]:
         # A hook that writes the reply has formats of its own, so Accept is left to it.
-        return self._ours(
-            "negotiate", self._reader.check_size if self._hooks.writes else self._reader.negotiate
-        )
+        first = self._reader.check_size if self._hooks.writes else self._reader.negotiate
+        return [self._ours("negotiate", first), self._ours("negotiate", self.selector.select)]
 
     def _decode(self) -> list[Stage]:
         if self._hooks.preprocess:
@@ -53,6 +58,10 @@ class Stages:
             self._ours("decode", reader.decode, self._format_imports),
             self._ours("unwrap", reader.unwrap),
         ]
+
+    def _select(self) -> list[Stage]:
+        """It ends the decoding, whether that is ours or a hook's."""
+        return [last.followed_by(self.selector.prepare) for last in self._decode()[-1:]]
 
     def _transform(self) -> list[Stage]:
         if (transform := self._model.transform) is None:
@@ -84,10 +93,21 @@ class Stages:
     def _present(self) -> list[Stage]:
         if self._hooks.predicts or (present := self._model.present) is None:
             return []
-        # Samples have no one input, and have been presented one by one.
-        return [
-            self._ours("present", lambda it, call: present(it) if call.input else it, self._model_imports)
-        ]
+
+        def run(prediction: object, call: Call) -> object:
+            # Samples have no one input, and have been presented one by one. Outputs have their own names.
+            return (
+                present(prediction)
+                if call.input and not (call.selection and call.selection.output)
+                else prediction
+            )
+
+        return [self._ours("present", run, self._model_imports)]
+
+    def _present_table(self) -> Stage:
+        # It may read a hook's generator.
+        run = self._turn(Presenter(self.selector.source).present, self._hooks.predicts or self._model_imports)
+        return self._ours("present", lambda it, call: run(it, call) if call.selection else it)
 
     def _postprocess(self) -> list[Stage]:
         return (

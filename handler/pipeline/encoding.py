@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from ...serializers.base import Options, whole
 from ...serializers.errors import RequestError
+from ...serializers.formats.csv.serializer import Csv
 from ...serializers.limits import too_large
 from ...serializers.registries import run_encoder
 from ...serializers.room import NoRoom
 from ...serializers.values import Text, Value, from_prediction
 from ..errors import blame
-from ..messages import Request, Response
+from ..messages import Body, Request, Response
 from ..usercode import bodies
 from .setup import Setup
 from .stage import Call
@@ -90,7 +91,11 @@ class Writer:
             raise self._too_large(str(excess), call, None) from None
 
     def _options_for(self, call: Call) -> Options:
-        return self._options._replace(rows=call.input.rows) if call.input else self._options
+        options = self._options._replace(rows=call.input.rows) if call.input else self._options
+        if call.selection is None:
+            return options
+        header = {} if _is_csv_without_header(call.body) else {"header": "present"}
+        return options._replace(params={**options.params, **header}, as_records=True)
 
     def _finish(self, response: Response, call: Call, value: Value | None = None) -> Response:
         if not isinstance(response.body, bytes):
@@ -130,3 +135,8 @@ class Writer:
                     if (size := len(whole(run_encoder(encoder, value, options)))) <= self._most_bytes:
                         return f". Accept: {encoder.media_type} would fit, in {size:,} bytes"
         return ". No binary format would fit: send fewer rows"
+
+
+def _is_csv_without_header(body: Body | None) -> bool:
+    """Its client reads a line for each line that it sent."""
+    return body is not None and isinstance(body.decoder, Csv) and not body.value.names

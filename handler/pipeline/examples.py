@@ -34,6 +34,8 @@ def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
     if sample is None:
         return None
     value = from_prediction(sample)
+    if keep := pipeline.settings.keep:
+        value = pipeline.stages.selector.keeper.join(value, keep)
     is_text = isinstance(value, Text) and pipeline.model.raw_text
     accept = "text/plain" if is_text else "application/json;nonfinite=literal, application/octet-stream"
     if isinstance(value, Table) and pipeline.signature is None:

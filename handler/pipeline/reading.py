@@ -40,7 +40,8 @@ class Reader:
         return request
 
     def decode(self, request: Request, call: Call) -> Body:
-        call.body = read_body(request, self._formats, self._options, self._options_of_input)
+        options = self._options._replace(keep=call.selection.keep) if call.selection else self._options
+        call.body = read_body(request, self._formats, options, self._options_of_input)
         return call.body
 
     def unwrap(self, body: Body, call: Call) -> Input | Samples:
@@ -71,7 +72,7 @@ class Reader:
         value, is_flat = self._signature.conform(given.value, self._limits)
         if is_flat and isinstance(call.envelope, TfServingRows):
             call.envelope.is_flat = True
-        return Input(value_of(value), "signature", given.params, is_flat, given.sent)
+        return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
 
     def _options_of_input(self, name: str) -> Options:
         return self._signature.options_of(name) if self._signature else self._options

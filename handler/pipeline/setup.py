@@ -22,6 +22,8 @@ class Setup:
     settings: Settings
     scope: ImportScope
     signature: Signature | None
+    class_names: bytes | None = None
+    """What index_to_name.json holds."""
 
     @property
     def formats(self) -> Registry:

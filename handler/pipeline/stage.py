@@ -1,6 +1,6 @@
 """What a stage is, what it knows of the request, and how a list of stages is run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,10 +10,20 @@ from ...serializers.values import Value
 from ..envelopes import Envelope
 from ..messages import Body, Request, Response
 from ..models.base import Input
+from ..models.classifier import Result
 
 Place = Literal[
     "negotiate", "decode", "unwrap", "transform", "conform", "predict", "present", "wrap", "encode"
 ]
+
+
+class Selection(NamedTuple):
+    """The columns of a reply that is a table."""
+
+    output: tuple[str, ...]
+    keep: tuple[str, ...]
+    wanted: frozenset[Result]
+    """What the outputs are made of."""
 
 
 @dataclass(slots=True)
@@ -24,6 +34,8 @@ class Call:
     stage: str = "decode"
     """What is running, and so what an exception is blamed on."""
     offers: Sequence[Offer] = ()
+    selection: Selection | None = None
+    kept: Mapping[str, Value] = field(default_factory=dict)
     body: Body | None = None
     envelope: Envelope | None = None
     input: Input | None = None

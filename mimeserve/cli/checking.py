@@ -23,6 +23,7 @@ def report(client: Client) -> tuple[str, bool]:
         f"device     {pipeline.model.device or 'cpu'}",
         f"signature  {pipeline.signature or 'none'}",
         f"stages     {pipeline.stages}",
+        *_reply(pipeline),
         "",
         *_advice(pipeline),
     ]
@@ -45,6 +46,14 @@ def report(client: Client) -> tuple[str, bool]:
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     lines += ["", _LEGEND, *(f"FAILED {name}: {error}" for name, error in failures.items())]
     return "\n".join([*lines, ""]), not failures
+
+
+def _reply(pipeline: Pipeline) -> list[str]:
+    selector = pipeline.stages.selector
+    lines = [f"outputs    {', '.join(selector.outputs)}"] if selector.outputs else []
+    if chosen := selector.default:
+        lines.append(f"reply      {', '.join([*chosen.keep, *(chosen.output or ['the prediction'])])}")
+    return lines
 
 
 def _advice(pipeline: Pipeline) -> list[str]:
@@ -74,9 +83,8 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
     name, params = parse_media_type(example.content_type)
     try:
         own = formats.decoder(name, example.body)
-        value = _conformed(
-            formats.read(own, example.body, pipeline.decoder_options._replace(params=params)), pipeline
-        )
+        options = pipeline.decoder_options._replace(params=params, keep=pipeline.settings.keep)
+        value = _conformed(formats.read(own, example.body, options), pipeline)
     except RequestError:
         return [example]
     others = [each for each in formats.encoders if each.reads and each is not own]
@@ -85,9 +93,12 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _conformed(decoded: object, pipeline: Pipeline) -> Value:
     value, signature = value_of(decoded), pipeline.signature
-    return from_prediction(
+    keeper, keep = pipeline.stages.selector.keeper, pipeline.settings.keep
+    value = keeper.split(value, keep)[1] if keep else value
+    value = from_prediction(
         signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data
     )
+    return keeper.join(value, keep) if keep else value
 
 
 def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part | None:
@@ -96,7 +107,8 @@ def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part |
     params = {"nonfinite": "literal", "header": "present" if has_names else "absent"}
     try:
         body = whole(serializer.encode(value.data, Options(params)))
-        back = _conformed(serializer.decode(body, pipeline.decoder_options._replace(params=params)), pipeline)
+        options = pipeline.decoder_options._replace(params=params, keep=pipeline.settings.keep)
+        back = _conformed(serializer.decode(body, options), pipeline)
     except (CannotHold, RequestError):
         return None
     label = serializer.media_type + (

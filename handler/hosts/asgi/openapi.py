@@ -10,6 +10,7 @@ import numpy as np
 from ....serializers.base import Serializer
 from ....serializers.media import parse_media_type
 from ...pipeline.examples import find_example, make_up_example
+from ...pipeline.stage import Selection
 from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 from ...version import __version__
 from ..local import LocalModel
@@ -23,7 +24,7 @@ _ERRORS = {
     "400": "The body cannot be read",
     "404": "There is no such model or version",
     "405": "The route does not take this method",
-    "406": "No format that Accept allows can hold the prediction",
+    "406": "No format that Accept allows can hold the prediction, or the model lacks an output",
     "413": "The request or its reply is past a limit",
     "415": "The Content-Type or Content-Encoding cannot be read",
     "422": "The body is readable, but not what the model takes",
@@ -63,6 +64,7 @@ def document(model: LocalModel) -> Json:
     }
     errors["503"]["headers"] = {"Retry-After": {"description": "Seconds", "schema": {"type": "integer"}}}
     signature = None if model.pipeline.hooks.reads else model.pipeline.signature
+    keep = model.pipeline.settings.keep
     return {
         "openapi": "3.1.0",
         "info": {
@@ -71,7 +73,10 @@ def document(model: LocalModel) -> Json:
             "description": f"Served by mimeserve {__version__}. Input: {signature or 'not declared'}.",
         },
         "paths": paths,
-        "components": {"schemas": {"Input": _input(signature), "Error": _ERROR}, "responses": errors},
+        "components": {
+            "schemas": {"Input": _with_kept(_input(signature), keep), "Error": _ERROR},
+            "responses": errors,
+        },
     }
 
 
@@ -85,20 +90,63 @@ def _operation(route: Route, model: LocalModel) -> Json:
     content: Json = {"text/plain" if route.action in ("version", "metrics") else _JSON: {}}
     statuses = ["404", "405", "500", "503"] if parameters else ["405", "500", "503"]
     others: Json = {}
+    description = "Success"
     if route.action == "predict":
         hooks, statuses = model.pipeline.hooks, list(_ERRORS)
         operation["requestBody"] = {"required": True, "content": _bodies(route, model)}
         content = _content(model.pipeline.formats.encoders)
+        description = _describe_reply(model)
+        if (
+            (chosen := model.pipeline.stages.selector.default)
+            and not hooks.writes
+            and "/models/" not in route.path
+        ):
+            content[_JSON] = {"schema": _reply(chosen)}
         if hooks.writes or hooks.postprocess or model.has_own_handle:
             content["*/*"] = {}
         if hooks.reads or hooks.predicts or "*/*" in content:
             others["default"] = {"description": "A status that the model's own hooks chose"}
     operation["responses"] = {
-        "200": {"description": "Success", "content": content},
+        "200": {"description": description, "content": content},
         **{status: {"$ref": f"#/components/responses/{status}"} for status in statuses},
         **others,
     }
     return operation
+
+
+def _describe_reply(model: LocalModel) -> str:
+    """OpenAPI has no place for the parameters of Accept."""
+    selector, sentences = model.pipeline.stages.selector, ["Success"]
+    if not (model.pipeline.hooks.writes or model.has_own_handle):
+        if selector.outputs:
+            sentences.append(
+                f"The Accept parameter `output` takes {', '.join(selector.outputs)}, joined by +"
+            )
+        if selector.can_keep:
+            sentences.append("The Accept parameter `keep` names input columns to send back")
+    return ". ".join(sentences)
+
+
+def _reply(chosen: Selection) -> Json:
+    """The table that the settings ask for: records, or one record for one flat row."""
+    named = [*chosen.keep, *(name for name in chosen.output if name in ("label", "probability"))]
+    record = _object({name: {} for name in named}, named)
+    patterns = {"probabilities": "^probability_", "score": "^score(_|$)"}
+    record["patternProperties"] = {
+        pattern: {"type": ["number", "null"]} for name, pattern in patterns.items() if name in chosen.output
+    }
+    return {"anyOf": [{"type": "array", "items": record}, record]}
+
+
+def _with_kept(schema: Json, keep: tuple[str, ...]) -> Json:
+    """A kept column must be sent, and so the input needs names."""
+    if not keep:
+        return schema
+    record = schema.get("items", {})
+    known, required = record.get("properties", {}), record.get("required", [])
+    record = _object({name: {} for name in keep} | known, list(dict.fromkeys([*keep, *required])))
+    records = {"type": "array", "minItems": 1, "items": record}
+    return records if known else {"anyOf": [records, {"type": "object", "required": list(keep)}]}
 
 
 def _content(serializers: list[Serializer]) -> Json:

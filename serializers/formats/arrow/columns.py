@@ -27,8 +27,10 @@ _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _PACKED = (pa.DictionaryType, pa.RunEndEncodedType)
 
 
-def read_batches(schema: Any, batches: Iterable[Any], options: Options, format: str) -> Any:
-    """A table, or named arrays if a column holds lists of one length."""
+def read_batches(
+    schema: Any, batches: Iterable[Any], options: Options, format: str, stored: Any = None
+) -> Any:
+    """A table, or with lists named arrays. `stored` is the schema before text was packed."""
     positions, budget = data_columns(schema, options, format), Budget(options.limits)
     chunks: list[list[Any]] = [[] for _ in positions]
     for batch in batches:
@@ -39,17 +41,22 @@ def read_batches(schema: Any, batches: Iterable[Any], options: Options, format: 
     fields = [schema.field(position) for position in positions]
     names = [field.name for field in fields]
     columns = [_read(column, field.type, options) for column, field in zip(chunks, fields, strict=True)]
+    value: Value
     if all(len(column.shape) == 1 for column in columns):
-        table, kept = TableOfParts(columns, names), match_names(options.keep, names).values()
-        table.as_sent = {
-            field.name: from_prediction(pa.chunked_array(column, field.type))
-            for column, field in zip(chunks, fields, strict=True)
-            if field.name in kept
-        }
-        return table
-    if len(set(names)) < len(names):
+        value = TableOfParts(columns, names)
+    elif len(set(names)) < len(names):
         raise unreadable(f"{format}.bad_column", f"expected distinct column names, found {quote_all(names)}")
-    return {name: column.data for name, column in zip(names, columns, strict=True)}
+    else:
+        value = value_of({name: column.data for name, column in zip(names, columns, strict=True)})
+    kept = match_names(options.keep, names).values()
+    value.as_sent = {
+        field.name: from_prediction(
+            pa.chunked_array(column, field.type).cast((stored or schema).types[position])
+        )
+        for position, column, field in zip(positions, chunks, fields, strict=True)
+        if field.name in kept and not isinstance(field.type, _LISTS)
+    }
+    return value if kept or value.names else value.data
 
 
 def data_columns(schema: Any, options: Options, format: str) -> list[int]:

@@ -44,7 +44,9 @@ class Parquet(Serializer):
                 texts = [position for position, column in enumerate(columns) if column.is_text]
                 file = _open(body, metadata=metadata, read_dictionary=texts)
                 batches = _by_row_group(file)
-            return read_batches(file.schema_arrow, _counted(batches, metadata.num_rows), options, "parquet")
+            return read_batches(
+                file.schema_arrow, _counted(batches, metadata.num_rows), options, "parquet", schema
+            )
 
     def encode(self, value: object, options: Options) -> bytes:
         import pyarrow as pa

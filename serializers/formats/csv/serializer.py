@@ -192,7 +192,7 @@ def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
     is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
     dtype = _NUMBER if is_numeric else _TEXT if options.wants == "text" else None
     # A model without names takes kept columns only if it needs every column.
-    if (kept := _kept(sheet, options)) and declared_width(options) != len(sheet.places):
+    if is_numeric and (kept := _kept(sheet, options)) and declared_width(options) != len(sheet.places):
         return [_TEXT if name in kept else dtype for name in sheet.names or ()]
     return [dtype] * len(sheet.places)
 

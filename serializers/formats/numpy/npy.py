@@ -41,11 +41,23 @@ class Npy(Serializer):
         return Table([array[name] for name in array.dtype.names], list(array.dtype.names))
 
     def encode(self, value: object, options: Options) -> bytes:
-        array = (value if isinstance(value, Value) else value_of(value)).as_array()
+        array = _of_table(value_of(value), options) if options.as_records else value_of(value).as_array()
         if array.dtype.kind == "O" or array.nbytes > options.room:
             require_room(data_size(array, options), options.room)
             array = fixed_width(array)
         return write_array(array)
+
+
+def _of_table(table: Value, options: Options) -> Array:
+    """A matrix if one dtype will do, and otherwise a structured array."""
+    columns = {name: np.atleast_1d(each.as_array()) for name, each in table.as_named("").items()}
+    if len({each.dtype for each in columns.values()}) == 1:
+        return np.stack(list(columns.values()), axis=1)
+    require_room(sum(data_size(each, options) for each in columns.values()), options.room)
+    arrays = [fixed_width(each) if each.dtype.kind == "O" else each for each in columns.values()]
+    return np.rec.fromarrays(
+        arrays, dtype=[(name, each.dtype) for name, each in zip(columns, arrays, strict=True)]
+    )
 
 
 def read_array(body: bytes, options: Options) -> Array:
@@ -149,6 +161,9 @@ def fixed_width(array: Array) -> Array:
 
 
 def write_array(array: Array) -> bytes:
+    if array.dtype.names:  # only version 3 takes any name
+        npy_format.write_array(file := io.BytesIO(), array, version=(3, 0))
+        return file.getvalue()
     header = _write_header(array.dtype, array.shape)
     try:
         return b"".join((header, array))  # type: ignore[arg-type]

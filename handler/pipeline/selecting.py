@@ -1,0 +1,138 @@
+"""What a reply is to hold: the settings and the Accept parameters `output` and `keep`."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import unquote
+
+from ...serializers.base import bad_parameter
+from ...serializers.errors import RequestError, quote, quote_all
+from ...serializers.values.names import fold
+from ..errors import LoadError
+from ..messages import Request
+from ..models.base import Input, innermost
+from ..models.class_scores import ClassScores, LabelledScores, unavailable
+from ..models.classifier import Classifier, Result
+from ..models.onnx import Session
+from ..settings import OUTPUTS
+from .keeping import Keeper
+from .setup import Setup
+from .stage import Call, Selection
+
+_NEEDS: dict[str, set[Result]] = {
+    "label": {"label"},
+    "probabilities": {"probabilities"},
+    "score": {"score"},
+    "probability": {"label", "probabilities"},
+}
+_LACKS = {"probabilities": "predict_proba", "score": "decision_function"}
+# In Accept a comma starts the next media type, so the names after it would be lost.
+_COMMA_IN_LIST = re.compile(r'\b(output|keep)\s*=([^;,"]*,\s*[^\s;,/*][^;,/]*)(?:[;,]|$)', re.IGNORECASE)
+
+
+class Selector:
+    def __init__(self, setup: Setup) -> None:
+        self._hooks, self._settings = setup.hooks, setup.settings
+        self.keeper = Keeper(setup)
+        self.source = _source(setup)
+        """What gives labels, probabilities and scores, if anything does."""
+        # An explanation is not a prediction.
+        is_set = (self._settings.output or self._settings.keep) and not self._hooks.explain
+        self.default = self._selection(self._settings.output, self._settings.keep) if is_set else None
+
+    @property
+    def outputs(self) -> list[str]:
+        """Those that a request may ask for."""
+        results = set(self.source.results) if self.source and not self._hook_in_the_way() else set()
+        return [name for name in OUTPUTS if _NEEDS[name] <= results]
+
+    @property
+    def can_keep(self) -> bool:
+        return not (self._hooks.reads or self._settings.raw_bytes or self._hook_in_the_way())
+
+    def check_settings(self) -> None:
+        try:
+            if self.default:
+                self._check(self.default)
+        except RequestError as error:
+            raise LoadError(f"the settings output and keep: {error.message}") from None
+
+    def select(self, request: Request, call: Call) -> Request:
+        """Each parameter of the preferred format replaces its setting, and an empty one turns it off."""
+        call.selection = self.default
+        params = call.offers[0].params if call.offers else None
+        if params and ("output" in params or "keep" in params):
+            if lost := _COMMA_IN_LIST.search(request.headers.get("accept", "")):
+                raise bad_parameter(lost[1].lower(), "names with + between them", lost[2])
+            output = _names(params["output"].lower()) if "output" in params else self._settings.output
+            keep = _names(params["keep"]) if "keep" in params else self._settings.keep
+            if unknown := [name for name in output if name not in OUTPUTS]:
+                raise bad_parameter(
+                    "output", f"some of {', '.join(OUTPUTS)}, with + between them", unknown[0]
+                )
+            call.selection = self._check(self._selection(output, keep)) if output or keep else None
+        return request
+
+    def prepare(self, given: Input, call: Call) -> Input:
+        """Set the kept columns aside, and say what is wanted of the model."""
+        if (selection := call.selection) is None:
+            return given
+        if selection.keep:
+            call.kept, rest = self.keeper.split(given.value, selection.keep)
+            given = given if rest is given.value else replace(given, value=rest, sent=None)
+        return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
+
+    def _selection(self, output: tuple[str, ...], keep: tuple[str, ...]) -> Selection:
+        if not output and isinstance(self.source, LabelledScores):  # its own outputs may not fit a table
+            output = ("label",)
+        return Selection(output, keep, frozenset(each for name in output for each in _NEEDS[name]))
+
+    def _check(self, selection: Selection) -> Selection:
+        if hook := self._hook_in_the_way():
+            raise unavailable(f"{hook} decides what the reply holds, so output and keep cannot")
+        if selection.keep and not self.can_keep:
+            raise unavailable("keep needs the request's columns, and the model's own code reads the body")
+        if lacking := [name for name in selection.output if name not in self.outputs]:
+            raise unavailable(f"there is no {quote(lacking[0])} to answer with: {self._why_not(lacking[0])}")
+        require_distinct(map(fold, selection.keep))
+        names = [*selection.keep, *selection.output]
+        if self.source and selection.output and (classes := self.source.classes) is not None:
+            names += [f"probability_{each}" for each in classes if "probabilities" in selection.output]
+        require_distinct(names)
+        return selection
+
+    def _hook_in_the_way(self) -> str | None:
+        names = ("transform_fn", "handle", "postprocess", "pre_inference", "post_inference", "explain")
+        return next((name for name in names if getattr(self._hooks, name)), None)
+
+    def _why_not(self, output: str) -> str:
+        if isinstance(self.source, Classifier):
+            return (
+                f"the model has no {_LACKS.get(output, 'predict_proba')}, and gives {', '.join(self.outputs)}"
+            )
+        if self.source:
+            return "the model gives probabilities, unless the setting logits is true"
+        what = "a hook predicts" if self._hooks.predicts else "the model is not known to be a classifier"
+        return (
+            f"{what}. If it returns a number for each class, set logits to true, or false for probabilities"
+        )
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise unavailable(f"the reply would have two columns named {quote_all(repeated)}")
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(unquote(name.strip()) for name in text.split("+")) if text else ()
+
+
+def _source(setup: Setup) -> Classifier | ClassScores | None:
+    logits, inner = setup.settings.logits, innermost(setup.model)
+    if not setup.hooks.predicts:
+        if setup.model.classifier:
+            return setup.model.classifier
+        if isinstance(inner, Session) and inner.gives_labels:
+            return LabelledScores(bool(logits), setup.class_names, lambda: inner.stored_classes)
+    return None if logits is None else ClassScores(logits, setup.class_names)
