@@ -46,6 +46,7 @@ soak: .venv/dev.stamp
 
 .venv/dev.stamp: .venv/package.stamp requirements-dev.txt
 	$(PIP) --requirement requirements-dev.txt
+	$(PIP) --no-deps catboost  # what it needs beyond the above is only for its plots
 	touch $@
 
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.

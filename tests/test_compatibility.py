@@ -85,6 +85,7 @@ ERRORS = {
     "input": "dtype names not_a_date not_a_number not_an_integer not_text out_of_range parameters ragged "
     "schema shape",
     "json": "out_of_range syntax",
+    "libsvm": "bad_index syntax",
     "limit": "body_bytes cell_length decompressed_bytes depth elements number_length parts reply_bytes "
     "header_bytes stall_seconds",
     "media": "bad_parameter cannot_hold missing_package not_acceptable unknown_charset unknown_encoding "

@@ -4,15 +4,15 @@ from pathlib import Path
 
 from ..errors import LoadError
 from ..models.base import Model
-from . import huggingface, mlflow, model_builder, onnx, pickled, pytorch
+from . import boosters, huggingface, mlflow, model_builder, onnx, pickled, pytorch
 from .base import Deployment, Loader
 from .packages import explaining_failure
 
 # The first to recognise a path reads it.
-LOADERS: tuple[Loader, ...] = (mlflow, huggingface, pytorch, onnx, pickled)
+LOADERS: tuple[Loader, ...] = (mlflow, huggingface, boosters, pytorch, onnx, pickled)
 
 PATTERNS = tuple(pattern for loader in LOADERS for pattern in loader.PATTERNS)
-"""A folder in which none of these matches holds no model that can be found."""
+"""A folder in which none of these matches holds no model, unless `boosters` recognises one by content."""
 
 
 def load_model(deployment: Deployment) -> Model:
@@ -28,7 +28,7 @@ def load_model(deployment: Deployment) -> Model:
 
 
 def holds_model(root: Path) -> bool:
-    return bool(_loader_of(root) or _candidates(root))
+    return bool(_loader_of(root) or _candidates(root, with_boosters=False))
 
 
 def _choose(deployment: Deployment) -> Path:
@@ -60,11 +60,14 @@ def _choose(deployment: Deployment) -> Path:
     return candidates[0]
 
 
-def _candidates(root: Path) -> list[Path]:
-    visible = (path for path in sorted(root.iterdir()) if not path.name.startswith("."))
-    return [
-        path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in PATTERNS)
+def _candidates(root: Path, with_boosters: bool = True) -> list[Path]:
+    """A booster's own file counts only with no other model, since it is often a copy or a part of that."""
+    visible = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    patterns = set(PATTERNS) - set(boosters.PATTERNS)
+    found = [
+        path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in patterns)
     ]
+    return found or (list(filter(boosters.recognises, visible)) if with_boosters else [])
 
 
 def _names(paths: list[Path]) -> str:

@@ -12,11 +12,10 @@ from ..models.adapters import adapt
 from ..models.base import Device, Model
 from ..models.model_builder import BuilderModel
 from .base import Deployment
+from .boosters import XGBOOST_CLASSES
 from .mlflow import load_flavor
 from .serve_pkl import unpickling
 from .serve_pkl.unpickling import SchemaBuilder
-
-_XGBOOST_CLASSES = {"classifier": "XGBClassifier", "regressor": "XGBRegressor", "ranker": "XGBRanker"}
 
 
 def is_artifact(folder: Folder) -> bool:
@@ -91,6 +90,6 @@ def _saved_class(path: Path) -> str:
     if "scikit_learn" not in attributes:
         return "xgboost.Booster"
     kind = json.loads(attributes["scikit_learn"]).get("_estimator_type")
-    if kind not in _XGBOOST_CLASSES:
+    if kind not in XGBOOST_CLASSES:
         raise LoadError(f"{path} does not say which class saved it: set MODEL_CLASS_NAME")
-    return f"xgboost.{_XGBOOST_CLASSES[kind]}"
+    return f"xgboost.{XGBOOST_CLASSES[kind]}"

@@ -7,7 +7,9 @@ from pathlib import Path
 from ..errors import LoadError, loading
 
 _EXTRAS = {
+    "catboost": "catboost",
     "joblib": "sklearn",
+    "lightgbm": "lightgbm",
     "mlflow": "mlflow",
     "onnxruntime": "onnx",
     "pandas": "pandas",
@@ -15,6 +17,7 @@ _EXTRAS = {
     "sklearn": "sklearn",
     "skops": "sklearn",
     "transformers": "huggingface",
+    "xgboost": "xgboost",
 }
 
 

@@ -4,9 +4,12 @@ import sys
 from typing import Any
 
 from .base import Device, Model
-from .boosted import Boosted
+from .boosted import ByPosition, LightGBM, LightGBMBooster, XGBoost
+from .boosted_classifiers import WrappedClassifier
+from .boosters import library_of
+from .classifier import EstimatorClassifier
 from .estimator import Estimator, is_estimator
-from .features import is_boosted
+from .features import first_step
 from .huggingface import TextPipeline
 from .mlflow import PYFUNC, MLflowModel, PyFunc
 from .mlmodel import MLmodel
@@ -33,7 +36,7 @@ def adapt(native: Any, device: Device) -> Model:
         return adapt_categorical(native, device) or MLflowModel(
             PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
         )
-    if is_estimator(native) or ("xgboost", "Booster") in classes:
+    if is_estimator(native) or classes & {("xgboost", "Booster"), ("lightgbm", "Booster")}:
         return adapt_estimator(native, device)
     return Model(native, device)
 
@@ -57,4 +60,14 @@ def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
 
 
 def adapt_estimator(native: Any, device: Device, method: str | None = None) -> Estimator:
-    return (Boosted if is_boosted(native) else Estimator)(native, device, method)
+    kind = Estimator
+    if library_of(native) == "xgboost":
+        kind = XGBoost
+    elif library_of(native) == "lightgbm":
+        kind = LightGBM if is_estimator(native) else LightGBMBooster
+    elif library_of(first_step(native)) == "catboost":
+        kind = ByPosition
+    model = kind(native, device, method)
+    if isinstance(model.classifier, EstimatorClassifier) and library_of(model.classifier.final):
+        model.classifier = WrappedClassifier(native)
+    return model

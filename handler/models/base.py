@@ -13,6 +13,7 @@ from ...serializers.errors import Misfit, RequestError
 from ...serializers.limits import Limits, kinds_by_level
 from ...serializers.values import ArrayValue, Bytes, DictValue, ListValue, Table, Text, Value
 from ...serializers.values.arrays import Array, cast, to_numbers
+from ...serializers.values.sparse import SparseValue
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
 from .classifier import Classifier, Result
@@ -103,6 +104,10 @@ class Model:
     def use_signature(self, signature: Signature | None) -> None:
         """Learn the signature in force, which the settings may have changed."""
 
+    def from_sparse(self, rows: SparseValue) -> Value:
+        """The rows as they are if the model takes them so, and otherwise as an array."""
+        return ArrayValue(rows.read_array())
+
     def for_merging(self, given: Input) -> Input | None:
         """`given` in a form that may share a forward pass with others like it."""
         if isinstance(given.value, ListValue):  # a JSON Schema has judged the list as a whole
@@ -173,6 +178,9 @@ class Wrapper(Model):
 
     def use_signature(self, signature: Signature | None) -> None:
         self.inner.use_signature(signature)
+
+    def from_sparse(self, rows: SparseValue) -> Value:
+        return self.inner.from_sparse(rows)
 
 
 def innermost(model: Model) -> Model:

@@ -1,27 +1,55 @@
-"""An XGBoost model: a Booster, or one of its scikit-learn wrappers."""
+"""Calling XGBoost, LightGBM and CatBoost, where they depart from scikit-learn's conventions."""
 
+import json
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...serializers.errors import Misfit, quote_all
 from ...serializers.values import Table
+from ...serializers.values.arrays import to_column
+from ...serializers.values.names import match_names
+from ..errors import LoadError
+from ..signatures import Signature
 from ..signatures.categories import codes_of
 from . import features
-from .base import Device
+from .base import Device, Input
+from .boosted_classifiers import bare_classifier
+from .boosters import booster_of, columns_of
 from .estimator import Estimator
 from .features import Feature
 
 
-class Boosted(Estimator):
+class XGBoost(Estimator):
+    """A Booster, or one of its scikit-learn wrappers."""
+
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
-        self._booster = native.get_booster() if hasattr(native, "get_booster") else native
+        is_bare = native is booster_of(native)
+        config = json.loads(native.save_config())["learner"] if is_bare else {}
+        self._is_linear = config.get("gradient_booster", {}).get("name") == "gblinear"
         # A Booster's predict takes only a DMatrix, which no request can hold.
-        super().__init__(native, device, "inplace_predict" if native is self._booster else method)
+        super().__init__(native, device, "inplace_predict" if is_bare else method)
+        if is_bare:
+            self.classifier = bare_classifier(native, self.function)
 
     def _describe(self) -> tuple[list[str], list[Feature]]:
-        booster = self._booster
-        return list(booster.feature_names or ()), features.describe(booster, booster.num_features())
+        count, names = columns_of(self.native)
+        return names, features.describe(self.native, count)
+
+    def refuses_missing(self) -> bool:
+        return False
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self._predict_linear if self._is_linear else super().function
+
+    def _predict_linear(self, data: object, **params: Any) -> Any:
+        """Only trees predict in place."""
+        import xgboost
+
+        return self.native.predict(xgboost.DMatrix(data, feature_names=self.names or None), **params)
 
     def _from_table(self, table: Table) -> object:
         """Categories go in as their codes in training, which is quicker and needs no pandas."""
@@ -36,3 +64,82 @@ class Boosted(Estimator):
                 codes = codes_of(columns[place], feature.categories, table.labels[place])
                 columns[place] = np.where(codes < 0, np.nan, codes)
         return Table(columns, table.names).to_matrix("float64")
+
+
+class ByPosition(Estimator):
+    """A model that knows its columns' names, but also takes as many columns under wholly other names."""
+
+    def prepare(self) -> None:
+        self.transform = self._placed  # only now, since a hook that predicts gets what was sent
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        count, names = columns_of(features.first_step(self.native))
+        known = features.describe(self.native, count)
+        if not names and any(each.is_document for each in known):  # one array cannot say which are text
+            names = list(map(str, range(count)))
+        return names, known
+
+    def _placed(self, given: Input) -> Input:
+        value = given.value
+        sent = value.names or list(value.first_record() or value.members() or ())
+        if not sent or len(sent) != len(self.names) or match_names(self.names, sent):
+            return given
+        if (members := value.members()) is not None:
+            value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])
+            is_even = all(each.shape == (len(value),) for each in members.values())
+            return replace(given, value=value) if is_even else given
+        return replace(given, value=(Table.from_input(value) or value).drop_names())
+
+
+class LightGBM(Estimator):
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self._unplaced = [] if self.has_categories else booster_of(native).pandas_categorical or []
+        """Lists of categories, if the model does not tell which columns they belong to."""
+
+    def use_signature(self, signature: Signature | None) -> None:
+        """Only a column's categories say whether its cells are numbers or text."""
+        specs = signature.inputs if signature else {}
+        found = match_names(self.names, list(specs))
+        declared = [name for name in found if specs[found[name]].categories is not None]
+        if declared and len(declared) == len(self._unplaced):
+            for name, values in zip(declared, self._unplaced, strict=True):
+                self.by_name[name] = features.of_category(values, takes_unknown=True)
+            self.features = list(self.by_name.values())
+
+    def refuses_missing(self) -> bool:
+        return False
+
+
+class LightGBMBooster(ByPosition, LightGBM):
+    takes_codes = True
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self.classifier = bare_classifier(native, self.function)
+        if self._unplaced:
+            self.signature = None
+
+    def use_signature(self, signature: Signature | None) -> None:
+        super().use_signature(signature)
+        if self._unplaced and signature is None and not self.takes_codes:
+            raise LoadError(
+                "LightGBM does not say which columns had ordered categories: declare the columns under "
+                "handler.input.columns, with the dtype category for each that had it in training"
+            )
+
+    def _placed(self, given: Input) -> Input:
+        value = given.value
+        is_unnamed = not value.names and value.shape[1:] == (len(self.features),)
+        if not (self.takes_codes and self.has_categories and is_unnamed):
+            return super()._placed(given)
+        columns = list(value.columns if isinstance(value, Table) else value.read_array().T)
+        for place, feature in enumerate(self.features):
+            if feature.is_category and columns[place].ndim == 1:
+                spelled = {
+                    spelling: category
+                    for code, category in enumerate(feature.categories)
+                    for spelling in (str(code), f"{code}.0")
+                }
+                columns[place] = to_column([spelled.get(str(cell), cell) for cell in columns[place].tolist()])
+        return replace(given, value=Table(columns))

@@ -13,12 +13,14 @@ from ...serializers.base import is_installed
 from ...serializers.errors import Misfit, quote
 from ...serializers.values import ArrayValue, Json, Table, Value
 from ...serializers.values.arrays import Array, stack
+from ...serializers.values.sparse import SparseValue
 from ...serializers.values.table import TableOfParts
 from ..errors import LoadError
 from ..signatures import Columns, Signature, Spec, Tensor
-from ..signatures.categories import CategoryTable
+from ..signatures.categories import CategoryTable, TextOrInteger
 from . import features
 from .base import Device, Input, Model, innermost
+from .boosters import library_of
 from .classifier import EstimatorClassifier
 from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
@@ -32,6 +34,9 @@ def is_estimator(native: object) -> bool:
 
 
 class Estimator(Model):
+    takes_codes = False
+    """In rows without names a category may be its code, as in an array that is given to `predict`."""
+
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device)
         self._method = method or ("predict" if hasattr(native, "predict") else "transform")
@@ -44,7 +49,7 @@ class Estimator(Model):
         self.by_name = dict(zip(self.names, self.features, strict=False))
         self._own_steps, self._text_behind_code = features.text_behind_code(native)
         if self.names:
-            specs = (Spec(each.dtype) for each in self.features)
+            specs = ((TextOrInteger if each.takes_integers else Spec)(each.dtype) for each in self.features)
             self.signature = Columns(dict(zip(self.names, specs, strict=True)))
         elif self.features:
             self.signature = Tensor(Spec(features.common_dtype(self.features), (-1, len(self.features))))
@@ -76,6 +81,28 @@ class Estimator(Model):
         except Exception as error:
             return isinstance(error, ValueError) and "nan" in str(error).lower()
         return False
+
+    def from_sparse(self, rows: SparseValue) -> Value:
+        rows = rows.widened(len(self.features)) if self.features else rows
+        if self._takes_sparse:
+            return rows
+        is_xgboost = library_of(features.first_step(self.native)) == "xgboost"
+        return ArrayValue(rows.filled(np.nan if is_xgboost else 0.0))
+
+    @cached_property
+    def _takes_sparse(self) -> bool:
+        """It is asked once, since a pipeline's tags do not cover the user's own steps."""
+        if not self.features or any(each.is_category or each.dtype == "str" for each in self.features):
+            return False
+        from scipy.sparse import csr_matrix
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.function(csr_matrix(([1.0], ([0], [0])), shape=(1, len(self.features))))
+        except Exception:
+            return False
+        return True
 
     def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
         own = self.by_name
@@ -147,7 +174,7 @@ class Estimator(Model):
         categories = dict(table.categories) if isinstance(table, CategoryTable) else {}
         for label, feature in zip(table.labels, known, strict=True):
             if feature.is_category:
-                categories[label] = () if is_garbled(feature) else feature.categories
+                categories[label] = () if feature.takes_unknown or is_garbled(feature) else feature.categories
         frame = (CategoryTable(marked, categories) if categories else marked).to_pandas()
         for key, column, feature in zip(frame.columns, marked.parts, known, strict=True):
             if feature.is_objects:  # pandas has chosen a dtype, and made NaN of None

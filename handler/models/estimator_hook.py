@@ -84,7 +84,8 @@ class EstimatorHook:
         value = given.value
         if given.origin == "user" or isinstance(value, (Text, Bytes)):
             return given
-        if self._misreads_numbers:
+        is_named = value.names or value.first_record() or value.members()
+        if self._misreads_numbers and (is_named or not self._estimator.takes_codes):
             return None
         # float32 could round a category into an unknown one.
         exact = self._dtype if self._has_encoder else None

@@ -12,7 +12,8 @@ from .features import Feature, with_gaps
 
 def is_garbled(feature: Feature) -> bool:
     """XGBoost stores bytes but counts characters, which shifts every later category."""
-    return feature.is_category and not all(str(each).isascii() for each in feature.categories)
+    is_coded = feature.is_category and not feature.takes_unknown
+    return is_coded and not all(str(each).isascii() for each in feature.categories)
 
 
 def as_trained(column: Value, feature: Feature, key: int | str) -> Value:

@@ -1,9 +1,7 @@
 """What a fitted scikit-learn object knows about each column of its input."""
 
-import json
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
-from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from ...serializers.formats.csv.cells import is_number
 from ...serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
+from . import boosters
 
 # Where a wrapper keeps the estimators that get its input unchanged.
 _DELEGATES = (
@@ -35,6 +34,10 @@ class Feature(NamedTuple):
     """It must have pandas' dtype of that name."""
     is_objects: bool = False
     """It must be Python's objects, whatever they are."""
+    takes_unknown: bool = False
+    """The model itself matches categories by value, and takes a new one for missing."""
+    takes_integers: bool = False
+    """It is text, and to the model an integer is the same as its digits."""
 
     @property
     def is_numeric(self) -> bool:
@@ -66,17 +69,13 @@ def reads_records(step: Any) -> bool:
     return type(step).__name__ == "DictVectorizer" or getattr(step, "input_type", None) == "dict"
 
 
-def is_boosted(step: object) -> bool:
-    return any(kind.__module__.startswith("xgboost.") for kind in type(step).__mro__)
-
-
 def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Feature]:
     """What the first step to read each column was fitted on. `after` describes the output of `step`."""
     module = type(step).__module__
     if reads_documents(step):
         return [DOCUMENT] * count
-    if is_boosted(step):
-        return _of_booster(step.get_booster() if hasattr(step, "get_booster") else step)
+    if boosters.library_of(step):
+        return _of_booster(step)
     if step in (None, "passthrough") or (_is_function(step) and step.func is None):
         return list(after) if len(after) == count else [Feature()] * count
     if _is_opaque(step) or module == "sklearn.dummy":
@@ -178,6 +177,8 @@ def _of_imputer(imputer: Any, after: Iterator[Feature]) -> Iterator[Feature]:
     for place, filler in enumerate(fillers.tolist()):
         is_dropped = filler != filler and not getattr(imputer, "keep_empty_features", False)
         feature = Feature() if is_dropped else next(after, Feature())
+        if feature.takes_integers:  # CatBoost refuses missing categories, but none will reach it
+            feature = feature._replace(is_document=False)
         if fillers.dtype.kind != "O":
             is_encoded = feature.is_numeric and feature.categories
             feature = Feature(feature.dtype if is_encoded else "float64", categories=feature.categories)
@@ -211,18 +212,26 @@ def _dtype_of(item: object) -> str | None:
     return next((dtype for kind, dtype in kinds.items() if isinstance(item, kind)), None)  # type: ignore[arg-type]
 
 
-def _of_booster(booster: Any) -> list[Feature]:
-    """XGBoost records categories from version 3.1. An older model takes their codes."""
-    features = [Feature("float64")] * booster.num_features()
-    if "c" not in (booster.feature_types or ()):
+def _of_booster(step: Any) -> list[Feature]:
+    library, booster = boosters.library_of(step), boosters.booster_of(step)
+    features = [Feature("float64")] * boosters.columns_of(step)[0]
+    if library == "catboost":  # it keeps only hashes of its categories
+        for place in step.get_cat_feature_indices():
+            features[place] = DOCUMENT._replace(takes_integers=True)
+        for place in step.get_text_feature_indices():
+            features[place] = DOCUMENT
+        for place in step.get_embedding_feature_indices():
+            features[place] = Feature()
         return features
-    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    for place, stored in enumerate(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", ())):
-        values = stored["values"]
-        if "offsets" in stored:
-            text = bytes(byte % 256 for byte in values)
-            values = [text[start:end].decode(errors="replace") for start, end in pairwise(stored["offsets"])]
-        if values:
-            dtype = "str" if "offsets" in stored else "int64"
-            features[place] = with_gaps(Feature(dtype, categories=tuple(values), is_category=True))
+    read = boosters.xgboost_categories if library == "xgboost" else boosters.lightgbm_categories
+    if (categories := read(booster)) is None:
+        return [Feature()] * len(features)
+    for place, values in categories.items():
+        features[place] = of_category(values, takes_unknown=library == "lightgbm")
     return features
+
+
+def of_category(values: Sequence[object], takes_unknown: bool) -> Feature:
+    dtypes = set(map(_dtype_of, values))
+    dtype = dtypes.pop() if len(dtypes) == 1 else None
+    return with_gaps(Feature(dtype, categories=tuple(values), is_category=True, takes_unknown=takes_unknown))

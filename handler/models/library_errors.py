@@ -8,7 +8,7 @@ from ...serializers.errors import RequestError, last_line
 
 # These name a fault in the model's code or its surroundings, or have been judged already.
 NOT_ABOUT_INPUT = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)
-FRAMEWORKS = ("torch.nn.modules.module", "sklearn.", "onnxruntime.", "xgboost.", "lightgbm.")
+FRAMEWORKS = ("torch.nn.modules.module", "sklearn.", "onnxruntime.", "xgboost.", "lightgbm.", "catboost.")
 _LIBRARIES = (*FRAMEWORKS, "torch.", "numpy.", "pandas.", "scipy.", "transformers.")
 
 # torch and onnxruntime have one exception type for a bad argument and for a bad device alike. So their own

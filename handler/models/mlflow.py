@@ -3,8 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...serializers.errors import RequestError, last_line
 from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
+from ...serializers.values.sparse import SparseValue
 from . import mlflow_input
 from .base import Input, Model, Wrapper
 from .mlmodel import MLmodel
@@ -47,6 +50,11 @@ class MLflowModel(Wrapper):
         rest = DictValue({name: item for name, item in members.items() if name not in names})
         params = {name: members[name].json() for name in names if name in members}
         return replace(given, value=rest, params=params)
+
+    def from_sparse(self, rows: SparseValue) -> Value:
+        if self.flavor == PYFUNC and "xgboost" in self.described.flavors:  # to which absent means missing
+            return ArrayValue(rows.filled(np.nan))
+        return super().from_sparse(rows)
 
     def for_merging(self, given: Input) -> Input | None:
         """A merged input has no envelope, so it must mean the same without one."""

@@ -6,6 +6,7 @@ from typing import get_args
 from ...serializers.base import Options
 from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.values import value_of
+from ...serializers.values.sparse import SparseValue
 from ..envelopes import Target, find_envelope
 from ..envelopes.tfserving import TfServingRows
 from ..envelopes.v2 import V2
@@ -21,7 +22,7 @@ class Reader:
     def __init__(self, setup: Setup) -> None:
         self._settings, self._signature, self._formats = setup.settings, setup.signature, setup.formats
         self._options, self._limits = setup.decoder_options, setup.decoder_options.limits
-        self._reply_type = setup.reply_type
+        self._reply_type, self._from_sparse = setup.reply_type, setup.model.from_sparse
         has_sample_hooks = bool(setup.hooks.pre_inference or setup.hooks.post_inference)
         target = Target(
             setup.model, setup.signature, self._limits, has_sample_hooks, setup.settings.max_reply_bytes
@@ -65,6 +66,10 @@ class Reader:
         return Input(body.value, "client" if body.has_dtypes else "untyped")
 
     def conform(self, given: Input, call: Call) -> Input:
+        if isinstance(given.value, SparseValue):
+            given = replace(given, value=self._from_sparse(given.value))
+            if isinstance(given.value, SparseValue):  # the model takes it as it is
+                return replace(given, origin="user")
         if self._options.wants != "json":
             check_count(len(given.value.members() or ()), MAX_PARTS, "names")
         if self._signature is None:

@@ -8,9 +8,10 @@ import numpy as np
 
 from ...serializers.errors import Misfit, quote
 from ...serializers.values import Table, Value
-from ...serializers.values.arrays import Array, is_missing
+from ...serializers.values.arrays import Array, Path, is_missing
 from ...serializers.values.table import TableOfParts
 from ...serializers.values.texts import convert
+from .base import Spec
 
 
 class CategoryTable(TableOfParts):
@@ -37,6 +38,19 @@ class CategoryTable(TableOfParts):
 
     def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> Table:
         return CategoryTable(TableOfParts(parts, names), self.categories)
+
+
+class TextOrInteger(Spec):
+    """A category of CatBoost's, to which 7 and "7" are the same, and "007" is another."""
+
+    def cast(self, array: Array, path: Path = ()) -> Array:
+        # A missing value has made floats of the integers around it.
+        kind = float if array.dtype.kind == "f" and np.isnan(array).any() else int
+        cells = array.ravel().tolist()
+        if kind in set(map(type, cells)):
+            cells = [str(int(cell)) if type(cell) is kind and cell % 1 == 0 else cell for cell in cells]
+            array = np.fromiter(cells, dtype=object, count=array.size).reshape(array.shape)
+        return super().cast(array, path)
 
 
 def codes_of(column: Array, categories: Sequence[object], name: str) -> Array:

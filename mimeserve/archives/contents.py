@@ -10,6 +10,7 @@ from typing import Any
 
 from ..handler.errors import LoadError
 from ..handler.handler_name import HandlerName
+from ..handler.loaders import boosters
 from ..handler.loaders.discovery import PATTERNS
 from ..handler.usercode import plugins
 from ..handler.version import __version__
@@ -78,6 +79,8 @@ def require_servable(source: Path, files: Files) -> None:
     if has_handler or "serializedFile" in model or plugins.installed():  # a plugin may load any file
         return
     if CONFIG in files and b"model_file" in files[CONFIG].read_bytes():  # it may name a file anywhere
+        return
+    if any(boosters.recognises(path) for name, path in files.items() if "/" not in name):
         return
     # Path.match anchors at the right, so give both sides a root.
     if not any(Path("/", name).match(f"/{pattern}") for name in files for pattern in SERVABLE):

@@ -9,6 +9,7 @@ from ..base import Options, Serializer, whole
 from ..media import parse_media_type
 from ..registries import Registry
 from ..values import from_prediction
+from ..values.sparse import SparseValue
 from .arrow.ipc import ArrowFile, ArrowStream
 from .arrow.parquet import Parquet
 from .binary import RawBytes
@@ -17,6 +18,7 @@ from .image import Image, Jpeg, Png, WebP
 from .json.document import Json
 from .json.events import EventStream
 from .json.lines import JsonLines
+from .libsvm import Libsvm
 from .numpy.npy import Npy
 from .numpy.npz import Npz
 from .numpy.tensor_pt import TensorPt
@@ -27,7 +29,7 @@ from .safetensors import Safetensors
 _shared = Registry(
     [
         *(Json(), Csv(), Npy(), JsonLines(), TensorPt(), PlainText(), Tsv(), RawBytes()),
-        *(Npz(), Safetensors(), Parquet(), ArrowStream(), ArrowFile()),
+        *(Npz(), Safetensors(), Parquet(), ArrowStream(), ArrowFile(), Libsvm()),
         *(Png(), Jpeg(), WebP(), Image()),
     ],
     unlisted=[EventStream()],
@@ -66,6 +68,8 @@ def decode(body: bytes | bytearray | memoryview | str, content_type: str | None 
     elif not isinstance(body, bytes):
         body = bytes(memoryview(body))
     value = formats.read(formats.decoder(name, body), body, Options(params) if params else _NO_OPTIONS)
+    if isinstance(value, SparseValue):
+        return value.data
     return value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
 
 

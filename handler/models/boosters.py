@@ -1,0 +1,77 @@
+"""What XGBoost, LightGBM and CatBoost record of their input, each in its own way."""
+
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+Categories = dict[int, list[Any]]
+"""The values of each categorical column, by its place."""
+
+
+def library_of(step: object) -> str | None:
+    packages = (kind.__module__.partition(".")[0] for kind in type(step).__mro__)
+    return next((name for name in packages if name in ("xgboost", "lightgbm", "catboost")), None)
+
+
+def booster_of(step: Any) -> Any:
+    """The model inside a scikit-learn wrapper, or else the model itself."""
+    return step.get_booster() if hasattr(step, "get_booster") else getattr(step, "booster_", step)
+
+
+def columns_of(step: Any) -> tuple[int, list[str]]:
+    """How many there are, and their names unless the library made those up."""
+    booster, library = booster_of(step), library_of(step)
+    if library == "xgboost":
+        return booster.num_features(), list(booster.feature_names or ())
+    names, prefix = (
+        (booster.feature_name(), "Column_") if library == "lightgbm" else (step.feature_names_, "")
+    )
+    is_made_up = names == [f"{prefix}{place}" for place in range(len(names))]
+    return len(names), [] if is_made_up else list(names)
+
+
+def xgboost_categories(booster: Any) -> Categories:
+    """XGBoost records them from version 3.1. An older model takes their codes."""
+    if "c" not in (booster.feature_types or ()):
+        return {}
+    found = {}
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    for place, stored in enumerate(trees.get("gbtree", trees)["model"].get("cats", {}).get("enc", ())):
+        values = stored["values"]
+        if "offsets" in stored:
+            text = bytes(byte % 256 for byte in values)
+            values = [text[start:end].decode(errors="replace") for start, end in pairwise(stored["offsets"])]
+        if values:
+            found[place] = values
+    return found
+
+
+def lightgbm_categories(booster: Any) -> Categories | None:
+    """LightGBM lists them in order, but not with their columns. None if they fit in more than one way."""
+    lists = booster.pandas_categorical
+    if not lists:
+        return {}
+    text = booster.model_to_string(num_iteration=1)
+    ranges = re.findall(r"^feature_infos=(.*)", text, re.MULTILINE)[0].split()
+    listed = "".join(re.findall(r"^\[categorical_feature: ([\d,]*)\]", text, re.MULTILINE))
+    marked = [int(place) for place in listed.split(",") if place]
+
+    def earliest(places: list[int], lists: list[list[Any]]) -> Categories:
+        found, left = {}, iter(places)
+        for values in lists:
+            if (place := next((at for at in left if _are_codes(ranges[at], len(values))), None)) is not None:
+                found[place] = values
+        return found
+
+    # Ordered categories are not marked: they are trained on as numbers.
+    for places in (sorted(marked), list(range(len(ranges)))):
+        if len(found := earliest(places, lists)) == len(lists):
+            return found if found == earliest(places[::-1], lists[::-1]) else None
+    return None
+
+
+def _are_codes(seen: str, count: int) -> bool:
+    """`seen` is `[least:most]` for numbers, the codes for categories, or `none` for an unused column."""
+    numbers = [] if seen == "none" else map(float, seen.strip("[]").split(":"))
+    return all(each.is_integer() and -1 <= each < count for each in numbers)

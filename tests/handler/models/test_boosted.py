@@ -1,0 +1,314 @@
+"""XGBoost, LightGBM and CatBoost with no code. The reference is each library's own prediction."""
+
+import json
+import pickle
+import sys
+from functools import cache
+
+import catboost
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import dump_svmlight_file
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+
+from mimeserve.archives.packaging import package
+from mimeserve.handler.errors import LoadError
+from mimeserve.testing import Client
+from tests.models import make_folder
+
+random = np.random.default_rng(0)
+ROWS = pd.DataFrame(
+    {
+        "my age": np.where(random.random(400) < 0.1, np.nan, random.normal(size=400).round(3)),
+        "zip": random.choice(["007", "7", "070"], 400),
+        "plan": random.choice([1, 2, 30], 400),
+        "since": random.choice(["2024-01-31", "2025-06-01"], 400),
+    }
+)
+TARGET = (
+    ROWS["my age"].fillna(2) + 2 * (ROWS.zip == "007") + (ROWS.plan == 2) - (ROWS.since > "2025")
+).values
+TWO, THREE = (TARGET > 1).astype(int), np.digitize(TARGET, [0, 1.5])
+CATEGORIES = ["zip", "plan", "since"]
+BODIES = {
+    "text/csv": lambda rows: rows.to_csv(index=False),
+    "application/json": lambda rows: rows.to_json(orient="records"),
+    "application/jsonlines": lambda rows: rows.to_json(orient="records", lines=True),
+    "application/x-parquet": lambda rows: rows.to_parquet(),
+}
+XGB = {"n_estimators": 5, "n_jobs": 1, "enable_categorical": True}
+LGB = {"n_estimators": 5, "n_jobs": 1, "verbose": -1, "min_data_per_group": 5}
+CAT = {"iterations": 5, "thread_count": 1, "verbose": 0, "allow_writing_files": False}
+MARGIN = {
+    "xgboost": {"output_margin": True},
+    "lightgbm": {"raw_score": True},
+    "catboost": {"prediction_type": "RawFormulaVal"},
+}
+
+
+def typed(library, rows):
+    return rows if library == "catboost" else rows.astype(dict.fromkeys(CATEGORIES, "category"))
+
+
+def classifier(library):
+    return {
+        "xgboost": lambda: xgboost.XGBClassifier(**XGB),
+        "lightgbm": lambda: lightgbm.LGBMClassifier(**LGB),
+        "catboost": lambda: catboost.CatBoostClassifier(cat_features=CATEGORIES, **CAT),
+    }[library]()
+
+
+@cache
+def fitted(library, classes):
+    return classifier(library).fit(typed(library, ROWS), TWO if classes == 2 else THREE)
+
+
+def request_rows(library):
+    rows = ROWS[:30].copy()
+    if library != "xgboost":
+        rows.loc[0, "zip"], rows.loc[1, "plan"] = "0007", 4
+    if library != "catboost":
+        rows.loc[2, "zip"] = None
+    return rows
+
+
+def save(model, path):
+    if path.suffix == ".pkl":
+        path.write_bytes(pickle.dumps(model))
+    else:
+        model.save_model(str(path))
+    return path.parent
+
+
+def answer(client, body, content_type, accept=None):
+    reply = client.post(body, content_type, accept)
+    assert reply.status == 200, reply.body
+    return reply.json()
+
+
+def same(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7, strict=False)
+    assert np.shape(found) == np.shape(expected)
+
+
+def check_results(client, library, reference, rows):
+    frame = typed(library, rows)
+    accept = "application/json; output=label+probabilities+score"
+    for content_type, write in BODIES.items():
+        found = pd.DataFrame(answer(client, write(rows[rows.columns[::-1]]), content_type, accept))
+        same(found["label"], reference.predict(frame).ravel())
+        same(found.filter(like="probability_"), reference.predict_proba(frame))
+        same(found.filter(like="score").squeeze(axis=1), reference.predict(frame, **MARGIN[library]))
+
+
+SAVED = [
+    *(("xgboost", name, False) for name in ("m.json", "m.ubj", "m.bst", "xgboost-model", "m.pkl")),
+    *(("xgboost", name, True) for name in ("m.json", "m.pkl")),
+    *(("lightgbm", *how) for how in (("model.txt", True), ("m.pkl", True), ("m.pkl", False))),
+    *(("catboost", name, False) for name in ("m.cbm", "m.pkl")),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*UBJSON")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("library", "name", "is_bare"), SAVED)
+def test_answers_are_the_librarys(tmp_path, library, name, is_bare, classes):
+    wrapper, rows = fitted(library, classes), request_rows(library)
+    model = (wrapper.get_booster() if library == "xgboost" else wrapper.booster_) if is_bare else wrapper
+    make_folder(tmp_path, config_json="{}", notes_txt="tree\n", requirements_txt="")
+    client, frame = Client(save(model, tmp_path / name)), typed(library, rows)
+    if is_bare and library == "xgboost":
+        frame = xgboost.DMatrix(frame, enable_categorical=True)
+    for content_type, write in BODIES.items():
+        same(answer(client, write(rows), content_type), model.predict(frame))
+    if not (library == "lightgbm" and is_bare and name == "m.pkl"):
+        same(answer(client, rows.to_csv(index=False, header=False), "text/csv"), model.predict(frame))
+    check_results(client, library, wrapper, rows)
+
+
+@pytest.mark.parametrize("library", MARGIN)
+def test_as_the_last_step(tmp_path, library):
+    scale = make_column_transformer(
+        (StandardScaler(), ["my age"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    model = make_pipeline(scale.set_output(transform="pandas"), classifier(library))
+    model.fit(typed(library, ROWS), TWO)
+    check_results(Client(save(model, tmp_path / "m.pkl")), library, model, request_rows(library))
+
+
+@pytest.mark.parametrize("library", MARGIN)
+def test_behind_an_encoder_of_dates(tmp_path, library):
+    rows = ROWS.assign(since=pd.to_datetime(ROWS.since))
+    encode = make_column_transformer((OrdinalEncoder(), CATEGORIES), remainder="passthrough")
+    last = catboost.CatBoostClassifier(**CAT) if library == "catboost" else classifier(library)
+    model = make_pipeline(encode, last).fit(rows, TWO)
+    client = Client(save(model, tmp_path / "m.pkl"))
+    same(answer(client, rows.to_parquet(), "application/x-parquet"), model.predict(rows))
+    for content_type, write in BODIES.items():
+        same(answer(client, write(ROWS), content_type), model.predict(rows))
+
+
+def test_lightgbm_categories_that_fit_two_columns_must_be_declared(tmp_path):
+    frame = pd.DataFrame({"n": TWO, "size": pd.Categorical(10 * THREE, ordered=True)})
+    booster = lightgbm.LGBMRegressor(**LGB).fit(frame, TARGET).booster_
+    with pytest.raises(LoadError, match="ordered categories"):
+        Client(save(booster, tmp_path / "m.txt"))
+    same(answer(Client(save(booster, tmp_path / "m.pkl")), "1,2", "text/csv"), booster.predict([[1, 2]]))
+    columns = {"n": "int64", "size": "category"}
+    make_folder(tmp_path, config={"handler": {"model_file": "m.txt", "input": {"columns": columns}}})
+    same(answer(Client(tmp_path), frame.to_csv(index=False), "text/csv"), booster.predict(frame))
+
+
+def test_catboost_refuses_a_null_category_unless_it_is_imputed(tmp_path):
+    rows = ROWS[:3].copy()
+    rows.loc[1, "zip"] = np.nan
+    body = rows.to_json(orient="records")
+    reply = Client(save(fitted("catboost", 2), tmp_path / "m.pkl")).post(body, "application/json")
+    assert (reply.status, reply.json()["location"]) == (422, {"path": "$[1].zip"})
+    fill = make_column_transformer(
+        (SimpleImputer(strategy="most_frequent"), ["zip"]),
+        remainder="passthrough",
+        verbose_feature_names_out=False,
+    )
+    model = make_pipeline(fill.set_output(transform="pandas"), classifier("catboost")).fit(ROWS, TWO)
+    same(answer(Client(save(model, tmp_path / "m.pkl")), body, "application/json"), model.predict(rows))
+
+
+def test_xgboost_refuses_an_unknown_category(tmp_path):
+    client = Client(save(fitted("xgboost", 2), tmp_path / "m.ubj"))
+    reply = client.post("my age,zip,plan,since\n1,0007,1,2024-01-31", "text/csv")
+    assert reply.status == 422
+    assert "'0007'" in reply.json()["message"]
+
+
+def test_lightgbm_finds_ordered_and_accented_categories(tmp_path):
+    sizes = pd.CategoricalDtype(["petit", "médian", "grand"], ordered=True)
+    frame = typed("lightgbm", ROWS).assign(since=pd.Categorical.from_codes(THREE, dtype=sizes))
+    booster = lightgbm.LGBMRegressor(**LGB).fit(frame, TARGET).booster_
+    client = Client(save(booster, tmp_path / "model.txt"))
+    same(answer(client, frame.to_csv(index=False), "text/csv"), booster.predict(frame))
+
+
+@pytest.mark.parametrize("hook", [None, "def predict_fn(data, model): return model.predict(data.numpy())"])
+def test_a_pickled_lightgbm_booster_takes_an_array_of_codes(tmp_path, hook):
+    make_folder(tmp_path, inference=hook)
+    booster, frame = fitted("lightgbm", 2).booster_, typed("lightgbm", ROWS).dropna()
+    codes = frame.assign(**{name: frame[name].cat.codes for name in CATEGORIES})
+    client = Client(save(booster, tmp_path / "m.pkl"))
+    same(answer(client, codes.to_json(orient="values"), "application/json"), booster.predict(frame))
+    same(answer(client, codes.to_csv(index=False, header=False), "text/csv"), booster.predict(frame))
+
+
+NUMBERS = pd.DataFrame(random.normal(size=(200, 3)).round(3), columns=["a", "b", "c"])
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "catboost"])
+def test_other_names_go_by_position(tmp_path, library):
+    if library == "lightgbm":
+        model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a).booster_
+    else:
+        model = catboost.CatBoostRegressor(**CAT).fit(NUMBERS, NUMBERS.a)
+    client, rows = Client(save(model, tmp_path / "m.pkl")), NUMBERS.set_axis(["x", "y", "z"], axis=1)
+    for content_type, write in BODIES.items():
+        same(answer(client, write(rows), content_type), model.predict(NUMBERS))
+    same(answer(client, json.dumps(rows.to_dict("list")), "application/json"), model.predict(NUMBERS))
+
+
+def test_catboost_files_answer_as_their_class(tmp_path):
+    rows = ROWS[:20].to_numpy()
+    model = catboost.CatBoostRegressor(loss_function="Poisson", cat_features=[1, 2, 3], **CAT)
+    client = Client(save(model.fit(ROWS.to_numpy(), THREE), tmp_path / "m.cbm"))
+    same(answer(client, ROWS[:20].to_csv(index=False, header=False), "text/csv"), model.predict(rows))
+
+
+def test_only_a_wrapper_stops_at_the_best_iteration(tmp_path):
+    model = xgboost.XGBRegressor(n_estimators=50, early_stopping_rounds=3, n_jobs=1)
+    model.fit(NUMBERS, NUMBERS.a, eval_set=[(NUMBERS, NUMBERS.a / 2)], verbose=False)
+    best, whole = model.predict(NUMBERS), model.get_booster().predict(xgboost.DMatrix(NUMBERS))
+    assert not np.allclose(best, whole)
+    for saved, expected in ((model, best), (model.get_booster(), whole)):
+        client = Client(save(saved, tmp_path / "m.json"))
+        same(answer(client, NUMBERS.to_csv(index=False), "text/csv"), expected)
+
+
+@pytest.mark.parametrize("params", [{"objective": "multi:softmax"}, {"booster": "gblinear"}])
+def test_other_kinds_of_xgboost(tmp_path, params):
+    model = xgboost.XGBClassifier(n_estimators=3, n_jobs=1, **params).fit(NUMBERS, THREE[:200])
+    client = Client(save(model.get_booster(), tmp_path / "m.ubj"))
+    found = answer(client, NUMBERS.to_csv(index=False), "text/csv", "application/json; output=probabilities")
+    same(pd.DataFrame(found), model.predict_proba(NUMBERS))
+
+
+def test_which_file_is_the_model(tmp_path):
+    booster, folder = fitted("xgboost", 2).get_booster(), tmp_path / "model"
+    make_folder(folder, params_json=booster.save_config(), example_json='{"learner": 1}')
+    with pytest.raises(LoadError, match="nothing to serve"):
+        package(folder, tmp_path / "m.mar")
+    package(save(booster, folder / "trees.json"), tmp_path / "m.mar")
+    assert Client(tmp_path / "m.mar").model.pipeline.model.loader == "xgboost"
+    with pytest.raises(LoadError, match=r"several models .* trees\.json, trees\.ubj"):
+        Client(save(booster, folder / "trees.ubj"))
+    assert Client(save(fitted("lightgbm", 2), folder / "m.pkl")).model.pipeline.model.loader == "pickled"
+
+
+def test_sagemakers_pickled_model(tmp_path):
+    model = fitted("xgboost", 2)
+    (tmp_path / "xgboost-model").write_bytes(pickle.dumps(model.get_booster()))
+    expected = model.predict_proba(typed("xgboost", ROWS))[:, 1]
+    same(answer(Client(tmp_path), ROWS.to_csv(index=False), "text/csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("library", "name"), [("xgboost", "m.ubj"), ("lightgbm", "m.txt"), ("catboost", "m.cbm")]
+)
+def test_failed_loads_say_why(tmp_path, monkeypatch, library, name):
+    model, path = fitted(library, 2), tmp_path / name
+    save(getattr(model, "booster_", model), path)
+    path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(LoadError, match=name):
+        Client(tmp_path)
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(LoadError, match=rf"install mimeserve\[{library}\]"):
+        Client(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgboost.XGBRegressor(n_estimators=3, n_jobs=1),
+        lightgbm.LGBMRegressor(**LGB),
+        catboost.CatBoostRegressor(**CAT),
+        RandomForestRegressor(2),
+        HistGradientBoostingRegressor(max_iter=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_libsvm(tmp_path, model):
+    cells = NUMBERS.where(NUMBERS > -0.3, 0).to_numpy()
+    rows = sparse.hstack([sparse.csr_matrix(cells), sparse.csr_matrix((200, 97))], format="csr")
+    is_dense = isinstance(model, HistGradientBoostingRegressor)
+    data = rows.toarray() if is_dense else rows
+    model.fit(data, np.where(cells[:, 0] == 0, 5, cells[:, 0]))
+    make_folder(tmp_path, config={"handler": {"max_decompressed_bytes": 10**6 if is_dense else 10**4}})
+    client = Client(save(model, tmp_path / "m.pkl"))
+    for first in (0, 1):
+        dump_svmlight_file(
+            rows, TWO[:200], str(tmp_path / "rows"), zero_based=not first, query_id=THREE[:200]
+        )
+        body = (tmp_path / "rows").read_bytes()
+        same(answer(client, body, f"text/x-libsvm; first_index={first}"), model.predict(data))
+    same(
+        answer(client, "1:0.5", "text/libsvm"),
+        model.predict(np.eye(1, 100, 1) / 2 if is_dense else sparse.csr_matrix(np.eye(1, 100, 1) / 2)),
+    )
+    reply = client.post("1 0:1\n1 100:1", "text/libsvm").json()
+    assert (reply["type"], reply["location"]) == ("libsvm.bad_index", {"line": 2})
+    assert "first_index" in reply["message"]
