@@ -81,7 +81,8 @@ BORROW = echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 
 # Each peer has an environment of its own. `make bench ARGS="--quick http"` runs a part, and
 # `make bench ARGS="--publish http"` writes that part into docs/benchmark-results.md.
-PEER_mlserver := mlserver==1.7.1
+# MLServer unpickles a model that .venv has fitted, so it gets the same scikit-learn.
+PEER_mlserver = mlserver==1.7.1 mlserver-sklearn==1.7.1 $(shell $(BIN)/python -m pip freeze | grep '^scikit-learn==')
 PEER_mosec := mosec==0.9.8 numpy
 PEER_litserve := litserve==0.2.19 numpy
 
@@ -92,7 +93,7 @@ bench: .venv/bench.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp lits
 	$(PIP) matplotlib psutil
 	touch $@
 
-.envs/peer-%.stamp:
+.envs/peer-%.stamp: | .venv/dev.stamp
 	$(PYTHON) -m venv --clear .envs/peer-$*
 	.envs/peer-$*/bin/python -m pip install --quiet --no-compile "$(TORCH)"
 	.envs/peer-$*/bin/python -m pip install --quiet --no-compile $(PEER_$*)

@@ -10,7 +10,7 @@ from importlib import import_module
 from benchmarks.report import Report
 from benchmarks.versions import RELEASE, ROOT, release
 
-SECTIONS = ("codecs", "http", "handlers", "throughput", "pairs", "overheads", "refusals", "memory")
+SECTIONS = ("codecs", "http", "handlers", "throughput", "tables", "pairs", "overheads", "refusals", "memory")
 
 
 def main() -> int:
@@ -28,6 +28,7 @@ def main() -> int:
     # One model thread for everyone: torch is not imported yet, and each server inherits this.
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     os.environ.update(CUDA_VISIBLE_DEVICES="", OTEL_SDK_DISABLED="true", DO_NOT_TRACK="1")
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
     os.environ.pop("PYTHONPATH", None)  # a TorchServe worker would prefer it to its archive's own mimeserve
     warnings.filterwarnings("ignore", "`torch.jit")
 

@@ -22,8 +22,11 @@ class Endpoint(NamedTuple):
     predicts: bool = True
 
     def request(self, array: Any, content_type: str = workload.JSON, accept: str = workload.JSON) -> bytes:
-        """Head and body together, so that they leave in one write."""
         body = workload.write_v2(array) if self.speaks_v2 else workload.write(array, content_type)
+        return self.post(body, content_type, accept)
+
+    def post(self, body: bytes, content_type: str, accept: str) -> bytes:
+        """Head and body together, so that they leave in one write."""
         head = f"POST {self.path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Length: {len(body)}\r\n"
         return f"{head}Content-Type: {content_type}\r\nAccept: {accept}\r\n\r\n".encode() + body
 

@@ -47,6 +47,13 @@ def pipeline() -> Pipeline:
     return make_pipeline(columns, LogisticRegression()).fit(table, churned.astype(int))
 
 
+def answer(table: pd.DataFrame) -> pd.DataFrame:
+    """What scikit-learn itself says of each row, after its id if it has one."""
+    model = pipeline()
+    found = pd.DataFrame(model.predict_proba(table), columns=model.classes_).add_prefix("probability_")
+    return table.filter([ID]).assign(label=model.predict(table)).join(found)
+
+
 def save_model(folder: Path, settings: str = "") -> Path:
     folder.mkdir(parents=True)
     joblib.dump(pipeline(), folder / "model.joblib")

@@ -43,16 +43,16 @@ def add_stock(server: Server) -> Endpoint:
 def add_ours(server: Server, settings: str = "", **parameters: int) -> dict[str, Endpoint]:
     """An archive holds the mimeserve that packed it, so one server runs both versions."""
     source = save_model(server.folder / "source", settings)
+    return each_version(OURS, lambda version: add_folder(server, source, version, **parameters))
 
-    def add(version: Version) -> Endpoint:
-        archive = server.folder / f"{version.package}.mar"
-        command = [sys.executable, "-m", "mimeserve", "package", source, "-o", archive]
-        subprocess.check_output(command, cwd=server.folder, env=version.environment, stderr=subprocess.STDOUT)
-        with zipfile.ZipFile(archive) as packed:
-            packed.extractall(archive.with_suffix(""))
-        return _register(server, archive.with_suffix(""), **parameters)
 
-    return each_version(OURS, add)
+def add_folder(server: Server, source: Path, version: Version = CURRENT, **parameters: int) -> Endpoint:
+    archive = server.folder / f"{version.package}-{source.name}.mar"
+    command = [sys.executable, "-m", "mimeserve", "package", source, "-o", archive]
+    subprocess.check_output(command, cwd=server.folder, env=version.environment, stderr=subprocess.STDOUT)
+    with zipfile.ZipFile(archive) as packed:
+        packed.extractall(archive.with_suffix(""))
+    return _register(server, archive.with_suffix(""), **parameters)
 
 
 def add_floor(server: Server) -> Endpoint:
@@ -76,18 +76,35 @@ def peer_python(name: str) -> Path:
 @contextmanager
 def launch(name: str, version: Version = CURRENT) -> Iterator[Launched]:
     """Run a peer, or our ASGI server, in a folder that holds the model."""
-    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
+    with tempfile.TemporaryDirectory() as scratch:
         folder = save_model(Path(scratch, "model"))
-        command, endpoint = _command(name, folder)
-        if not Path(command[0]).exists():
-            sys.exit(f"{name} is not installed: run `make bench`")
+        command, endpoint = command_for(name, folder)
+        with running(name, folder, command, endpoint, endpoint.request(floats(1)), version) as launched:
+            yield launched
+
+
+@contextmanager
+def running(
+    name: str,
+    folder: Path,
+    command: list[object],
+    endpoint: Endpoint,
+    probe: bytes,
+    version: Version = CURRENT,
+) -> Iterator[Launched]:
+    """A server is ready once it answers `probe`."""
+    if not Path(str(command[0])).exists():
+        sys.exit(f"{name} is not installed: run `make bench`")
+    with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         imports = version.tree if name == ASGI else HERE / "peers"
         env = os.environ | {"PYTHONPATH": str(imports), "TMPDIR": scratch}
+        # MLflow runs the uvicorn that it finds.
+        env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "UVICORN_ACCESS_LOG": "false"}
         with subprocess.Popen(
-            command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
+            list(map(str, command)), cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
         ) as process:
             try:
-                if not _comes_up(process, endpoint):
+                if not _comes_up(process, endpoint, probe):
                     sys.exit(f"{name} did not start:\n{Path(log.name).read_text()[-4000:]}")
                 root = psutil.Process(process.pid)
                 family = [root, *root.children(recursive=True)]
@@ -98,11 +115,18 @@ def launch(name: str, version: Version = CURRENT) -> Iterator[Launched]:
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def _command(name: str, folder: Path) -> tuple[list[str], Endpoint]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as held:
-        port, grpc, metrics = (
-            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(3)
-        )
+        return [
+            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+def command_for(
+    name: str, folder: Path, runtime: dict[str, object] | None = None
+) -> tuple[list[object], Endpoint]:
+    """`runtime` is MLServer's, in place of the one for the torch model."""
+    port, grpc, metrics = free_ports(3)
     python = peer_python(name)
     if name == ASGI:
         command = [sys.executable, "-m", "mimeserve", "serve", folder, "--server", "asgi", "--port", port]
@@ -114,7 +138,7 @@ def _command(name: str, folder: Path) -> tuple[list[str], Endpoint]:
         settings = {"host": LOOPBACK, "http_port": port, "grpc_port": grpc, "metrics_port": metrics}
         # `debug` is its access log. With no pool, the model runs in the server's process, which saves a hop.
         (folder / "settings.json").write_text(json.dumps(settings | {"debug": False, "parallel_workers": 0}))
-        model = {"name": "model", "implementation": "on_mlserver.Model"}
+        model = {"name": "model", "implementation": "on_mlserver.Model"} | (runtime or {})
         (folder / "model-settings.json").write_text(json.dumps(model))
         command = [python.with_name("mlserver"), "start", folder]
         endpoint = Endpoint(port, "/v2/models/model/infer", speaks_v2=True)
@@ -125,14 +149,14 @@ def _command(name: str, folder: Path) -> tuple[list[str], Endpoint]:
     else:
         command = [python, HERE / "peers/on_litserve.py", LOOPBACK, port]
         endpoint = Endpoint(port, "/predict")
-    return list(map(str, command)), endpoint
+    return command, endpoint
 
 
-def _comes_up(process: subprocess.Popen[bytes], endpoint: Endpoint) -> bool:
+def _comes_up(process: subprocess.Popen[bytes], endpoint: Endpoint, probe: bytes) -> bool:
     deadline = time.monotonic() + 180
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), Connection(endpoint.port) as connection:
-            connection.exchange(endpoint.request(floats(1)))
+            connection.exchange(probe)
             return True
         time.sleep(0.25)
     return False

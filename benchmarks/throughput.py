@@ -1,6 +1,7 @@
 """Many clients over HTTP"""
 
 import selectors
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from benchmarks import servers
@@ -13,11 +14,15 @@ from benchmarks.workload import floats
 CLIENTS, BATCH, DELAY_MS, TARGET = 32, 16, 2, 4
 
 
-def crowd(endpoint: Endpoint, total: int, stack: ExitStack) -> Contestant:
+def crowd(
+    endpoint: Endpoint,
+    requests: list[bytes],
+    checks: list[Callable[[bytes], None]],
+    total: int,
+    stack: ExitStack,
+) -> Contestant:
     """Clients that send `total` requests between them, each as soon as its last was answered."""
-    rows = floats(CLIENTS)[:, None]  # one each, so that a reply to the wrong client is caught
-    requests, checks = [endpoint.request(row) for row in rows], [endpoint.checker(row) for row in rows]
-    connections = [stack.enter_context(Connection(endpoint.port, 2**14)) for _ in rows]
+    connections = [stack.enter_context(Connection(endpoint.port, 2**14)) for _ in requests]
     selector = stack.enter_context(selectors.DefaultSelector())
     for client, connection in enumerate(connections):
         connection.socket.setblocking(False)  # a timeout would cost a poll before each call
@@ -43,10 +48,14 @@ def crowd(endpoint: Endpoint, total: int, stack: ExitStack) -> Contestant:
 
 def run(report: Report) -> None:
     total = CLIENTS * report.rounds(40)
+    rows = floats(CLIENTS)[:, None]  # one each, so that a reply to the wrong client is caught
     with servers.torchserve() as server, ExitStack() as stack:
         merged = servers.add_ours(server, "merge_batches: true", batch_size=BATCH, max_batch_delay=DELAY_MS)
         endpoints = {STOCK: servers.add_stock(server), **merged}
-        crowds = {name: crowd(endpoint, total, stack) for name, endpoint in endpoints.items()}
+        crowds = {
+            name: crowd(each, list(map(each.request, rows)), list(map(each.checker, rows)), total, stack)
+            for name, each in endpoints.items()
+        }
         results = take_turns(crowds, report.rounds(7))
     stock, ours = total / results.median(STOCK), total / results.median(OURS)
     caption = (
