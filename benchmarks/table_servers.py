@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import mixed, servers, workload
-from benchmarks.client import LOOPBACK, Connection, Endpoint
+from benchmarks.client import LOOPBACK, Connection, Endpoint, latencies
 from benchmarks.mixed import CSV, ID, JSON
 from benchmarks.report import Report
-from benchmarks.servers import ASGI, OURS
+from benchmarks.servers import ASGI, FLOOR, OURS
 from benchmarks.throughput import CLIENTS, DELAY_MS, crowd
 from benchmarks.timing import Contestant, take_turns
 
@@ -74,6 +74,8 @@ def _start(scratch: Path, stack: ExitStack) -> tuple[dict[str, Endpoint], dict[s
 
     def on_torchserve() -> list[Endpoint]:
         server = stack.enter_context(servers.torchserve())
+        floor = {FLOOR: servers.add_floor(server)}
+        latencies(floor, 10, JSON, JSON, 3000)  # until Java has compiled its hot paths
         batches = {"batch_size": CLIENTS, "max_batch_delay": DELAY_MS}
         return [servers.add_folder(server, plain), servers.add_folder(server, merged, **batches)]
 

@@ -128,3 +128,23 @@ def test_rows_are_still_compared_now_and_then(serve, caplog):
     for _ in range(32):
         replies(local, requests)
     assert "merge_batches is now off" in caplog.text
+
+
+def test_each_request_gets_its_own_outputs_and_kept_columns(serve):
+    local, passes = merging(serve)
+    asks = ["", ";keep=id", ";keep=plan+id;output=label+probabilities", ";output=probabilities+label"]
+    accepts = [JSON + each for each in asks]
+    replies(local, customers(0, 64, accepts))
+    requests = [*customers(1, 24, accepts), *customers(2, 1, [JSON + ";keep=absent"])]
+    expected, taken = check(local, passes, requests)
+    assert (expected[-1], len(taken), sum(taken)) == (422, 2, 24)
+    assert len({tuple(row) for (row,) in expected[:-1] if isinstance(row, dict)}) == 3
+
+
+def test_text_in_arrows_memory_joins_pythons(serve):
+    local, passes = merging(serve)
+    replies(local, customers(0, 32))
+    many = [{"age": row % 12, "plan": ["a", "007", None][row % 3], "zone": 1} for row in range(3000)]
+    requests = [request(many, each, JSON + ";output=probability") for each in (CSV, JSON, LINES, PARQUET)]
+    requests += customers(1, 4, [JSON + ";output=probability"])
+    assert check(local, passes, requests)[1][-1] == 12_004
