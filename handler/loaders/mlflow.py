@@ -8,9 +8,9 @@ from typing import Any
 
 from ..errors import LoadError
 from ..folder import Folder
-from ..models.adapters import adapt, adapt_categorical, adapt_estimator
+from ..models.adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from ..models.base import Device, Model
-from ..models.mlflow import PYFUNC, MLflowModel, PyFunc
+from ..models.mlflow import PYFUNC, MLflowModel
 from ..models.mlmodel import MLmodel
 from ..settings import Settings
 from . import pytorch
@@ -52,7 +52,7 @@ def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
             file = data / "model.pth" if (data / "model.pth").is_file() else data / "model.pt2"
             inner = pytorch.load(file, Deployment(Folder(path, {}), Settings(), device))
         elif flavor == PYFUNC:
-            inner = PyFunc(_import_mlflow("pyfunc").load_model(str(path)), device)
+            inner = adapt_pyfunc(_import_mlflow("pyfunc").load_model(str(path)), device)
         else:
             inner = adapt(_import_mlflow(flavor).load_model(str(path)), device)
         categorical = adapt_categorical(inner.native, device) if flavor == PYFUNC else None

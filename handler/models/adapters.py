@@ -1,6 +1,7 @@
 """Which adapter calls an object. One that needs a framework is imported only for that framework's object."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from .base import Device, Model
@@ -34,11 +35,19 @@ def adapt(native: Any, device: Device) -> Model:
         return TextPipeline(native, device)
     if ("mlflow", "PyFuncModel") in classes:
         return adapt_categorical(native, device) or MLflowModel(
-            PyFunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
+            adapt_pyfunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
         )
     if is_estimator(native) or classes & {("xgboost", "Booster"), ("lightgbm", "Booster")}:
         return adapt_estimator(native, device)
     return Model(native, device)
+
+
+def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
+    flavor = pyfunc.metadata.flavors.get(PYFUNC, {}).get("loader_module", "").removeprefix("mlflow.")
+    if flavor in ("sklearn", "xgboost", "lightgbm", "catboost"):
+        with suppress(Exception):  # the wrapper predicts all the same, and older ones do not give it up
+            return PyFunc(pyfunc, device, adapt_estimator(pyfunc.get_raw_model(), device))
+    return PyFunc(pyfunc, device)
 
 
 def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:

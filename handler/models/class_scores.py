@@ -95,6 +95,9 @@ class LabelledScores(ClassScores):
         if max(scores.shape[1], 2) != len(own):
             raise unavailable(f"the model has {len(own)} classes, and gave {scores.shape[1]} scores a row")
         results = {} if set(wanted) == {"label"} else self._from_scores(scores, wanted)
+        # skl2onnx calls the scores of an SVM probabilities too.
+        if "probabilities" in wanted and (abs(results["probabilities"].sum(axis=1) - 1) > _SLACK).any():
+            raise unavailable("the model's outputs do not add up to 1: set logits: true, and ask for score")
         classes = self._named(own)
         return {**results, "label": classes[places_of(labels, own)]}, classes
 

@@ -9,7 +9,7 @@ from ...serializers.errors import RequestError, last_line
 from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
 from ...serializers.values.sparse import SparseValue
 from . import mlflow_input
-from .base import Input, Model, Wrapper
+from .base import Device, Input, Model, Wrapper
 from .mlmodel import MLmodel
 
 PYFUNC = "python_function"
@@ -100,7 +100,14 @@ def _labelled(frame: Any, labels: dict[str, list[Any]]) -> Any:
 
 
 class PyFunc(Model):
+    def __init__(self, native: Any, device: Device = None, raw: Model | None = None) -> None:
+        super().__init__(native, device)
+        self._raw, self.classifier = raw, raw.classifier if raw else None
+        """The library's own model, which classifies, since MLflow's wrapper gives only one result."""
+
     def predict(self, given: Input) -> Any:
+        if given.wanted and self._raw:
+            return self._raw.predict(replace(given, params={}))
         value = given.value
         # Objects may be nested input, which only MLflow's schema can arrange.
         is_nested = isinstance(value, DictValue) or (isinstance(value, ListValue) and self._has_schema)

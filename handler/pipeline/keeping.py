@@ -62,6 +62,12 @@ class Keeper:
         return DictValue({**(sample.members() or {"rows": sample}), **added})
 
 
+def is_one_record(value: Value, keep: Sequence[str]) -> bool:
+    """An object is one record if it has one value to keep, and columns if it has a list."""
+    members = value.members() or {}
+    return any(not members[key].shape for key in match_names(keep, list(members)).values())
+
+
 def _names_in(value: Value) -> list[str]:
     return value.names or list(value.first_record() or value.members() or ())
 

@@ -16,7 +16,7 @@ from ..models.class_scores import ClassScores, LabelledScores, unavailable
 from ..models.classifier import Classifier, Result
 from ..models.onnx import Session
 from ..settings import OUTPUTS
-from .keeping import Keeper
+from .keeping import Keeper, is_one_record
 from .setup import Setup
 from .stage import Call, Selection
 
@@ -80,7 +80,11 @@ class Selector:
             return given
         if selection.keep:
             call.kept, rest = self.keeper.split(given.value, selection.keep)
-            given = given if rest is given.value else replace(given, value=rest, sent=None)
+            is_flat, sent = (
+                is_one_record(given.value, selection.keep),
+                given.sent if rest is given.value else None,
+            )
+            given = replace(given, value=rest, is_flat=is_flat, sent=sent)
         return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
 
     def _selection(self, output: tuple[str, ...], keep: tuple[str, ...]) -> Selection:

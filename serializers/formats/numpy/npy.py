@@ -16,6 +16,7 @@ from ...limits import check_empty_rows
 from ...room import UNLIMITED, require_room
 from ...values import Table, Value, value_of
 from ...values.arrays import MAX_DIMENSIONS, Array
+from ...values.base import one_array
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000  # NumPy's own bound
@@ -28,6 +29,8 @@ class Npy(Serializer):
     media_type = "application/x-npy"
     aliases: tuple[str, ...] = ("application/npy", "application/x-numpy")
     takes_values = True
+    has_fields = True
+    """Its clients read a structured array."""
 
     def recognises(self, body: bytes) -> bool:
         return body.startswith(MAGIC)
@@ -41,18 +44,19 @@ class Npy(Serializer):
         return Table([array[name] for name in array.dtype.names], list(array.dtype.names))
 
     def encode(self, value: object, options: Options) -> bytes:
-        array = _of_table(value_of(value), options) if options.as_records else value_of(value).as_array()
+        held = value_of(value)
+        array = _of_table(held, options, self.has_fields) if options.as_records else held.as_array()
         if array.dtype.kind == "O" or array.nbytes > options.room:
             require_room(data_size(array, options), options.room)
             array = fixed_width(array)
         return write_array(array)
 
 
-def _of_table(table: Value, options: Options) -> Array:
+def _of_table(table: Value, options: Options, has_fields: bool) -> Array:
     """A matrix if one dtype will do, and otherwise a structured array."""
     columns = {name: np.atleast_1d(each.as_array()) for name, each in table.as_named("").items()}
-    if len({each.dtype for each in columns.values()}) == 1:
-        return np.stack(list(columns.values()), axis=1)
+    if not has_fields or len({each.dtype for each in columns.values()}) == 1:
+        return one_array(map(value_of, columns.values()), axis=1)
     require_room(sum(data_size(each, options) for each in columns.values()), options.room)
     arrays = [fixed_width(each) if each.dtype.kind == "O" else each for each in columns.values()]
     return np.rec.fromarrays(

@@ -10,6 +10,7 @@ from .npy import Npy
 class TensorPt(Npy):
     media_type = "tensor/pt"
     aliases = ()
+    has_fields = False
 
     def recognises(self, body: bytes) -> bool:
         return False

@@ -54,6 +54,8 @@ def test_one_number_for_two_classes(serve, last):
     settings = {"logits": not isinstance(last, torch.nn.Sigmoid), "keep": ["id"]}
     client = serve(torch.nn.Sequential(layer(1), last), config={"handler": settings})
     second = layer(1)(torch.tensor(ROWS)).sigmoid()[:, 0]
+    reply = client.post('{"id": 7, "a": 1, "b": -2}', JSON, f"{JSON};output=label")
+    assert reply.json() == {"id": 7, "label": int(second[0] > 0.5)}
     body = "id,a,b\n" + "".join(f"0{at}x,{a},{b}\n" for at, (a, b) in enumerate(ROWS))
     assert columns(client, "output=label+probabilities", body) == {
         "id": ["00x", "01x", "02x"],

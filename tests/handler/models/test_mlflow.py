@@ -127,3 +127,31 @@ def test_an_unnamed_tensor_takes_the_estimators_names(tmp_path):
     client, expected = Client(tmp_path), pytest.approx(estimator.predict(frame[:1]))
     assert client.post("b,a\n2,1\n", CSV).json() == expected
     assert client.post("[[1, 2]]", JSON).json() == expected
+
+
+@pytest.mark.parametrize("has_signature", [True, False])
+@pytest.mark.parametrize("flavor", ["sklearn", "xgboost", "pyfunc of sklearn"])
+def test_probabilities_and_kept_columns(tmp_path, flavor, has_signature):
+    from xgboost import XGBClassifier
+
+    frame, labels = load_iris(return_X_y=True, as_frame=True)
+    model = XGBClassifier(n_estimators=2) if flavor == "xgboost" else LogisticRegression(max_iter=500)
+    signature = infer_signature(frame) if has_signature else None
+    options = {} if flavor == "xgboost" else {"serialization_format": "cloudpickle"}
+    getattr(mlflow, flavor.split()[-1]).save_model(
+        model.fit(frame, labels), tmp_path / "m", signature=signature, pip_requirements=[], **options
+    )
+    if flavor.startswith("pyfunc"):
+        hook = "import mlflow\ndef model_fn(path):\n    return mlflow.pyfunc.load_model(path + '/m')"
+        make_folder(tmp_path, inference=hook)
+    sent, client = frame[::50].assign(id=["007", "08", "9"]), Client(tmp_path)
+    accept = f"{JSON}; keep=id; output=label+probability"
+    wanted = [
+        {"id": key, "label": label, "probability": pytest.approx(row[label])}
+        for key, label, row in zip(
+            sent["id"], model.predict(frame[::50]), model.predict_proba(frame[::50]), strict=True
+        )
+    ]
+    assert client.post(sent.to_csv(index=False), CSV, accept).json() == wanted
+    body = json.dumps({"dataframe_split": sent.to_dict("split")})
+    assert client.post(body, JSON, accept).json() == {"predictions": wanted}
