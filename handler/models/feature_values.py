@@ -53,7 +53,9 @@ def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
     if feature.is_document:
         return without_nulls(column, name)
     knows_blank = "" in feature.categories
-    gaps = [is_missing(item) or (item == "" and not knows_blank) for item in column.tolist()]
+    if set(map(type, items := column.tolist())) == {str} and all(items):  # the usual case, without a loop
+        return column
+    gaps = [is_missing(item) or (item == "" and not knows_blank) for item in items]
     if not any(gaps):
         return column
     column = column.copy()

@@ -181,7 +181,10 @@ def _from_objects(array: Array, target: np.dtype[Any], path: Path, reads_quoted:
 def _to_text(array: Array, path: Path) -> Array:
     """Text is held as objects: a fixed-width array would pad every cell to the longest."""
     array = array.astype(object, copy=False)
-    _refuse_first(array, lambda item: not isinstance(item, str) and not is_missing(item), path, *_NOT_TEXT)
+    if not set(map(type, array.ravel().tolist())) <= {str, type(None)}:
+        _refuse_first(
+            array, lambda item: not isinstance(item, str) and not is_missing(item), path, *_NOT_TEXT
+        )
     return array
 
 

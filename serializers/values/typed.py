@@ -13,6 +13,7 @@ from ..errors import CannotHold
 from .arrays import Array
 from .base import Value, value_of
 from .single import ArrayValue
+from .texts import TextColumn
 
 Plain = Callable[[object], object]
 """Turns one cell into something that encoders know."""
@@ -76,6 +77,8 @@ class Column(ArrayValue, ABC):
 
 def to_arrow_column(column: Value) -> Any:
     """One column of a table as pyarrow's."""
+    if isinstance(column, TextColumn) and column.has_text and column.texts.nbytes < 2**31:
+        return column.texts.cast("string")
     return column.as_arrow() if isinstance(column, Column) else _array_to_arrow(column.read_array())
 
 

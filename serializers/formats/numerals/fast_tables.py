@@ -13,6 +13,7 @@ from ...errors import CannotHold
 from ...room import NoRoom, blocks, gather, require_room
 from ...values import Value
 from ...values.arrays import Array
+from ...values.texts import TextColumn, offsets_of
 from ...values.typed import ArrowColumn
 
 FEWEST_ROWS = 400
@@ -39,7 +40,7 @@ def write_rows(
         for rows in blocks(height, len(parts)):
             cells = (_spell(column[rows], spelling, room // len(parts)) for column in columns)
             lines = _join(*(each for pair in zip(around, cells, strict=False) for each in pair), around[-1])
-            yield memoryview(lines.buffers()[2])[: _size(lines)]
+            yield memoryview(lines.buffers()[2])[: offsets_of(lines)[-1]]
 
     try:
         require_room(height * (len(parts) + sum(map(len, around))), room)
@@ -52,6 +53,8 @@ def write_rows(
 
 def _source(part: Value) -> Any:
     """Arrow's own text as it is, and any other column as NumPy's."""
+    if isinstance(part, TextColumn) and not part.texts.null_count:  # its nulls may stand for NaN
+        return part.texts
     if isinstance(part, ArrowColumn) and str(part.as_arrow().type) in ("string", "large_string"):
         return part.as_arrow()
     if part.data.ndim != 1 or part.data.dtype.kind not in "biufUO":
@@ -98,7 +101,3 @@ def _join(*pieces: Any) -> Any:
     return pc.binary_join_element_wise(
         *(pa.scalar(each, pa.large_binary()) if isinstance(each, bytes) else each for each in (*pieces, b""))
     )
-
-
-def _size(lines: Any) -> int:
-    return int(np.frombuffer(lines.buffers()[1], np.int64)[len(lines)])

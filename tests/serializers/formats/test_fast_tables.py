@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pytest
 
 from mimeserve.serializers import CannotHold, Options
+from mimeserve.serializers.formats.arrow.parquet import Parquet
 from mimeserve.serializers.formats.csv import writer as csv_writer
 from mimeserve.serializers.formats.csv.serializer import Csv
 from mimeserve.serializers.formats.json import lines
@@ -17,6 +18,7 @@ from mimeserve.serializers.formats.numerals import fast_tables, fast_write
 from mimeserve.serializers.room import UNLIMITED, NoRoom
 from mimeserve.serializers.values import ArrayValue, from_prediction
 from mimeserve.serializers.values.table import TableOfParts
+from mimeserve.serializers.values.texts import TextColumn
 
 PIECES = [
     *"ab07 ,;|:^~.'\"\\/%=+-@\t\r\n\0\x1f\x7f\x85\xa0é\u2028\u200b\u3000\ufeff\uff1d😀",
@@ -55,6 +57,8 @@ def column(rng, rows):
     cells = rng.choices(pool, k=rows)
     if kind != "arrow":
         return ArrayValue(np.array(cells, kind))
+    if rng.random() < 0.3:
+        return TextColumn(pa.array(["before", *cells], pa.large_string())[1:], rng.choice([None, np.nan]))
     held = pa.array(["before", *cells], rng.choice([pa.string(), pa.large_string()]))[1:]
     return from_prediction(
         rng.choice([held, pa.chunked_array([held[:2], held[2:]]), held.dictionary_encode()])
@@ -99,6 +103,18 @@ def test_the_fast_writer_changes_only_the_time(serializer, has_orjson, monkeypat
         monkeypatch.setattr(fast_tables, "FEWEST_ROWS", 1)
         assert [outcome(serializer, value, options._replace(room=room)) for room in rooms] == expected, seed
     assert sum(map(bool, written)) > CASES / 3
+
+
+def test_parquet_is_the_same_however_text_is_held():
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        cells = [rng.choice([text(rng), None]) for _ in range(rng.randint(1, 6))]
+        columns = (
+            TextColumn(pa.array(["a", *cells], pa.large_string())[1:]),
+            ArrayValue(np.array(cells, object)),
+        )
+        held, plain = (Parquet().encode(TableOfParts([each], ["id"]), Options()) for each in columns)
+        assert held == plain, seed
 
 
 def test_no_character_that_csv_treats_apart_passes_for_usual():
