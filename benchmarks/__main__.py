@@ -10,7 +10,18 @@ from importlib import import_module
 from benchmarks.report import Report
 from benchmarks.versions import RELEASE, ROOT, release
 
-SECTIONS = ("codecs", "http", "handlers", "throughput", "tables", "pairs", "overheads", "refusals", "memory")
+SECTIONS = (
+    "codecs",
+    "http",
+    "handlers",
+    "throughput",
+    "tables",
+    "pairs",
+    "overheads",
+    "refusals",
+    "memory",
+    "batch",
+)
 
 
 def main() -> int:

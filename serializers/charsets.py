@@ -10,7 +10,7 @@ from .base import Options
 from .errors import CannotHold, RequestError, quote, unreadable
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
+MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -23,7 +23,7 @@ _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "un
 
 def to_text(body: bytes, options: Options, fallback: str | None = None) -> str:
     """Decode by the byte order mark, else the declared charset, else as UTF-8 and then `fallback`."""
-    mark, charset = next((pair for pair in _MARKS if body.startswith(pair[0])), (b"", None))
+    mark, charset = next((pair for pair in MARKS if body.startswith(pair[0])), (b"", None))
     charset = charset or options.params.get("charset")
     try:
         return body[len(mark) :].decode(_codec(charset) if charset else "utf-8")

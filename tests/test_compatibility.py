@@ -56,6 +56,7 @@ FLAGS = {
     "serve": "model --server --host --port --workers",
     "invoke": "model file --content-type --accept -H --header",
     "check": "model",
+    "batch": "model input -o --output --keep --rejects --workers --chunk-rows --content-type --accept",
 }
 SETTINGS = """
     input example model_file model_class task merge_batches envelope raw_bytes raw_text nonfinite formulas

@@ -2,11 +2,15 @@
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 from dataclasses import fields
 
 import pytest
 
 from mimeserve import registry
+from mimeserve.archives.packaging import package
 from mimeserve.handler.settings import Settings
 from mimeserve.testing import Client
 from tests.folders import ROOT, train_iris
@@ -119,3 +123,35 @@ def test_the_streaming_example(tmp_path):
     client = Client(make_folder(tmp_path, None, example("docs/streaming.md", "yield")))
     reply = client.post('"Hello there"', JSON, "text/event-stream")
     assert reply.body == b'data: {"token":"Hello"}\n\ndata: {"token":"there"}\n\n'
+
+
+def test_the_churn_model(tmp_path, monkeypatch):
+    def shortened(text):
+        return re.sub(r"0\.\d+", lambda number: f"{float(number[0]):.2f}", text)
+
+    def run(command):
+        subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, timeout=120)
+
+    name = "docs/tables.md"
+    monkeypatch.chdir(tmp_path)
+    exec(example(name, "pickle.dumps"), {})
+    (tmp_path / "good.csv").write_text((tmp_path / "customers.csv").read_text().partition("009")[0])
+    run(example("docs/batch.md", "--keep").replace("customers.csv", "good.csv"))
+    by_flags = (tmp_path / "scores.csv").read_text()
+
+    (tmp_path / "churn/model-config.yaml").write_text(example(name, "handler:"))
+    run(example(name, "mimeserve batch"))
+    assert (tmp_path / "scores.csv").read_text() == by_flags
+    assert shortened(by_flags) == example(name, "customer_id,label")
+    assert json.loads((tmp_path / "rejects.jsonl").read_text()) == json.loads(example(name, '"row"'))
+
+    package(tmp_path / "churn", tmp_path / "model.tar.gz")
+    body = shlex.split(example(name, "curl"))[-1]
+    with Client("model.tar.gz") as client:
+        (answer,) = client.post(body, JSON).json()
+    assert json.loads(shortened(json.dumps([answer]))) == json.loads(example(name, '"label"'))
+    assert answer["probability_yes"] == pytest.approx(float(by_flags.split()[1].split(",")[-1]), rel=1e-12)
+    monkeypatch.setenv("SAGEMAKER_BATCH", "true")
+    with Client("model.tar.gz") as client:
+        lines = client.post(f"{body[1:-1]}\n" * 2, "application/jsonlines", "application/jsonlines").body
+    assert list(map(json.loads, lines.splitlines())) == [pytest.approx(answer)] * 2

@@ -4,6 +4,8 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from ..testing import Client
 
 model_argument = click.argument("model", type=click.Path(exists=True, path_type=Path))
+new_file = click.Path(dir_okay=False, path_type=Path)
 
 
 class Commands(click.Group):
@@ -105,6 +108,62 @@ def invoke(
             reply = client.post(body, content_type=content_type, accept=accept, headers=headers)
         stdout.write(reply.body)
     _exit(client, 1 if reply.status >= 400 else 0)
+
+
+@main.command()
+@model_argument
+@click.argument("input", type=click.Path(exists=True, path_type=Path))
+@click.option("-o", "file", required=True, type=new_file, help="The .csv, .tsv, .jsonl or .parquet to write.")
+@click.option(
+    "--output", metavar="NAMES", multiple=True, help="What to answer with, such as label,probabilities."
+)
+@click.option("--keep", metavar="NAMES", multiple=True, help="Input columns to repeat, such as customer_id.")
+@click.option("--rejects", type=new_file, help="Write bad rows here, and score the rest.")
+@click.option("--workers", default=1, type=click.IntRange(min=1), help="How many processes run the model.")
+@click.option("--chunk-rows", default=20_000, type=click.IntRange(min=1), help="The most rows in a piece.")
+@click.option("--content-type", help="The format of INPUT, or its parameters.  [default: by its extension]")
+@click.option("--accept", help="The format of the output, or its parameters.  [default: by its extension]")
+def batch(
+    model: Path,
+    input: Path,
+    file: Path,
+    output: tuple[str, ...],
+    keep: tuple[str, ...],
+    rejects: Path | None,
+    workers: int,
+    chunk_rows: int,
+    content_type: str | None,
+    accept: str | None,
+) -> None:
+    """Score INPUT, a file or a folder of CSV, JSON Lines or Parquet, without a server.
+
+    The output appears whole or not at all, with the rows in their order.
+    """
+    from ..batch.files import BatchError
+    from ..batch.job import Job
+
+    lists = {"output": output, "keep": keep}
+    settings = {name: ",".join(given) for name, given in lists.items() if given}
+    job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
+    _clean_up_on_sigterm()
+    try:
+        scored, rejected = job.run(_progress)
+    except BatchError as error:
+        raise click.ClickException(str(error)) from error
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"{error}: Parquet and .zst need mimeserve[pyarrow]") from error
+    click.echo(f"Rows scored: {scored:,}, in {file}", err=True)
+    if rejects:
+        click.echo(f"Rows rejected: {rejected:,}, in {rejects}", err=True)
+
+
+@contextmanager
+def _progress(label: str, size: int) -> Iterator[Callable[[int], None]]:
+    if not (size and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    with click.progressbar(length=size, label=label, file=sys.stderr) as bar:
+        yield bar.update
 
 
 @main.command()

@@ -1,0 +1,134 @@
+"""Giving each piece the order and the types of columns that the whole input has."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..handler.messages import Body, Response
+from ..handler.models.base import Input
+from ..handler.pipeline.runner import Pipeline
+from ..handler.pipeline.stage import Call, Place, Run, Stage
+from ..handler.signatures import Columns
+from ..serializers.errors import RequestError, quote_all, unreadable
+from ..serializers.formats.csv.serializer import Csv
+from ..serializers.values import ArrayValue, ListValue, Table, Value, value_of
+from ..serializers.values.arrays import EXACT_INTEGERS, Array
+from ..serializers.values.names import match_names
+from ..serializers.values.table import have_same_keys
+
+
+@dataclass
+class Survey:
+    """What reading some rows has shown."""
+
+    names: list[str] = field(default_factory=list)
+    """Those of the first rows, in their order."""
+    width: int = 0
+    """That of the first rows of CSV without names."""
+    texts: set[str] = field(default_factory=set)
+    floats: set[str] = field(default_factory=set)
+
+    def add(self, later: "Survey") -> None:
+        self.names, self.width = self.names or later.names, self.width or later.width
+        self.texts |= later.texts
+        self.floats |= later.floats
+
+
+class Settler:
+    """Adds stages to a pipeline, which hold its input to a survey, or else make one."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._formats, signature = pipeline.formats, pipeline.signature
+        self._goes_by_name = isinstance(signature, Columns)
+        self._declared = {name for name, dtype in pipeline.decoder_options.columns.items() if dtype}
+        specs = signature.inputs.values() if signature else ()
+        self.has_open_types = not specs or any(spec.dtype is None for spec in specs)
+        self.settled = Survey()
+        self.found: Survey | None = None
+        """While it is set, requests are only read, and what they show is added to it."""
+        self._seen = Survey()
+        stages = pipeline.stages.reading
+        steps: dict[Place, Run] = {"decode": self._keep_text, "unwrap": self._arrange, "conform": self._widen}
+        for place, run in steps.items():
+            last = max(index for index, stage in enumerate(stages) if stage.place == place)
+            stages.insert(last + 1, Stage(place, place, run))
+
+    def _keep_text(self, body: object, call: Call) -> object:
+        """In a piece of a column of text, every cell may look like a number."""
+        texts = self.settled.texts
+        if not (texts and isinstance(body, Body) and isinstance(body.decoder, Csv)):
+            return body
+        columns = _columns(body.value)
+        if all(_is_text(columns[sent].data) for sent in match_names(texts, list(columns)).values()):
+            return body
+        dtypes = dict(body.options.columns or dict.fromkeys(columns))
+        dtypes |= dict.fromkeys(match_names(dtypes, list(texts)), "str")
+        value = self._formats.read(body.decoder, body.content, body.options._replace(columns=dtypes))
+        call.body = replace(body, value=value_of(value))
+        return call.body
+
+    def _arrange(self, given: Input, call: Call) -> Input:
+        """A model that goes by position gets each file's columns in the order of the first."""
+        if self._goes_by_name:
+            return given
+        value, first, width = given.value, self.settled.names, self.settled.width
+        is_csv = call.body is not None and isinstance(call.body.decoder, Csv)
+        names = list(value.names or value.first_record() or ())
+        self._seen = Survey(names, value.shape[1] if is_csv and not names else 0)
+        if width and self._seen.width not in (0, width):
+            raise unreadable(
+                "csv.ragged", f"expected {width} cells, like the rows above, found {value.shape[1]}"
+            )
+        if not (names and first) or names == first:
+            return given
+        matched = match_names(first, names)
+        if not len(matched) == len(first) == len(names):
+            if value.first_record() is not None:
+                return given  # records may leave out what is missing
+            message = f"expected the first file's columns ({quote_all(first)}), found {quote_all(names)}"
+            raise RequestError(message, type="input.names")
+        if isinstance(value, Table):
+            columns = _columns(value)
+            return replace(given, value=value.with_parts([columns[matched[name]] for name in first], first))
+        if not have_same_keys(value.data):
+            return given
+        return replace(
+            given, value=ListValue([{name: row[matched[name]] for name in first} for row in value.data])
+        )
+
+    def _widen(self, given: Input, call: Call) -> Input | Response:
+        value = given.value
+        columns = _columns(value) if self.has_open_types else {}
+        undeclared = {name: part.data for name, part in columns.items() if name not in self._declared}
+        if self.found is not None:
+            texts = {name for name, column in undeclared.items() if _is_text(column)}
+            floats = {name for name, column in undeclared.items() if column.dtype.kind == "f"}
+            self.found.add(replace(self._seen, texts=texts, floats=floats))
+            return Response(200, "text/plain", b"")
+        wider = {name: new for name, old in undeclared.items() if (new := self._wider(name, old)) is not None}
+        if not wider:
+            return given
+        parts = list((columns | {name: ArrayValue(column) for name, column in wider.items()}).values())
+        if isinstance(value, Table):
+            return replace(given, value=value.with_parts(parts, value.names))
+        return replace(given, value=ArrayValue(np.stack([part.data for part in parts], axis=1)))
+
+    def _wider(self, name: str, column: Array) -> Array | None:
+        if name in self.settled.texts:
+            is_missing = column.dtype.kind == "f" and np.isnan(column).all()
+            return np.full(len(column), None) if is_missing else None
+        if name in self.settled.floats and column.dtype.kind in "iu" and abs(column).max() < EXACT_INTEGERS:
+            return column.astype(np.float64)
+        return None
+
+
+def _columns(value: Value) -> dict[str, Value]:
+    if isinstance(value, ArrayValue) and value.data.ndim == 2:
+        value = Table.from_matrix(value.data, None)
+    if isinstance(value, Table) and value.has_distinct_names:
+        return dict(zip(value.labels, value.parts, strict=True))
+    return {}
+
+
+def _is_text(column: Array) -> bool:
+    return column.dtype.kind == "O" and any(isinstance(cell, str) for cell in column)

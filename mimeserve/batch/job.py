@@ -1,0 +1,114 @@
+"""One run, from the input's files to an output that appears whole or not at all."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from ..archives.sources import open_model
+from ..serializers.base import Options
+from ..serializers.formats.catalog import encode
+from ..serializers.media import MediaType
+from .columns import Survey
+from .cutting import cut
+from .files import BatchError, Source, find_sources, format_of
+from .replies import accept_header, joining, split_reply
+from .scorer import Reject, Scorer, Task
+from .workers import Workers
+
+Advance = Callable[[int], None]
+Progress = Callable[[str, int], AbstractContextManager[Advance]]
+"""Takes a label and a size, and gives what is told of each step."""
+
+
+@dataclass
+class Job:
+    model: Path
+    input: Path
+    output: Path
+    rejects: Path | None
+    content_type: str | None
+    accept: str | None
+    settings: dict[str, str]
+    """Those that replace the model's own."""
+    workers: int
+    chunk_rows: int
+
+    def run(self, progress: Progress) -> tuple[int, int]:
+        """How many rows were scored, and how many rejected."""
+        media = format_of(str(self.output), self.accept, ". Name its format with --accept")
+        if media.params.get("charset", "utf-8").lower() != "utf-8":
+            raise BatchError("the output is always UTF-8: leave the charset out of --accept")
+        targets = [path.resolve() for path in (self.output, self.rejects) if path]
+        if len(set(targets)) < len(targets):
+            raise BatchError(f"{self.output} cannot hold the rejects too: choose another name")
+        sources = find_sources(self.input, self.content_type, targets)
+        with ExitStack() as stack:
+            # Both files are complete before either appears, and the output appears last.
+            output, *rejects = (stack.enter_context(_whole(path)) for path in targets)
+            write = stack.enter_context(joining(output, media.name))
+            reject = stack.enter_context(_rejecting(rejects[0], str(self.rejects))) if rejects else None
+            folder = stack.enter_context(open_model(self.model))
+            workers = Workers(self.workers, partial(Scorer, folder, self.settings, media, bool(rejects)))
+            stack.callback(workers.kill)
+            needs = workers.start()
+            tasks, size = partial(self._tasks, sources, needs.options), sum(each.size for each in sources)
+
+            settled = Survey()
+            with progress("Reading", size if needs.has_open_types else 0) as advance:
+                sample = islice(tasks(Survey(), advance), None if needs.has_open_types else 1)
+                for found in workers.map(Scorer.survey, sample):
+                    settled.add(found)
+
+            scored, rejected, first = 0, 0, list[Reject]()
+            with progress("Scoring", size) as advance:
+                for outcome in workers.map(Scorer.score, tasks(settled, advance)):
+                    for reply in outcome.replies:
+                        write(reply)
+                    if reject and outcome.rejects:
+                        reject(outcome.rejects)
+                    scored, rejected = scored + outcome.scored, rejected + len(outcome.rejects)
+                    first = first or outcome.rejects[:1]
+            if first and not scored:
+                file, line, _, message, _ = first[0]
+                raise BatchError(f"{file}, line {line}: {message}\nNo row could be scored")
+            workers.finish()
+        return scored, rejected
+
+    def _tasks(
+        self, sources: list[Source], options: Options, settled: Survey, advance: Advance
+    ) -> Iterator[Task]:
+        for source in sources:
+            before = 0
+            for index, (piece, position) in enumerate(cut(source, options, self.chunk_rows)):
+                yield Task(piece, settled, is_first=index == 0)
+                advance(position - before)
+                before = position
+            advance(source.size - before)
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[Path]:
+    """A hidden place to write the file, which takes its name if nothing fails."""
+    if path.exists() and not path.is_file():
+        raise BatchError(f"{path} is not a plain file, and would be replaced by one: choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mimeserve-", dir=path.parent) as scratch:
+        yield Path(scratch, path.name)
+        Path(scratch, path.name).replace(path)
+
+
+@contextmanager
+def _rejecting(path: Path, name: str) -> Iterator[Callable[[list[Reject]], None]]:
+    # Escaping what looks like a formula would change the rows.
+    media = MediaType(format_of(name, None).name, {"formulas": "keep"})
+
+    def add(rejects: list[Reject]) -> None:
+        body, _ = encode([each._asdict() for each in rejects], accept_header(media, for_hook=False))
+        write(split_reply(body, media, len(rejects), by_hook=False))
+
+    with joining(path, media.name) as write:
+        yield add

@@ -1,0 +1,64 @@
+"""Runs of rows from one file, each of which can be sent as a request."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ..serializers.formats.arrow.ipc import ArrowStream
+from .files import PARQUET
+
+
+@dataclass
+class Piece:
+    file: str
+    numbers: Sequence[int]
+    """Where each row starts in its file, counted from 1."""
+    unit: ClassVar[str]
+    """What those numbers count."""
+
+    def request(self, rows: Sequence[int], for_hook: bool) -> tuple[bytes, str]:
+        """The body and the type of a request for these rows. A hook that reads it gets the file's type."""
+        raise NotImplementedError
+
+    def original(self, row: int) -> str:
+        raise NotImplementedError
+
+
+@dataclass
+class TextPiece(Piece):
+    records: list[bytes]
+    media_type: str
+    params: Mapping[str, str] = field(default_factory=dict)
+    """The file's dialect, so that no piece is left to guess it."""
+    header: bytes = b""
+    unit = "line"
+
+    def request(self, rows: Sequence[int], for_hook: bool) -> tuple[bytes, str]:
+        body = b"".join([self.header, *map(self.records.__getitem__, rows)])
+        params = "" if for_hook else "".join(f'; {name}="{value}"' for name, value in self.params.items())
+        return body, self.media_type + params
+
+    def original(self, row: int) -> str:
+        return self.records[row].rstrip(b"\r\n").decode(self.params["charset"], "backslashreplace")
+
+
+@dataclass
+class ArrowPiece(Piece):
+    batch: Any
+    unit = "row"
+
+    def request(self, rows: Sequence[int], for_hook: bool) -> tuple[bytes, str]:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        batch, sink = (
+            self.batch if len(rows) == len(self.batch) else self.batch.take(list(rows)),
+            pa.BufferOutputStream(),
+        )
+        with (parquet.ParquetWriter if for_hook else pa.ipc.new_stream)(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return bytes(sink.getvalue()), PARQUET if for_hook else ArrowStream.media_type
+
+    def original(self, row: int) -> str:
+        return json.dumps(self.batch.slice(row, 1).to_pylist()[0], default=str, ensure_ascii=False)

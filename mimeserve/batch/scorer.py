@@ -1,0 +1,183 @@
+"""What a worker does with a piece: sends it to the model, and finds the rows that are refused."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
+
+from ..handler.hosts.local import LocalModel
+from ..handler.messages import Response
+from ..serializers.base import Options
+from ..serializers.errors import RequestError
+from ..serializers.media import MediaType, parse_media_type
+from .columns import Settler, Survey
+from .files import LINES, BatchError
+from .pieces import Piece, TextPiece
+from .replies import Reply, accept_header, split_reply
+
+MOST_REFUSED_FIRST = 1000
+"""A file that starts with this many bad rows has a fault of its own."""
+_PLACE_IN_REQUEST = re.compile(r"(?:\w+/[\w.+-]+: )?(?:(?:row|line) \d+[,:] |\$\[0\](?:: )?)?")
+
+
+class Reject(NamedTuple):
+    file: str
+    line: int
+    type: str
+    message: str
+    row: str
+
+
+@dataclass
+class Outcome:
+    scored: int
+    replies: list[Reply] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+
+
+class Task(NamedTuple):
+    piece: Piece
+    settled: Survey
+    is_first: bool
+    """Nothing comes before it in its file."""
+
+
+class Needs(NamedTuple):
+    """What the process that cuts the files must know of the model."""
+
+    options: Options
+    has_open_types: bool
+
+
+Attempt = Callable[[Sequence[int]], RequestError | None]
+
+
+class Scorer:
+    def __init__(
+        self, folder: Path, settings: Mapping[str, str], output: MediaType, takes_rejects: bool
+    ) -> None:
+        os.environ.update({f"MIMESERVE_{name.upper()}": value for name, value in settings.items()})
+        self._model = LocalModel(folder)
+        self._output, self._takes_rejects = output, takes_rejects
+        pipeline, has_handle = self._model.pipeline, self._model.has_own_handle
+        if has_handle and settings:
+            raise BatchError(
+                "the model's handler decides what the reply holds, so --output and --keep cannot"
+            )
+        self._settler = None if has_handle or pipeline.hooks.reads else Settler(pipeline)
+        self._hook_writes = has_handle or pipeline.hooks.writes
+        self._accept = accept_header(output, self._hook_writes)
+
+    def needs(self) -> Needs:
+        pipeline = self._model.pipeline
+        options = pipeline.decoder_options._replace(keep=pipeline.settings.keep)
+        picklable = (dict(each) if isinstance(each, MappingProxyType) else each for each in options)
+        return Needs(Options._make(picklable), bool(self._settler and self._settler.has_open_types))
+
+    def survey(self, task: Task) -> Survey:
+        return self._read(task)[0]
+
+    def score(self, task: Task) -> Outcome:
+        piece, outcome = task.piece, Outcome(len(task.piece.numbers))
+        if self._settler:
+            self._settler.settled = task.settled
+        attempt = partial(self._predict, piece, outcome.replies)
+        if attempt(rows := range(len(piece.numbers))) is None:
+            return outcome
+        # Most faults show in reading, which is far cheaper than a call of the model.
+        refused = self._read(task)[1]
+        readable = [row for row in rows if row not in refused]
+        self._gather(task, _sift(readable, attempt) if readable else iter(()), refused)
+        outcome.scored -= len(refused)
+        outcome.rejects = [
+            Reject(piece.file, piece.numbers[row], error.type, _problem(error), piece.original(row))
+            for row, error in sorted(refused.items())
+        ]
+        return outcome
+
+    def _read(self, task: Task) -> tuple[Survey, dict[int, RequestError]]:
+        found, refused = Survey(), dict[int, RequestError]()
+        if self._settler:
+            self._settler.found = found
+            rows = range(len(task.piece.numbers))
+            self._gather(task, _sift(rows, lambda some: self._post(task.piece, some).error), refused)
+            self._settler.found = None
+        return found, refused
+
+    def _gather(
+        self, task: Task, faults: Iterator[tuple[int, RequestError]], refused: dict[int, RequestError]
+    ) -> None:
+        piece, leading = task.piece, 0
+        for row, error in faults:
+            if not self._takes_rejects:
+                remedy = "To score the other rows, add --rejects FILE"
+                raise BatchError(f"{_place(piece, row)}: {_problem(error)}\n{remedy}")
+            refused[row] = error
+            while leading in refused:
+                leading += 1
+            if task.is_first and leading >= MOST_REFUSED_FIRST:
+                first = f"{_place(piece, 0)}: {_problem(refused[0])}"
+                raise BatchError(f"{first}\nThe file's first {leading:,} rows are all refused")
+
+    def _predict(self, piece: Piece, replies: list[Reply], rows: Sequence[int]) -> RequestError | None:
+        response = self._post(piece, rows)
+        if response.error is None:
+            try:
+                if (found := parse_media_type(response.content_type).name) != self._accept.partition(";")[0]:
+                    raise BatchError(
+                        f"expected a reply in {self._output.name}, and the model's code wrote {found}"
+                    )
+                replies.append(split_reply(response.whole(), self._output, len(rows), self._hook_writes))
+            except BatchError as error:
+                raise BatchError(f"{_place(piece, rows[0], rows[-1])}: {error}") from None
+        return response.error
+
+    def _post(self, piece: Piece, rows: Sequence[int]) -> Response:
+        """The response, unless it is an error that is no row's fault."""
+        body, content_type = piece.request(rows, for_hook=self._settler is None)
+        request = self._model.request(body, {"Content-Type": content_type, "Accept": self._accept})
+        (response,) = self._model([request])
+        reply = response.whole()
+        if response.status < 400:
+            return response
+        error = response.error = response.error or RequestError(
+            reply.decode(errors="replace"), response.status
+        )
+        has_header = not (isinstance(piece, TextPiece) and piece.media_type == LINES)
+        if error.status not in (400, 413, 422):
+            raise BatchError(f"{_place(piece, rows[0], rows[-1])}: {error}")
+        if error.type.startswith(("media.", "parquet.", "arrow.")) or (
+            has_header and error.type == "input.names"
+        ):
+            raise BatchError(f"{piece.file}: {_problem(error)}")
+        return response
+
+
+def _sift(rows: Sequence[int], attempt: Attempt) -> Iterator[tuple[int, RequestError]]:
+    """The rows that fail alone, in order. Halving takes under two attempts a row, however many are bad."""
+    if (error := attempt(rows)) is None:
+        return
+    if len(rows) == 1:
+        yield rows[0], error
+    else:
+        yield from _sift(rows[: len(rows) // 2], attempt)
+        yield from _sift(rows[len(rows) // 2 :], attempt)
+
+
+def _place(piece: Piece, first: int, last: int | None = None) -> str:
+    if last is None or last == first:
+        return f"{piece.file}, {piece.unit} {piece.numbers[first]}"
+    return f"{piece.file}, {piece.unit}s {piece.numbers[first]} to {piece.numbers[last]}"
+
+
+def _problem(error: RequestError) -> str:
+    """The message without its place in a request that the user never saw."""
+    return (
+        _PLACE_IN_REQUEST.sub("", error.message, count=1)
+        .lstrip(".")
+        .replace("to Content-Type", "to --content-type")
+    )
