@@ -5,12 +5,12 @@ import sys
 from ...base import Options, is_installed
 from ...limits import has_long_digits
 
-# Below this, calling pyarrow takes longer than the careful readers do.
-LEAST_BYTES = 6000
+# For fewer, calling pyarrow takes longer than the careful readers do.
+LEAST_ROWS = 100
 
 
-def suits_arrow(body: bytes, options: Options) -> bool:
-    if len(body) < LEAST_BYTES or not (options.columns or options.keep) or not is_installed("pyarrow"):
+def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:
+    if not (options.columns or options.keep) or not _has_rows(body, row_mark) or not is_installed("pyarrow"):
         return False
     # A model that takes only numbers is not to pay for the import.
     has_text = any(str(dtype).startswith(("str", "datetime")) for dtype in options.columns.values())
@@ -18,3 +18,8 @@ def suits_arrow(body: bytes, options: Options) -> bool:
         return False
     is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
     return is_utf8 and len(body) < 2**30 and b"\0" not in body and not has_long_digits(body, options.limits)
+
+
+def _has_rows(body: bytes, mark: bytes) -> bool:
+    place = 0
+    return all(place := body.find(mark, place) + 1 for _ in range(LEAST_ROWS))

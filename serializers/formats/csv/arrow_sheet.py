@@ -26,7 +26,7 @@ _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')
 _DECIMAL = re.compile(r"-?\d+\.\d+")
 _MINUS_ZERO = re.compile(rb"-0+(?![.\deE])")
 # Any cell with a comma that `find_decimal` could take notice of.
-_NUMERAL_WITH_COMMA = r"^[^A-DF-Za-df-z]*,[^A-DF-Za-df-z]*$"
+_NUMERAL_WITH_COMMA = "^{0}*,{0}*$".format("[-+0-9.,eE '\u00a0\u202f]")
 
 
 class DeclinedError(Exception):

@@ -45,7 +45,7 @@ class Csv(Serializer):
         """One array for bare numbers, and a table if there are names or text."""
         check_separators(body, [b",", b";", b"\t", b"\n"], options.limits)
         value = self._decode_fast(body, options)
-        if value is None and suits_arrow(body, options):
+        if value is None and suits_arrow(body, b"\n", options):
             value = _decode_by_columns(body, options)
         return self._decode_plain(body, options) if value is None else value
 

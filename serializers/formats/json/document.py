@@ -49,12 +49,12 @@ class Json(Serializer):
     def decode(self, body: bytes, options: Options) -> object:
         """Rectangular lists of numbers become one array, unless a plain value is wanted."""
         check_separators(body, [b","], options.limits)
-        check_brackets(body, options.limits)
-        if b"{" in body[:1000] and suits_arrow(body, options):
+        if suits_arrow(body, b"{", options):
             from .arrow_records import read_document
 
             if records := read_document(body, options):
                 return records
+        check_brackets(body, options.limits)
         value = fast_read.read_json(body, options)
         if value is None:
             value = self._decode_plain(json_text(body, options), options)

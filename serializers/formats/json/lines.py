@@ -27,12 +27,12 @@ class JsonLines(Serializer):
 
     def decode(self, body: bytes, options: Options) -> object:
         check_separators(body, [b",", b"\n"], options.limits)
-        check_brackets(body, options.limits)
-        if b"{" in body[:4] and suits_arrow(body, options):
+        if suits_arrow(body, b"{", options):
             from .arrow_records import read_lines
 
             if records := read_lines(body, options):
                 return records
+        check_brackets(body, options.limits)
         if (
             options.wants != "json"
             and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None

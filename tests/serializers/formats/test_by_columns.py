@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.models.estimator import Estimator
-from mimeserve.serializers.formats.arrow import columns, gate
+from mimeserve.serializers.formats.arrow import gate
 from mimeserve.serializers.formats.numerals import fast_read
 from mimeserve.serializers.values.texts import TextColumn
 
@@ -44,6 +44,10 @@ ODD_CELLS += [
     "NULL",
     "nan(1)",
     "0x1F",
+    "0X1",
+    "1 234,5",
+    "я, 1",
+    "12:30",
     "+1",
     "-0",
     "1e999",
@@ -184,11 +188,9 @@ def outcome(model, body, content_type, is_fast):
         texts.append(column)
         return original(column)
 
-    least = 0 if is_fast else sys.maxsize
     with ExitStack() as stack:
         for change in [
-            (gate, "LEAST_BYTES", least),
-            (columns, "LEAST_ROWS", max(least, 1)),
+            (gate, "LEAST_ROWS", 1 if is_fast else sys.maxsize),
             (fast_read, "simdjson", fast_read.simdjson if is_fast else None),
             (Estimator, "function", record),
             (TextColumn, "for_pandas", for_pandas),
