@@ -117,6 +117,11 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value, is_f
             return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
         if spec.dtype is None and column.has_text:
             return column
+        if (
+            str(spec.dtype).startswith("datetime")
+            and (dates := column.read_iso_dates(str(spec.dtype))) is not None
+        ):
+            return value_of(dates)
     try:
         if spec.dtype is not None:
             return value_of(convert(column, spec.cast))

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import Misfit
-from .arrays import Array
+from .arrays import Array, cast
 from .base import Value
 from .single import ArrayValue
+
+_ISO_LENGTHS = [0, 10, 19, 23, 26]  # missing, a day, and times to the second, milli- and microsecond
+_EARLIEST, _LATEST = np.datetime64("1700"), np.datetime64("2250")  # which every unit can hold
 
 
 class TextColumn(ArrayValue):
@@ -46,6 +49,24 @@ class TextColumn(ArrayValue):
         if blanks_too and (blanks := (offsets := offsets_of(texts))[1:] == offsets[:-1]).any():
             texts = pc.if_else(blanks, None, texts)
         return TextColumn(texts, missing)
+
+    def read_iso_dates(self, dtype: str) -> Array | None:
+        """None unless every text is of ISO 8601's plainest forms, which pyarrow reads as `to_dates` does."""
+        import pyarrow as pa
+
+        texts = self.with_missing_as(None, blanks_too=True).texts
+        lengths = np.diff(offsets_of(texts))
+        if (
+            lengths.max() > _ISO_LENGTHS[-1]
+            or np.delete(np.bincount(lengths, minlength=27), _ISO_LENGTHS).any()
+        ):
+            return None
+        with suppress(pa.ArrowInvalid, Misfit):
+            texts[:8].cast(pa.timestamp("us"))  # pyarrow would go on to refuse every cell, which is slow
+            times = texts.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False, writable=True)
+            if not ((times < _EARLIEST) | (times > _LATEST)).any():
+                return cast(times, dtype)
+        return None
 
     def for_pandas(self) -> object:
         from pandas.api.types import pandas_dtype

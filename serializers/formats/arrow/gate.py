@@ -2,6 +2,8 @@
 
 import sys
 
+import numpy as np
+
 from ...base import Options, is_installed
 from ...limits import has_long_digits
 
@@ -18,6 +20,16 @@ def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:
         return False
     is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
     return is_utf8 and len(body) < 2**30 and b"\0" not in body and not has_long_digits(body, options.limits)
+
+
+def has_minus_zero(body: bytes) -> bool:
+    """Whether the integer -0 may be in it, which Python reads as 0 and pyarrow as -0.0."""
+    marks = np.frombuffer(body, np.uint8)
+    signs = np.flatnonzero(marks == ord("-"))
+    # A sign after a digit is part of a date or a code.
+    starts_number = (marks[signs - 1] - ord("0") > 9) | (signs == 0)
+    zeros = signs[starts_number & (marks.take(signs + 1, mode="clip") == ord("0"))]
+    return bool((marks.take(zeros + 2, mode="clip") != ord(".")).any())
 
 
 def _has_rows(body: bytes, mark: bytes) -> bool:

@@ -16,6 +16,7 @@ from ...values import Value, value_of
 from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.dates import to_dates
 from ...values.texts import TextColumn, offsets_of
+from ..arrow.gate import has_minus_zero
 from .cells import MISSING, is_number, read_numbers
 from .layout import decimal_param, first_cells
 from .sheet import Sheet
@@ -24,7 +25,6 @@ _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
 _NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _DECIMAL = re.compile(r"-?\d+\.\d+")
-_MINUS_ZERO = re.compile(rb"-0+(?![.\deE])")
 # Any cell with a comma that `find_decimal` could take notice of.
 _NUMERAL_WITH_COMMA = "^{0}*,{0}*$".format("[-+0-9.,eE '\u00a0\u202f]")
 
@@ -123,7 +123,7 @@ class ArrowSheet(Sheet):
             return numbers
         if np.count_nonzero(abs(numbers) < EXACT_INTEGERS) + column.null_count < len(numbers):
             return None
-        if not numbers.all() and np.signbit(numbers[numbers == 0]).any() and _MINUS_ZERO.search(self._body):
+        if not numbers.all() and np.signbit(numbers[numbers == 0]).any() and has_minus_zero(self._body):
             return None
         # To pyarrow +1 is a float.
         return numbers if is_float or (numbers != numbers.round()).any() else None
@@ -146,6 +146,8 @@ class ArrowSheet(Sheet):
             return column
         if dtype is not None and dtype.startswith("datetime"):
             order = self._options.choice("dates", "dmy", "mdy")
+            if (dates := column.read_iso_dates(dtype)) is not None:
+                return value_of(dates)
             return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
         if (
             b"," in bytes(texts.buffers()[2])

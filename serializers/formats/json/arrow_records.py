@@ -24,11 +24,11 @@ from ...values import SCALARS, DictValue, ListValue, Value, value_of
 from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.names import fold
 from ...values.texts import TextColumn
+from ..arrow.gate import has_minus_zero
 
 Record = dict[str, Any]
 _OPENING = re.compile(rb'\s*(?:\{\s*"(\w+)"\s*:\s*)?\[\s*(?=\{)')
 _BETWEEN = re.compile(r"[\s,]*")
-_MINUS_ZERO = re.compile(rb"-0[\s,}]")
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 10, 2**16
 
 
@@ -195,15 +195,15 @@ def _trailing_breaks(body: bytes) -> int:
 
 def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
     """Whether every record has every key, and each number is the one that Python would read."""
-    nans, has_minus_zero = 0, False
+    nans, has_signed_zero = 0, False
     for cells in columns:
         if cells.type == pa.float64():
             numbers = cells.drop_null().to_numpy()
             if not _is_small(numbers):
                 return False
             nans += np.count_nonzero(np.isnan(numbers))
-            has_minus_zero |= bool(np.signbit(numbers[numbers == 0]).any())
-    if (nans and b"-NaN" in body) or (has_minus_zero and _MINUS_ZERO.search(body)):
+            has_signed_zero |= bool(np.signbit(numbers[numbers == 0]).any())
+    if (nans and b"-NaN" in body) or (has_signed_zero and has_minus_zero(body)):
         return False
     if not any(cells.null_count for cells in columns):
         return True

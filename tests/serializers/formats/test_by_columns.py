@@ -34,7 +34,7 @@ CELLS = {
     "count": [0, 7, -3, 2**40],
     "plan": ["basic", "Île", "a, b", 'say "hi"', "two\r\nlines", "007", "NA", "日本", "},{", ""],
     "flag": [True, False],
-    "day": ["2024-02-29", "2023-12-31"],
+    "day": ["2024-02-29", "2023-12-31", "1999-01-02 03:04:05", "1960-01-02T03:04:05.000"],
     "note": ["x", "one, two", "12"],
     "id": ["007", "0012", "9"],
 }
@@ -58,6 +58,8 @@ ODD_CELLS += [
     ".",
     "03/04/2024",
 ]
+ODD_DAYS = ["2023-02-29", "0000-01-01", "2024-01-01 10", "2024-01-01 24:00:00", "2024-01-01T10:00+01", ""]
+ODD_DAYS += ["2024-01-01 23:59:60", "2024-01-01 10:00:00.123456", "9999-12-31", "2024-01-01T10:00:00Z", None]
 ODD_BYTES = [
     *(bytes([mark]) for mark in b'",;\t \r\n\0\x1a\xff\\{}[]:-0.e'),
     b"\n\n",
@@ -87,7 +89,7 @@ SETTINGS = ["", "", DECLARED, f"{DECLARED}, max_elements: 200"]
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     frame = pd.DataFrame({name: (cells * 10)[:9] for name, cells in CELLS.items() if name != "id"})
-    frame["day"] = pd.to_datetime(frame["day"])
+    frame["day"] = pd.to_datetime(frame["day"], format="ISO8601")
     steps = (StandardScaler(), ["price", "count"]), (OneHotEncoder(), ["plan", "flag", "day"])
     fitted = make_pipeline(make_column_transformer(*steps)).fit(frame)
     loaded = []
@@ -108,7 +110,8 @@ def make_table(draw):
         draw.shuffle(names)
     table = {name: draw.choices(draw.choices(CELLS[name], k=4), k=rows) for name in names}
     for _ in range(draw.choice([0, 0, 0, 1, 1, 2])):
-        cells, odd = table[draw.choice(names)], draw.choice(ODD_CELLS)
+        cells = table[name := draw.choice(names)]
+        odd = draw.choice(ODD_DAYS if name == "day" and draw.random() < 0.7 else ODD_CELLS)
         for row in range(rows) if draw.random() < 0.2 else [draw.randrange(rows)]:
             cells[row] = odd
     return table
