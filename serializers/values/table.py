@@ -53,9 +53,6 @@ class Table(Value):
             _check_each(records)
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
-    def with_columns(self, columns: list[Array], names: list[str] | None) -> "Table":
-        return self.with_parts(list(map(value_of, columns)), names)
-
     def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> "Table":
         """A table of the same kind."""
         return TableOfParts(parts, names)

@@ -24,6 +24,9 @@ class TextColumn(ArrayValue):
 
     @cached_property
     def data(self) -> Array:  # type: ignore[override]
+        head = self.texts[:100]
+        if not self.texts.null_count and len(head.unique()) == len(head):  # ids, with nothing to share
+            return np.asarray(self.texts.to_numpy(zero_copy_only=False, writable=True))
         return self.convert(lambda distinct: distinct)
 
     @property

@@ -136,7 +136,7 @@ def _lengths(text: Any) -> Array:
         views = np.frombuffer(text.buffers()[1], "<u4", 4 * len(text), 16 * text.offset)
         return views[::4].astype(np.int64)
     lengths = pc.binary_length(text)
-    return abs((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy().astype(np.int64))
+    return abs(np.asarray((lengths.fill_null(0) if lengths.null_count else lengths).to_numpy(), np.int64))
 
 
 def _has_one_length(lists: Any) -> bool:

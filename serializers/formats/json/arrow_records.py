@@ -80,6 +80,15 @@ class ArrowRecords(ListValue):
     def shape(self) -> tuple[int, ...]:
         return (len(self.columns[0]),)
 
+    @property
+    def as_sent(self) -> Mapping[str, Value]:  # type: ignore[override]
+        """So that keeping one column does not make objects of them all."""
+        fields = zip(self.fields().items(), self.columns, strict=True)
+        return {
+            key: TextColumn(cells) if cells.type == pa.large_string() else field
+            for (key, field), cells in fields
+        }
+
     def count_rows(self, flat_is_one: bool) -> int:
         return self.shape[0]
 
@@ -195,15 +204,15 @@ def _trailing_breaks(body: bytes) -> int:
 
 def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
     """Whether every record has every key, and each number is the one that Python would read."""
-    nans, has_signed_zero = 0, False
+    has_nan = has_signed_zero = False
     for cells in columns:
         if cells.type == pa.float64():
             numbers = cells.drop_null().to_numpy()
             if not _is_small(numbers):
                 return False
-            nans += np.count_nonzero(np.isnan(numbers))
+            has_nan |= bool(np.isnan(numbers).any())
             has_signed_zero |= bool(np.signbit(numbers[numbers == 0]).any())
-    if (nans and b"-NaN" in body) or (has_signed_zero and has_minus_zero(body)):
+    if (has_nan and b"-NaN" in body) or (has_signed_zero and has_minus_zero(body)):
         return False
     if not any(cells.null_count for cells in columns):
         return True

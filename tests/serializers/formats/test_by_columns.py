@@ -83,7 +83,7 @@ ODD_MEMBERS = [
 ODD_MEMBERS += ['1, "new": 2', "1}\n{", "1} {", "0" * 5000, '"\\udc00"', '1}, null, {"count": 1']
 DECLARED = """input: {columns: {price: float32, count: int64, plan: {dtype: str, nullable: true}, flag: bool,
     day: 'datetime64[s]', note: {dtype: category, categories: [x, 'one, two', '12']}}}"""
-SETTINGS = ["", "", DECLARED, f"{DECLARED}, max_elements: 200"]
+SETTINGS = ["", "keep: [id, price, count]", DECLARED, f"{DECLARED}, keep: [day], max_elements: 205"]
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +171,7 @@ def make_body(draw, content_type):
     if isinstance(body := write(draw, make_table(draw)), bytes):
         return body
     body = body.encode("utf-8-sig" if draw.random() < 0.1 else "utf-8")
-    for _ in range(draw.choice([0, 0, 0, 1, 1, 2])):
+    for _ in range(draw.choice([0] * 6 + [1, 1, 2])):
         edges = [place + draw.randrange(2) for place, mark in enumerate(body) if mark in b'\n"{}']
         place = draw.choice([0, len(body), draw.randrange(len(body)), draw.choice(edges or [0])])
         body = body[:place] + draw.choice(ODD_BYTES) + body[place + draw.randrange(2) :]
