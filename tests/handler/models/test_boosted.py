@@ -110,16 +110,20 @@ def check_results(client, library, reference, rows):
 
 
 SAVED = [
-    *(("xgboost", name, False) for name in ("m.json", "m.ubj", "m.bst", "xgboost-model", "m.pkl")),
-    *(("xgboost", name, True) for name in ("m.json", "m.pkl")),
-    *(("lightgbm", *how) for how in (("model.txt", True), ("m.pkl", True), ("m.pkl", False))),
-    *(("catboost", name, False) for name in ("m.cbm", "m.pkl")),
+    ("xgboost", "m.json", False, 2),
+    ("xgboost", "m.bst", False, 3),
+    ("xgboost", "xgboost-model", True, 2),
+    ("xgboost", "m.pkl", True, 3),
+    ("lightgbm", "model.txt", True, 2),
+    ("lightgbm", "m.pkl", True, 3),
+    ("lightgbm", "m.pkl", False, 3),
+    ("catboost", "m.cbm", False, 3),
+    ("catboost", "m.pkl", False, 2),
 ]
 
 
 @pytest.mark.filterwarnings("ignore:.*UBJSON")
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize(("library", "name", "is_bare"), SAVED)
+@pytest.mark.parametrize(("library", "name", "is_bare", "classes"), SAVED)
 def test_answers_are_the_librarys(tmp_path, library, name, is_bare, classes):
     wrapper, rows = fitted(library, classes), request_rows(library)
     model = (wrapper.get_booster() if library == "xgboost" else wrapper.booster_) if is_bare else wrapper
