@@ -53,6 +53,9 @@ def _xgboost(path: Path) -> Any:
     import xgboost
 
     content = bytearray(path.read_bytes())  # given a path, XGBoost would go by its suffix
+    # XGBoost would read past the end of UBJSON, and take what lies there for a length to allocate.
+    if re.match(rb"\{[iUIlL]", content) and not re.search(rb"(?s)\x07version\[.*\}\Z", content[-64:]):
+        raise LoadError(f"{path} is cut short: expected it to end with XGBoost's version")
     try:
         booster = xgboost.Booster(model_file=content)
     except xgboost.core.XGBoostError as error:

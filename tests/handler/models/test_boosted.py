@@ -277,7 +277,7 @@ def test_failed_loads_say_why(tmp_path, monkeypatch, library, name):
     model, path = fitted(library, 2), tmp_path / name
     save(getattr(model, "booster_", model), path)
     path.write_bytes(path.read_bytes()[:900])
-    with pytest.raises(LoadError, match=name):
+    with pytest.raises(LoadError, match=name if library == "catboost" else f"{name} is cut short"):
         Client(tmp_path)
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(LoadError, match=rf"install mimeserve\[{library}\]"):
