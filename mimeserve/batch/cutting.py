@@ -67,9 +67,9 @@ def _cut_parquet(source: Source, options: Options, rows: int) -> Cuts:
             stream, buffer_size=2**18, pre_buffer=False, page_checksum_verification=True
         )
         done, total = 0, file.metadata.num_rows
-        for group in range(file.num_row_groups):
-            about = file.metadata.row_group(group)
-            fitting = _PIECE_BYTES * about.num_rows // (about.total_byte_size + 1) + 1
-            for batch in file.iter_batches(min(rows, fitting), [group], use_threads=False):
-                numbers, done = range(done + 1, done + len(batch) + 1), done + len(batch)
-                yield ArrowPiece(str(source), numbers, batch), source.size * done // total
+        for group in map(file.metadata.row_group, range(file.num_row_groups)):
+            if group.num_rows:
+                rows = min(rows, _PIECE_BYTES * group.num_rows // (group.total_byte_size + 1) + 1)
+        for batch in file.iter_batches(rows, use_threads=False) if total else ():
+            numbers, done = range(done + 1, done + len(batch) + 1), done + len(batch)
+            yield ArrowPiece(str(source), numbers, batch), source.size * done // total
