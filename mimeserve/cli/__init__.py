@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ..handler.errors import LoadError, log
+from ..handler.settings import OUTPUTS
 from ..handler.stopping import exit_despite_threads
 from ..handler.version import __version__
 from ..serializers.extensions import type_of_file
@@ -144,6 +146,9 @@ def batch(
 
     lists = {"output": output, "keep": keep}
     settings = {name: ",".join(given) for name, given in lists.items() if given}
+    if unknown := [name for name in re.findall(r"[^,+\s]+", ",".join(output)) if name not in OUTPUTS]:
+        problem = f"expected some of {', '.join(OUTPUTS)}, found {unknown[0]!r}. The file to write is -o"
+        raise click.BadParameter(problem, param_hint="--output")
     job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
     _clean_up_on_sigterm()
     try:

@@ -273,6 +273,10 @@ def test_what_is_no_rows_fault(batch, tmp_path, text, expected):
     assert not (tmp_path / "bad.csv").exists()
 
 
+def test_a_file_given_as_output_is_pointed_to_the_right_flag(batch):
+    assert "The file to write is -o" in batch({"a.csv": PLAIN}, "--output", "label,scores.csv")
+
+
 def test_the_input_is_not_overwritten(batch, tmp_path):
     assert "overwritten" in batch({"a.csv": PLAIN}, "--rejects", "a.csv")
     assert (tmp_path / "a.csv").read_text("utf-8") == PLAIN
