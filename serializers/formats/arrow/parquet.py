@@ -37,7 +37,7 @@ class Parquet(Serializer):
             options.limits.check_array(metadata.num_rows * sum(map(fixed_width, schema.types)), 1)
             if any(column.is_delta for column in columns):
                 batches = _in_small_batches(file, columns, options)
-            elif options.columns and not options.keep and _is_little_text(columns, options):
+            elif options.columns and _is_little_text(columns, options):
                 batches = _by_row_group(file)
             else:
                 # Repeated text stays packed until it has been measured.
