@@ -165,7 +165,7 @@ def fixed_width(array: Array) -> Array:
 
 
 def write_array(array: Array) -> bytes:
-    if array.dtype.names:  # only version 3 takes any name
+    if array.dtype.names and max(str(array.dtype.descr)) > "\xff":  # only version 3 goes beyond Latin-1
         npy_format.write_array(file := io.BytesIO(), array, version=(3, 0))
         return file.getvalue()
     header = _write_header(array.dtype, array.shape)
