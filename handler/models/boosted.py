@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.errors import Misfit, quote_all
-from ...serializers.values import Table
+from ...serializers.values import ListValue, Table, Value
 from ...serializers.values.arrays import to_column
 from ...serializers.values.names import match_names
 from ..errors import LoadError
@@ -20,6 +20,11 @@ from .boosted_classifiers import bare_classifier
 from .boosters import booster_of, columns_of
 from .estimator import Estimator
 from .features import Feature
+
+_UNPLACED = (
+    "LightGBM does not say which columns had ordered categories: declare the columns under "
+    "handler.input.columns, with the dtype category for each that had it in training"
+)
 
 
 class XGBoost(Estimator):
@@ -82,13 +87,19 @@ class ByPosition(Estimator):
     def _placed(self, given: Input) -> Input:
         value = given.value
         sent = value.names or list(value.first_record() or value.members() or ())
-        if not sent or len(sent) != len(self.names) or match_names(self.names, sent):
+        if not sent or len(sent) != len(self.names) or not self._goes_by_position(sent):
             return given
         if (members := value.members()) is not None:
             value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])
             is_even = all(each.shape == (len(value),) for each in members.values())
             return replace(given, value=value) if is_even else given
         return replace(given, value=(Table.from_input(value) or value).drop_names())
+
+    def _goes_by_position(self, sent: list[str]) -> bool:
+        """A Booster in a pickle takes a column that was renamed, if the others are where they were."""
+        found = match_names(self.names, sent)
+        is_in_place = all(self.names.index(own) == sent.index(name) for own, name in found.items())
+        return not found or (self.takes_codes and is_in_place and len(found) < len(sent))
 
 
 class LightGBM(Estimator):
@@ -107,6 +118,13 @@ class LightGBM(Estimator):
                 self.by_name[name] = features.of_category(values, takes_unknown=True)
             self.features = list(self.by_name.values())
 
+    def to_native(self, value: Value) -> Any:
+        data = super().to_native(value)
+        # Where a column is text, the library's own error leads to a message that names it.
+        if self._unplaced and hasattr(data, "dtypes") and all(each.kind in "biuf" for each in data.dtypes):
+            raise Misfit("model.refused", _UNPLACED)
+        return data
+
     def refuses_missing(self) -> bool:
         return False
 
@@ -123,17 +141,17 @@ class LightGBMBooster(ByPosition, LightGBM):
     def use_signature(self, signature: Signature | None) -> None:
         super().use_signature(signature)
         if self._unplaced and signature is None and not self.takes_codes:
-            raise LoadError(
-                "LightGBM does not say which columns had ordered categories: declare the columns under "
-                "handler.input.columns, with the dtype category for each that had it in training"
-            )
+            raise LoadError(_UNPLACED)
 
     def _placed(self, given: Input) -> Input:
-        value = given.value
-        is_unnamed = not value.names and value.shape[1:] == (len(self.features),)
+        value, width = given.value, len(self.features)
+        if width > 1 and len(members := value.members() or {}) == 1:
+            (value,) = members.values()
+        is_flat = value.shape == (width,) and width > 1
+        is_unnamed = not (value.names or value.first_record()) and (is_flat or value.shape[1:] == (width,))
         if not (self.takes_codes and self.has_categories and is_unnamed):
             return super()._placed(given)
-        columns = list(value.columns if isinstance(value, Table) else value.read_array().T)
+        columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
         for place, feature in enumerate(self.features):
             if feature.is_category and columns[place].ndim == 1:
                 spelled = {
@@ -142,4 +160,5 @@ class LightGBMBooster(ByPosition, LightGBM):
                     for spelling in (str(code), f"{code}.0")
                 }
                 columns[place] = to_column([spelled.get(str(cell), cell) for cell in columns[place].tolist()])
-        return replace(given, value=Table(columns))
+        row = ListValue([column.item() for column in columns]) if is_flat else None
+        return replace(given, value=Table(columns) if row is None else row)

@@ -166,6 +166,8 @@ def test_lightgbm_categories_that_fit_two_columns_must_be_declared(tmp_path):
     with pytest.raises(LoadError, match="ordered categories"):
         Client(save(booster, tmp_path / "m.txt"))
     same(answer(Client(save(booster, tmp_path / "m.pkl")), "1,2", "text/csv"), booster.predict([[1, 2]]))
+    reply = Client(tmp_path).post(frame.to_csv(index=False), "text/csv")
+    assert (reply.status, "ordered categories" in reply.json()["message"]) == (422, True)
     columns = {"n": "int64", "size": "category"}
     make_folder(tmp_path, config={"handler": {"model_file": "m.txt", "input": {"columns": columns}}})
     same(answer(Client(tmp_path), frame.to_csv(index=False), "text/csv"), booster.predict(frame))
@@ -209,6 +211,10 @@ def test_a_pickled_lightgbm_booster_takes_an_array_of_codes(tmp_path, hook):
     client = Client(save(booster, tmp_path / "m.pkl"))
     same(answer(client, codes.to_json(orient="values"), "application/json"), booster.predict(frame))
     same(answer(client, codes.to_csv(index=False, header=False), "text/csv"), booster.predict(frame))
+    rows, expected = json.loads(codes.to_json(orient="values")), booster.predict(frame)
+    if not hook:
+        same(answer(client, json.dumps({"x": rows}), "application/json"), expected)
+        same([answer(client, json.dumps(row), "application/json") for row in rows[:9]], expected[:9])
 
 
 NUMBERS = pd.DataFrame(random.normal(size=(200, 3)).round(3), columns=["a", "b", "c"])
@@ -224,6 +230,14 @@ def test_other_names_go_by_position(tmp_path, library):
     for content_type, write in BODIES.items():
         same(answer(client, write(rows), content_type), model.predict(NUMBERS))
     same(answer(client, json.dumps(rows.to_dict("list")), "application/json"), model.predict(NUMBERS))
+
+
+def test_a_pickled_lightgbm_booster_takes_a_renamed_column_in_its_place(tmp_path):
+    model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a + NUMBERS.b).booster_
+    client, rows = Client(save(model, tmp_path / "m.pkl")), NUMBERS.rename(columns={"b": "other"})
+    for content_type, write in BODIES.items():
+        same(answer(client, write(rows), content_type), model.predict(NUMBERS))
+        assert client.post(write(rows[["other", "a", "c"]]), content_type).status == 422
 
 
 def test_catboost_files_answer_as_their_class(tmp_path):
