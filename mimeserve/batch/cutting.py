@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from io import BufferedReader
 
 from ..serializers.base import Options
-from .dialect import CsvFile, guess_charset
+from .dialect import CsvFile, DecimalMark, guess_charset
 from .files import LINES, PARQUET, TSV, Source, reading
 from .pieces import ArrowPiece, Piece, TextPiece
 from .records import in_runs, read_lines
@@ -39,16 +39,19 @@ def _cut_csv(source: Source, options: Options, rows: int) -> Cuts:
     params = ({"delimiter": "tab"} if source.media.name == TSV else {}) | dict(options.params)
     declared = params.pop("charset", None)
     options = options._replace(params=dict(params))
+    decimal = None
     if "decimal" not in params:
         with source.open() as (stream, _):
-            if decimal := CsvFile(str(source), read_lines(stream, declared)[0], options).find_decimal():
-                params["decimal"] = decimal
+            decimal = DecimalMark(CsvFile(str(source), read_lines(stream, declared)[0], options))
+        params["decimal"] = "comma" if decimal.mark == "," else "point"
     with source.open() as (stream, tell):
         lines, charset = read_lines(stream, declared)
         file = CsvFile(str(source), lines, options)
         params["delimiter"] = _MARK_NAMES.get(file.layout.delimiter, file.layout.delimiter)
         params["header"] = "present" if file.header else "absent"
         for numbers, run in in_runs(file.rows(), rows, _PIECE_BYTES):
+            if decimal:
+                decimal.check(zip(numbers, run, strict=True))
             charset = charset or guess_charset(b"".join([file.header, *run]))
             own = params | {"charset": charset or "utf-8"}
             if any(map(file.is_empty, run)):

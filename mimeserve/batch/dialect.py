@@ -7,6 +7,8 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from ..serializers.base import Options
+from ..serializers.errors import Misfit, quote
+from ..serializers.formats.csv.cells import find_decimal, is_number
 from ..serializers.formats.csv.layout import Layout, reader
 from ..serializers.formats.csv.sheet import Rows
 from ..serializers.values.names import match_names
@@ -15,16 +17,12 @@ from .records import Record, csv_records
 
 _HEAD_LINES, _ENOUGH_PROOFS = 250, 200
 _SPACE = b" \t\r\n\x1a"
-_FRACTION = re.compile(rb"[.,]\d")
-# Three digits after the only mark, as in 1,234, prove nothing.
-_PROOF = re.compile(
-    r"(?![+-]?[1-9]\d?\d?[.,]\d{3}$)[+-]?(?:[\d ']*|[\d,]+(?=\.)|[\d.]+(?=,))([.,])\d+(?:[eE][+-]?\d+)?"
-)
+_EITHER = re.compile(r"[+-]?[1-9]\d?\d?([.,])\d{3}")  # as in 1,234, which proves nothing
 
 
 class CsvFile:
     def __init__(self, name: str, lines: Iterator[bytes], options: Options) -> None:
-        self._name, self._options = name, options
+        self.name, self._options = name, options
         head = list(islice(lines, _HEAD_LINES))
         # A zero byte or a bad one in a row is that row's fault.
         sample = b"".join([*head[:1], *(line.replace(b"\0", b"") for line in head[1:])])
@@ -33,7 +31,7 @@ class CsvFile:
         records = csv_records(chain(head, lines), self.layout.delimiter, options.limits.cell_length, name)
         above = list(islice(records, self.layout.first_row - 1))
         self.header = above[-1][1] if self.layout.header else b""
-        self._records = records
+        self.records = records
         self._padding = _SPACE + b'"' + self.layout.delimiter.encode()
 
     def is_empty(self, record: bytes) -> bool:
@@ -46,7 +44,7 @@ class CsvFile:
         )
         width, padding = len(self.layout.header or ()), self._padding
         empty: list[Record] = []
-        for number, record in self._records:
+        for number, record in self.records:
             if not record.lstrip(padding):
                 if policy != "skip" and (width == 1 or record.strip(_SPACE)):
                     empty.append((number, record))
@@ -66,7 +64,7 @@ class CsvFile:
             if is_doubtful and b'"' not in record:
                 remedy = "add --content-type empty_rows=skip or --content-type empty_rows=keep"
                 problem = f"an empty row may be padding or missing values: {remedy}"
-                raise BatchError(f"{self._name}, line {number}: {problem}")
+                raise BatchError(f"{self.name}, line {number}: {problem}")
             yield number, record if record.strip(_SPACE) else b'""\n'
 
     def cells(self, record: bytes) -> list[str]:
@@ -74,26 +72,67 @@ class CsvFile:
             return next(reader([record.decode(errors="replace")], self.layout.delimiter, strict=False))[1]
         return []
 
-    def find_decimal(self) -> str | None:
-        """The mark that most of the first fractions have, however late they come. It uses up the rows."""
-        marks = list(islice(self._marks(record for _, record in self._records), _ENOUGH_PROOFS))
-        commas = 2 * marks.count(",")
-        return None if commas == len(marks) else "comma" if commas > len(marks) else "point"
-
-    def _marks(self, records: Iterable[bytes]) -> Iterator[str]:
+    def fractions(self, records: Iterable[Record], mark: str = "") -> Iterator[tuple[int, str]]:
+        """The numbers that have this mark, or else either, each with its line."""
         declared, header = self._options.columns, self.layout.header
         places = dict(enumerate(declared.values())) if header is None else {}
         if header and (matched := match_names(declared, header)):
             dtypes = {sent: declared[name] for name, sent in matched.items()}
             places = {place: dtypes.get(name, "str") for place, name in enumerate(header)}
+        elif header:
+            places = {header.index(sent): "str" for sent in match_names(self._options.keep, header).values()}
         texts = {place for place, dtype in places.items() if str(dtype).startswith(("str", "datetime"))}
-        if self._options.wants == "text" or (texts and len(texts) == len(places)):
+        if self._options.wants == "text" or (texts and len(texts) == len(header or places)):
             return
-        has_commas = self.layout.delimiter == ","
-        for record in records:
-            if (not has_commas or b"." in record or b'"' in record) and _FRACTION.search(record):
-                cells = (cell.strip() for place, cell in enumerate(self.cells(record)) if place not in texts)
-                yield from (proof[1] for proof in map(_PROOF.fullmatch, cells) if proof)
+        may_have_one = re.compile("|".join(map(self._sign_of, mark or ".,")).encode()).search
+        for number, record in records:
+            if may_have_one(record):
+                for place, cell in enumerate(map(str.strip, self.cells(record))):
+                    if place not in texts and any(each in cell for each in mark or ".,") and is_number(cell):
+                        yield number, cell
+
+    def _sign_of(self, mark: str) -> str:
+        """A quick test of a whole record, which passes over dates such as 31.03.2024."""
+        if mark == self.layout.delimiter:
+            return r'"[ +-]*[\d. \'\xc2\xa0\xe2\x80\xaf]*,\d'
+        return rf"[{mark}](?<![{mark}]\d\d[{mark}])(?:\d{{3}}|\d\d?(?![\d{mark}]))"
+
+
+class DecimalMark:
+    """A file's first fractions settle it by the endpoint's rule, and later ones must not put it in doubt."""
+
+    def __init__(self, file: CsvFile) -> None:
+        """It uses up the file's rows."""
+        self._file, self._proofs, doubtful = file, list[tuple[int, str]](), {}
+        for number, cell in file.fractions(file.records):
+            if either := _EITHER.fullmatch(cell):
+                doubtful.setdefault(either[1], (number, cell))
+            elif len(self._proofs) < _ENOUGH_PROOFS:
+                self._proofs.append((number, cell))
+            else:
+                break
+        self._proofs += doubtful.values()
+        self.mark = self._judge(self._proofs)
+        self._other = "." if self.mark == "," else ","
+        self._has_thousands = self._shows_thousands(self._proofs)
+
+    def check(self, records: Iterable[Record]) -> None:
+        if not self._has_thousands and (found := list(self._file.fractions(records, self._other))):
+            self._judge(self._proofs + found)
+            self._has_thousands = self._shows_thousands(found)
+
+    def _shows_thousands(self, fractions: list[tuple[int, str]]) -> bool:
+        """Then the other mark is known to group them, and a number that misuses it is only a bad row."""
+        return any(self._other in cell and sum(map(cell.count, ".,")) > 1 for _, cell in fractions)
+
+    def _judge(self, fractions: list[tuple[int, str]]) -> str:
+        try:
+            return find_decimal([cell for _, cell in fractions], self._file.layout.delimiter)
+        except Misfit as doubt:
+            number, cell = next(each for each in fractions if each[1] == doubt.path[0])
+            remedy = "add --content-type decimal=point or --content-type decimal=comma"
+            problem = f"cannot tell the decimal mark of {quote(cell)}: {remedy}"
+            raise BatchError(f"{self._file.name}, line {number}: {problem}") from None
 
 
 def guess_charset(text: bytes) -> str | None:

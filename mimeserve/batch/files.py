@@ -63,7 +63,8 @@ class Source(NamedTuple):
     size: int
 
     def __str__(self) -> str:
-        return str(self.path / (self.member or ""))
+        # Python has lone surrogates for the bytes of a name that the locale cannot read.
+        return str(self.path / (self.member or "")).encode(errors="surrogateescape").decode(errors="replace")
 
     @contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], Callable[[], int]]]:

@@ -148,6 +148,24 @@ def test_the_decimal_mark_is_that_of_the_whole_file(batch):
     assert [row["size"] for row in found] == [1234, 2, 1234.5]
 
 
+@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize(
+    ("separator", "usual", "odd"),
+    [(";", "1,5", "1.234"), (";", "1,5", "2.5"), (";", "1.5", "1,234"), (",", "1.5", '"1,234"')],
+)
+def test_a_decimal_mark_that_the_endpoint_doubts(batch, tmp_path, separator, usual, odd, rows):
+    text = f"name{separator}size\n" + f"2.5{separator}{usual}\n" * rows + f"b{separator}{odd}\n"
+    found = batch({"a.csv": text}, "--rejects", "bad.csv", "--chunk-rows", "100")
+    assert "cannot tell the decimal mark" in found
+    assert f"line {rows + 2}" in found
+    assert Client(tmp_path / "model").post(text, "text/csv").json()["type"] == "csv.ambiguous"
+
+
+def test_a_name_that_the_locale_cannot_read(batch, tmp_path):
+    batch({os.fsdecode(b"M\xe4rz.csv"): "name,size\na,1\nb,x\n"}, "--rejects", "bad.csv")
+    assert "M\ufffdrz.csv,3," in (tmp_path / "bad.csv").read_text("utf-8")
+
+
 def test_parquet_gets_one_schema(batch):
     rows = [{"n": 1, "late": None}] * 2 + [{"n": 2, "late": "x"}, {"n": 2.5, "late": None}]
     table = parquet.read_table(
