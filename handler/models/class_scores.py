@@ -1,6 +1,7 @@
 """Labels and probabilities from what a network returns, such as a torch module or an ONNX graph."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
@@ -35,14 +36,14 @@ class ClassScores:
 
     @property
     def classes(self) -> Array | None:
-        """As far as they are known before the model runs."""
-        return None if self._names is None else self._named(np.arange(len(self._names)))
+        """Their titles, as far as they are known before the model runs."""
+        return None if self._names is None else self.titles(np.arange(len(self._names)))
 
     def read(self, prediction: Value, wanted: Collection[Result], rows: int | None) -> tuple[Results, Array]:
-        """The results, and the classes in their order."""
+        """The results, and the classes in their order. Neither has names yet, since those may repeat."""
         scores = _as_matrix(_lone_output(prediction), rows)
         results = self._from_scores(scores, wanted)
-        classes = self._named(np.arange(max(scores.shape[1], 2)))
+        classes = np.arange(max(scores.shape[1], 2))
         if np.isnan(scores).any():
             raise unavailable(f"the model gave NaN for row {np.isnan(scores).any(axis=1).argmax() + 1}")
         if scores.shape[1] == 1:
@@ -64,12 +65,18 @@ class ClassScores:
             results["probabilities"] = _softmax(scores) if self._is_logits else scores
         return results
 
-    def _named(self, classes: Array) -> Array:
+    def named(self, classes: Array) -> Array:
         if (names := self._names) is None or classes.dtype.kind not in "iu":
             return classes
         if names.keys() != set(keys := list(map(str, classes))):
             raise unavailable(f"{NAMES_FILE} names the classes {quote_all(names)}, not {quote_all(keys)}")
         return to_column([names[key] for key in keys])
+
+    def titles(self, classes: Array) -> Array:
+        """What tells their columns apart. ImageNet has two cranes."""
+        counts = Counter(names := self.named(classes).tolist())
+        pairs = zip(names, classes, strict=True)
+        return to_column([f"{name}_{own}" if counts[name] > 1 else name for name, own in pairs])
 
 
 class LabelledScores(ClassScores):
@@ -98,8 +105,7 @@ class LabelledScores(ClassScores):
         # skl2onnx calls the scores of an SVM probabilities too.
         if "probabilities" in wanted and (abs(results["probabilities"].sum(axis=1) - 1) > _SLACK).any():
             raise unavailable("the model's outputs do not add up to 1: set logits: true, and ask for score")
-        classes = self._named(own)
-        return {**results, "label": classes[places_of(labels, own)]}, classes
+        return {**results, "label": labels}, own
 
     def _own_classes(self, labels: Array) -> Array:
         """A matrix does not say what its columns are, and labels need not count from 0."""
@@ -110,7 +116,7 @@ class LabelledScores(ClassScores):
                 f"the graph does not name its classes: add {NAMES_FILE}, or convert with zipmap"
             )
         ids = sorted(int(key) for key in self._names if key.removeprefix("-").isdecimal())
-        return self._named(np.array(ids)) if labels.dtype.kind == "O" else np.array(ids)
+        return self.named(np.array(ids)) if labels.dtype.kind == "O" else np.array(ids)
 
 
 def places_of(labels: Array, classes: Array) -> Array:

@@ -57,13 +57,21 @@ class Presenter:
         assert source is not None  # or the selection would have been refused
         if isinstance(source, ClassScores):
             results, classes = source.read(prediction, selection.wanted, rows)
-            return _columns(results, classes, None, selection.output)
+            columns = _columns(results, classes, source.titles(classes), None, selection.output)
+            if (names := source.named(classes)) is classes:
+                return columns
+            labels = ArrayValue(names[places_of(results["label"], classes)])
+            return ((name, labels if name == "label" else column) for name, column in columns)
         results = {name: prediction.outputs("")[name].read_array() for name in selection.wanted}
-        return _columns(results, source.classes, source.score_names, selection.output)
+        return _columns(results, source.classes, source.classes, source.score_names, selection.output)
 
 
 def _columns(
-    results: Results, classes: Array | None, score_names: list[str] | None, output: Sequence[str]
+    results: Results,
+    classes: Array | None,
+    titles: Array | None,
+    score_names: list[str] | None,
+    output: Sequence[str],
 ) -> Named:
     for name in output:
         if name == "label":
@@ -73,11 +81,11 @@ def _columns(
             places = places_of(labels, np.arange(matrix.shape[1]) if classes is None else classes)
             yield name, ArrayValue(matrix[np.arange(len(matrix)), places])
         elif name == "probabilities":
-            yield from _for_each("probability", results["probabilities"], classes)
+            yield from _for_each("probability", results["probabilities"], titles)
         elif (scores := results["score"]).shape[1:] in ((), (1,)):
             yield name, ArrayValue(scores.reshape(-1))
         else:
-            yield from _for_each(name, scores, score_names or classes)
+            yield from _for_each(name, scores, score_names or titles)
 
 
 def _labels(results: Results) -> Array:

@@ -1,6 +1,7 @@
 """Taking requests down the stages. It does no I/O: hosts are adapters around it."""
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
@@ -116,6 +117,8 @@ class Pipeline(Setup):
         call = Call(request, input=given)
         try:
             call.offers = self.formats.offers(request.headers.get("accept", ""), self.reply_type)
+            if active not in copy_context():  # or else a pipeline is running, and has seen to them
+                self.stages.selector.require_none(call)
             response: Response = run_stages(self.stages.writing, prediction, call)
         except BaseException as error:
             return _failure(error, call)

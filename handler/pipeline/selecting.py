@@ -74,6 +74,12 @@ class Selector:
             call.selection = self._check(self._selection(output, keep)) if output or keep else None
         return request
 
+    def require_none(self, call: Call) -> None:
+        """For our `output_fn`, which sees neither the model nor the request's columns."""
+        params = call.offers[0].params if call.offers else {}
+        if params.get("output", self._settings.output) or params.get("keep", self._settings.keep):
+            raise unavailable("output_fn cannot give output and keep: import transform_fn in its place")
+
     def prepare(self, given: Input, call: Call) -> Input:
         """Set the kept columns aside, and say what is wanted of the model."""
         if (selection := call.selection) is None:

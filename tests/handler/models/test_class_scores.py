@@ -49,6 +49,18 @@ def test_logits(serve, names):
     }
 
 
+def test_classes_may_share_a_name(serve):
+    names = json.dumps({"object_type_names": ["crane", "eel", "crane"]})
+    client = serve(torch.nn.Flatten(), config={"handler": {"logits": False}}, index_to_name_json=names)
+    assert columns(client, "output=label+probability+probabilities", "0.625,0.25,0.125") == {
+        "label": ["crane"],
+        "probability": [0.625],
+        "probability_crane_0": [0.625],
+        "probability_eel": [0.25],
+        "probability_crane_2": [0.125],
+    }
+
+
 @pytest.mark.parametrize("last", [torch.nn.Identity(), torch.nn.Flatten(0), torch.nn.Sigmoid()])
 def test_one_number_for_two_classes(serve, last):
     settings = {"logits": not isinstance(last, torch.nn.Sigmoid), "keep": ["id"]}
@@ -71,7 +83,6 @@ def test_one_number_for_two_classes(serve, last):
         ({}, "{}", "set logits"),
         ({"logits": False}, '{"object_type_names": ["a", "b", "c"]}', "expected probabilities"),
         ({"logits": True}, '{"0": "a", "1": "b"}', "names the classes"),
-        ({"logits": True}, '{"0": "a", "1": "a", "2": "c"}', "two columns"),
         ({"logits": True}, "[", "not JSON"),
     ],
 )

@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
+from mimeserve import RequestError, sagemaker
 from mimeserve.cli.checking import report
 from mimeserve.handler.errors import LoadError
 from mimeserve.handler.hosts.asgi.openapi import document
@@ -420,3 +421,18 @@ def test_check_and_openapi_agree(tmp_path, data):
     schema = operation["responses"]["200"]["content"][JSON]["schema"]
     assert schema["anyOf"][1]["required"] == ["id", "label"]
     validate(ask(client, example), schema)
+
+
+def test_our_output_fn_alone_refuses_what_it_cannot_give(tmp_path, monkeypatch):
+    monkeypatch.setenv("SM_MODEL_DIR", str(make_folder(tmp_path, config={"handler": {"keep": ["id"]}})))
+    for accept in (JSON, f"{JSON}; keep=; output=label"):
+        with pytest.raises(RequestError, match="import transform_fn"):
+            sagemaker.output_fn([1], accept)
+    assert sagemaker.output_fn([1], f"{JSON}; keep=")[0] == b"[1]"
+    hooks = """
+    from mimeserve import sagemaker
+    def model_fn(_): return lambda rows: [1]
+    def output_fn(table, accept): return sagemaker.output_fn(table, accept)
+    """
+    reply = Client(make_folder(tmp_path, inference=hooks)).post("id,a\n007,1", CSV, JSON)
+    assert b"007" in reply.body
