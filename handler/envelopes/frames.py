@@ -1,5 +1,7 @@
 """Tables and rows, as envelopes spell them."""
 
+from itertools import chain
+
 from ...serializers.limits import MAX_PARTS, check_count
 from ...serializers.values import SCALARS, DictValue, ListValue, Table, Value
 from ...serializers.values.arrays import Path, to_column
@@ -31,10 +33,13 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
     plain = rows.json()
     if len(names) == len(rows.shape) == 1 and set(map(type, plain)) <= SCALARS:
         return Table([to_column(plain)], labels)
-    for index, row in enumerate(plain):
-        if not isinstance(row, list) or len(row) != len(names):
-            raise malformed((*path, "data", index), f"a row of {len(names)} values, one for each column", row)
-    cells = [[row[place] for row in plain] for place in range(len(names))]
+    if set(map(type, plain)) != {list} or set(map(len, plain)) != {len(names)}:
+        for index, row in enumerate(plain):
+            if not isinstance(row, list) or len(row) != len(names):
+                expected = f"a row of {len(names)} values, one for each column"
+                raise malformed((*path, "data", index), expected, row)
+    flat = list(chain.from_iterable(plain))
+    cells = [flat[place :: len(names)] for place in range(len(names))]
     table = Table(list(map(to_column, cells)), labels)
     table.as_sent = dict(zip(labels or (), map(ListValue, cells), strict=False))
     return table

@@ -6,7 +6,7 @@ from ...serializers.errors import Misfit
 from ...serializers.values import Value, value_of
 from ...serializers.values.arrays import Array, is_missing, to_column
 from ...serializers.values.table import cast_column
-from ...serializers.values.texts import TextColumn
+from ...serializers.values.texts import TextColumn, in_arrow
 from .features import Feature, with_gaps
 
 
@@ -17,7 +17,7 @@ def is_garbled(feature: Feature) -> bool:
 
 
 def as_trained(column: Value, feature: Feature, key: int | str) -> Value:
-    if isinstance(column, TextColumn) and feature.dtype == "str":
+    if feature.dtype == "str" and isinstance(column := in_arrow(column), TextColumn):
         return column
     return value_of(_as_trained(column.data, feature, key))
 

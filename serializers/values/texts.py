@@ -1,5 +1,6 @@
 """An input's column of text in Arrow's memory, which joins a DataFrame with no Python objects."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base import is_installed
 from ..errors import Misfit
 from .arrays import Array, cast
 from .base import Value
@@ -79,6 +81,21 @@ class TextColumn(ArrayValue):
         if hasattr(dtype, "__from_arrow__") and self.has_text:
             return dtype.__from_arrow__(self.texts)
         return self.data
+
+
+def in_arrow(column: Value) -> Value:
+    """A long column of text as pandas 3 is about to hold it, which spares each later check a loop."""
+    pandas = sys.modules.get("pandas")
+    if isinstance(column, TextColumn) or column.shape[0] < 100 or column.data.dtype != object or not pandas:
+        return column
+    if not hasattr(pandas.api.types.pandas_dtype(str), "__from_arrow__") or not is_installed("pyarrow"):
+        return column
+    import pyarrow as pa
+
+    with suppress(TypeError, ValueError):  # it is not all text, or has half a surrogate pair
+        "".join(cells := column.data.tolist())  # pyarrow would take bytes too
+        return TextColumn(pa.array(cells, pa.large_string()))
+    return column
 
 
 def convert(column: Value, function: Callable[[Array], Array]) -> Array:

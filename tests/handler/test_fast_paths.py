@@ -135,6 +135,25 @@ def test_both_the_fast_path_and_the_user_s_code_are_reached(client):
     assert flatten.called
 
 
+@pytest.mark.parametrize("last", ["Île", "a[", "\\", None, 7, ["a"], 0.5])
+@pytest.mark.parametrize("stray", [3, [3], "3"])
+def test_a_table_sent_as_many_tensors_is_read_alike(serve, last, stray):
+    columns = {f"n{place}": ("FP64", [*range(199), stray if place == 5 else place]) for place in range(17)}
+    columns["text"] = ("BYTES", ["é"] * 199 + [last])
+    declared = {name: "str" if name == "text" else "float64" for name in columns}
+    code = SPY + CALLABLE
+    client = serve(inference=code, config={"handler": {"input": {"columns": declared}}})
+    inputs = [
+        {"name": name, "shape": [200], "datatype": datatype, "data": data}
+        for name, (datatype, data) in columns.items()
+    ]
+    for body in (text := json.dumps({"id": "1", "inputs": inputs}), text.replace('a["', 'a\\u005b"')):
+        fast = outcome(client, body, JSON)
+        with plain_paths():
+            assert fast == outcome(client, body, JSON)
+        assert (fast[1] == 200) == (stray != [3] and isinstance(last, str | None))
+
+
 def test_parameters_and_samples_arrive_as_they_were_written(serve):
     client, sent = serve(inference=SPY + MODELS["pre_inference"][0]), [0.5, *range(WIDTH)]
     assert "(<class 'int'>, 7)" in str(outcome(client, json.dumps({"samples": [sent]}), JSON)[0][0])

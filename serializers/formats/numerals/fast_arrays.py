@@ -1,6 +1,7 @@
 """Arrays from what simdjson has parsed, with no Python object for each number."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ except ImportError:
     simdjson = None  # type: ignore[assignment]
 
 _FEW = 16
+_MOST_COLUMNS = 1000
 # Looking into a list or an object takes microseconds, and a body may hold a million.
 _MOST_VISITS = 10_000
 
@@ -114,7 +116,7 @@ class Document:
             if not len(node) or not isinstance(node[0], simdjson.Object):
                 numbers = _long_numbers(node)
                 return self._numbers(node, numbers) if numbers else self._plain(node)
-            if len(node) <= _FEW:
+            if len(node) <= _FEW or _are_columns(node):
                 self._lists += 1
                 return ParsedObjects(
                     node, by_item=[value_of(self._convert(item, depth + 1)) for item in node]
@@ -153,8 +155,20 @@ class Document:
         value = (
             node.as_list() if kind is simdjson.Array else node.as_dict() if kind is simdjson.Object else node
         )
+        if kind is simdjson.Array and value and type(value[0]) is str:
+            with suppress(TypeError):  # one long text is far quicker to look through than many short ones
+                self.plain_parts.append(["".join(value)])
+                return value
         self.plain_parts.append(value)
         return value
+
+
+def _are_columns(objects: Any) -> bool:
+    """Whether each object seems to hold a column, as the tensors of a table do, and not a row."""
+    first, count = objects[0], len(objects)
+    if count > _MOST_COLUMNS or len(first) > _FEW:
+        return False
+    return any(type(item := first[key]) is simdjson.Array and len(item) > 8 * count for key in first)
 
 
 def _long_numbers(node: Any) -> Numbers | None:

@@ -3,6 +3,7 @@
 A fast path may only decline, by returning None. The plain path defines the behaviour and writes every error.
 """
 
+import re
 import threading
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ except ImportError:
 # Every JSON value that is not a number or a list holds one of these.
 NOT_NUMBERS = b'"{ul'
 _FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
+_ESCAPED_BRACKET = re.compile(rb"\\u005[bB]")
 # A parser keeps its largest buffer, so a rare large body gets one of its own.
 _KEPT_BYTES = 8 * 2**20
 # A parser is not thread-safe.
@@ -63,8 +65,8 @@ def _read_document(body: bytes, options: Options) -> object:
 
 
 def _with_arrays(root: Any, body: bytes, options: Options) -> Value | None:
-    # An array would make 1.0 of a kept 1, and an escape could hide a bracket from the count.
-    if options.keep or b"\\" in body:
+    # An array would make 1.0 of a kept 1, and an escaped bracket would be missed by the count.
+    if options.keep or (b"\\" in body and _ESCAPED_BRACKET.search(body)):
         return None
     found = Document(root)
     below = max(len(list(kinds_by_level(found.plain_parts))), MAX_DIMENSIONS)
