@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +26,8 @@ _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
 _NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _DECIMAL = re.compile(r"-?\d+\.\d+")
-# Any cell with a comma that `find_decimal` could take notice of.
-_NUMERAL_WITH_COMMA = "^{0}*,{0}*$".format("[-+0-9.,eE '\u00a0\u202f]")
+# Any cell that `find_decimal` could take for a sign of the decimal comma, such as 1,5 or 1.234.567.
+_COMMA_NUMERAL = r"^{0}*(,|\.\d\d\d\.){0}*$".format("[-+0-9.,eE '\u00a0\u202f]")
 
 
 class DeclinedError(Exception):
@@ -123,10 +124,14 @@ class ArrowSheet(Sheet):
             return numbers
         if np.count_nonzero(abs(numbers) < EXACT_INTEGERS) + column.null_count < len(numbers):
             return None
-        if not numbers.all() and np.signbit(numbers[numbers == 0]).any() and has_minus_zero(self._body):
+        if not numbers.all() and np.signbit(numbers[numbers == 0]).any() and self._has_minus_zero:
             return None
         # To pyarrow +1 is a float.
         return numbers if is_float or (numbers != numbers.round()).any() else None
+
+    @cached_property
+    def _has_minus_zero(self) -> bool:
+        return has_minus_zero(self._body)
 
     def _may_have_empty_row(self) -> bool:
         is_empty: Array | bool = True
@@ -149,10 +154,8 @@ class ArrowSheet(Sheet):
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
             return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
-        if (
-            b"," in bytes(texts.buffers()[2])
-            and pc.match_substring_regex(texts, _NUMERAL_WITH_COMMA).true_count
-        ):
+        joined = bytes(texts.buffers()[2])
+        if (b"," in joined or b"." in joined) and pc.match_substring_regex(texts, _COMMA_NUMERAL).true_count:
             raise DeclinedError
         may_be_text = dtype is None and self.names
         if not may_be_text or is_number(texts[0].as_py()):

@@ -152,9 +152,18 @@ def _sample(body: bytes, start: int, options: Options) -> list[Record]:
     keys = "".join(first)
     if not set(map(type, first.values())) <= SCALARS or '"' in keys or not keys.isprintable():
         return []
-    # pyarrow gives every column a cell for a record that is empty or null.
-    most_rows = options.limits.elements // len(first)
-    return [] if len(body) > 2 * most_rows and _count(body, "{") + _count(body, "u") > most_rows else sample
+    # pyarrow gives every column a cell for a record that is empty or null, where a real cell takes bytes.
+    return [] if _may_have_more_rows(body, min(options.limits.elements, len(body)) // len(first)) else sample
+
+
+def _may_have_more_rows(body: bytes, most: int) -> bool:
+    """A row is an object, or a null that follows no key."""
+    marks, objects = np.frombuffer(body, np.uint8), _count(body, "{")
+    if objects + _count(body, "u") <= most:
+        return False
+    starts = np.flatnonzero(marks[1:-1] == ord("u"))
+    nulls = starts[(marks[starts] == ord("n")) & (marks[starts + 2] == ord("l"))]
+    return objects + int(((marks[nulls - 1] != ord(":")) & (marks[nulls - 2] != ord(":"))).sum()) > most
 
 
 def _fields(sample: list[Record], options: Options) -> list[tuple[str, pa.DataType]]:
@@ -219,8 +228,8 @@ def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
     # An absent key is read as a null. Only the number of quotes gives it away.
     texts = [cells for cells in columns if cells.type == pa.large_string()]
     strings = other_strings + sum(map(len, columns)) + sum(len(cells) - cells.null_count for cells in texts)
-    inner = sum(pc.sum(pc.count_substring(cells, '"')).as_py() or 0 for cells in texts if b"\\" in body)
-    return bool(_count(body, '"') == 2 * strings + inner)
+    inner = (pc.sum(pc.count_substring(cells, '"')).as_py() or 0 for cells in texts)
+    return bool(_count(body, '"') == 2 * strings + (sum(inner) if b"\\" in body else 0))
 
 
 def _is_small(numbers: Array) -> bool:

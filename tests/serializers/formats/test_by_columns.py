@@ -21,9 +21,13 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from mimeserve import Options, RequestError
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.models.estimator import Estimator
 from mimeserve.serializers.formats.arrow import gate
+from mimeserve.serializers.formats.csv import arrow_sheet
+from mimeserve.serializers.formats.csv.serializer import Csv
+from mimeserve.serializers.formats.json import arrow_records
 from mimeserve.serializers.formats.numerals import fast_read
 from mimeserve.serializers.values.texts import TextColumn
 
@@ -219,6 +223,27 @@ def test_the_model_gets_the_same_frame_or_the_client_the_same_error(models, cont
     print(seen)
     assert seen["fast"] > max(CASES / 5, 2 * seen["careful"])
     assert seen["refused"] > CASES / 10
+
+
+@pytest.mark.parametrize("rows", [gate.LEAST_ROWS // 2, gate.LEAST_ROWS])
+def test_points_between_thousands_leave_the_same_doubt_in_any_number_of_rows(rows):
+    with pytest.raises(RequestError, match="cannot tell the decimal mark"):
+        Csv().decode(b"id,price,sold\n" + b'"a, b",1.5,1.234.567\n' * rows, Options(keep=("id",)))
+
+
+@pytest.mark.parametrize("filler", [{}, None])
+def test_empty_records_below_a_wide_one_are_not_given_cells(filler):
+    wide, options = {f"num{place}": None for place in range(500)}, Options(keep=("num0",))
+    assert arrow_records.read_document(json.dumps([wide] * 100).encode(), options).shape == (100,)
+    with patch.object(arrow_records, "_parse", side_effect=AssertionError):
+        assert arrow_records.read_document(json.dumps([wide] + [filler] * 5000).encode(), options) is None
+
+
+def test_a_wide_body_is_not_searched_again_for_each_column():
+    body = b"id,a,b,c\n" + b"x,-0.0,-0.0,-0.0\n" * gate.LEAST_ROWS
+    with patch.object(arrow_sheet, "has_minus_zero", wraps=gate.has_minus_zero) as search:
+        Csv().decode(body, Options(keep=("id",)))
+    assert search.call_count == 1
 
 
 def test_a_model_of_numbers_does_not_import_pyarrow():
