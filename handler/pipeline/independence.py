@@ -1,9 +1,9 @@
 """Testing that a model of tables answers a row alike, whichever rows come with it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
-from ...serializers.values import Json, Value
+from ...serializers.values import Json, Table, Value
 from ...serializers.values.arrays import is_missing
 from ..errors import log
 from .joining import bounds_of, cut
@@ -25,8 +25,8 @@ class Independence:
 
     def holds(self, values: list[Value], run: Callable[[list[Value]], Value]) -> bool:
         """`run` gives the model's answer to some of `values` together. What it raises is passed on."""
-        # Equal rows would agree even where a step takes their mean.
-        is_full = not self.is_shown and len(set(map(_first_row, values))) > 1
+        # Equal requests would agree even where a step takes their mean.
+        is_full = not self.is_shown and len(set(map(_content, values))) > 1
         if is_full or self._batches % _BATCHES_PER_TRIAL == 0:
             trials = list(zip(values, cut(run(values), bounds_of(values)), strict=True))
             for value, share in trials if is_full else trials[-1:]:
@@ -41,8 +41,11 @@ class Independence:
         return True
 
 
-def _first_row(value: Value) -> str:
-    return repr(cut(value, (0, 1, value.shape[0]))[0].json())
+def _content(value: Value) -> Hashable:
+    if isinstance(value, Table):
+        return tuple(map(_content, value.parts))
+    cells = value.read_array()
+    return repr(cells.tolist()) if cells.dtype.kind == "O" else cells.tobytes()
 
 
 def _agree(alone: Json, merged: Json) -> bool:

@@ -72,4 +72,4 @@ def outline(value: Value) -> object:
     """A prediction's structure without its content."""
     if isinstance(value, DictValue):
         return value.in_same_form(map(outline, value.parts))
-    return [value.shape[0]] if isinstance(value, (Table, ListValue)) else value.shape
+    return [value.shape[0], value.names] if isinstance(value, (Table, ListValue)) else value.shape

@@ -24,6 +24,7 @@ class Merger:
         """What comes next expects the model's own kind of object, such as a tensor."""
         self._predict_in_turn = scope.in_turn(self._predict) if scope.may_import_late else self._predict
         self._splits_by_rows: dict[Hashable, bool] = {}
+        self._names: dict[Hashable, list[str] | None] = {}
         self._independence = Independence()
         # A network's sums may change with the size of the batch by more than a test of values allows.
         self._tested = (Table, ArrayValue, ListValue) if estimator_in(model) else (Table,)
@@ -81,7 +82,11 @@ class Merger:
         if not is_proven:
             if len(self._splits_by_rows) >= _MOST_LAYOUTS:
                 self._splits_by_rows.clear()
+                self._names.clear()
             is_proven = self._splits_by_rows[key] = outline(shares[shortest]) == expected
+        # Columns that are named after cells, as by get_dummies, would show a request another's values.
+        if shares[0].names != self._names.setdefault(key, shares[0].names):
+            is_proven = self._splits_by_rows[key] = False
         if is_proven and isinstance(values[0], self._tested):
             is_proven = self._independence.holds(values, run_for_all_results)
         return [share.data if self._keep_native else share for share in shares] if is_proven else []

@@ -148,3 +148,19 @@ def test_text_in_arrows_memory_joins_pythons(serve):
     requests = [request(many, each, JSON + ";output=probability") for each in (CSV, JSON, LINES, PARQUET)]
     requests += customers(1, 4, [JSON + ";output=probability"])
     assert check(local, passes, requests)[1][-1] == 12_004
+
+
+def test_requests_that_only_start_alike_are_compared(serve):
+    code = "def model_fn(_): return lambda frame: frame - frame.mean()"
+    settings = {"merge_batches": True, "input": {"columns": {"a": "float64"}}}
+    local = serve(inference=code, config={"handler": settings}).model
+    replies(local, [request([{"a": 1}, {"a": 3}])] * 2)
+    check(local, [], [request([{"a": 1}, {"a": last}]) for last in (3, 9)])
+
+
+def test_a_reply_has_no_column_named_after_a_cell_of_another_request(serve):
+    code = "import pandas\ndef model_fn(_): return pandas.get_dummies"
+    settings = {"merge_batches": True, "input": {"columns": {"age": "int64", "plan": "str"}}}
+    local = serve(inference=code, config={"handler": settings}).model
+    replies(local, [request([{"age": age, "plan": "a"}]) for age in range(32)])
+    check(local, [], [request([{"age": 1, "plan": plan}]) for plan in ("a", "secret")])

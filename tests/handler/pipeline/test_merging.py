@@ -88,9 +88,12 @@ def test_tables_and_flat_rows(serve):
     def model_fn(_): return Upper()
     """
     client = serve(inference=code, config={"handler": MERGE | {"input": {"columns": {"a": "str"}}}})
-    replies = batch(client, (b'{"a": "x"}', JSON), (b"a\ny\nz", CSV))
-    assert replies == [{"a": "x", "b": "X"}, [{"a": "y", "b": "Y"}, {"a": "z", "b": "Z"}]]
-    assert 3 in client.model.pipeline.model.native
+    passes = client.model.pipeline.model.native
+    for _ in range(20):  # the first batches are also run request by request
+        passes.clear()
+        replies = batch(client, (b'{"a": "x"}', JSON), (b"a\ny\nz", CSV))
+        assert replies == [{"a": "x", "b": "X"}, [{"a": "y", "b": "Y"}, {"a": "z", "b": "Z"}]]
+    assert passes == [3]
 
 
 def test_a_hook_is_still_called_for_each_request(serve):
