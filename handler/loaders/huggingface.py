@@ -1,7 +1,6 @@
 """A folder written by `save_pretrained`."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from ..errors import LoadError
 from ..models.base import Model
 from ..models.huggingface import TASKS, TextPipeline, task_family
 from .base import Deployment
+from .pretrained import OFFLINE, asked_task, load_network
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 PATTERNS = (*WEIGHTS, *(f"*/{pattern}" for pattern in WEIGHTS))
@@ -23,24 +23,18 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    task = deployment.settings.task or os.environ.get("HF_TASK") or _infer_task(path)
+    task = asked_task(deployment) or _infer_task(path)
     if task_family(task) not in TASKS:
         raise LoadError(f"task: expected one of {', '.join(TASKS)}, found {task}; others need a model_fn")
     if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
         raise LoadError(f"{path} has no tokenizer: call the tokenizer's save_pretrained on the same folder")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    network = load_network(path, TASKS[task_family(task)][0], task)
     import transformers
 
     from ..models.tensors import default_device
 
-    options = {"trust_remote_code": False, "local_files_only": True}
-    kind = getattr(transformers, TASKS[task_family(task)][0])
-    network, report = kind.from_pretrained(path, output_loading_info=True, **options)
-    # transformers fills these with random numbers. No pipeline of a bare encoder reads its pooler.
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
-        raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     library: Any = transformers
-    tokenizer = library.AutoTokenizer.from_pretrained(path, **options)
+    tokenizer = library.AutoTokenizer.from_pretrained(path, **OFFLINE)
     device = deployment.device or default_device()
     pipeline = library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
     model = TextPipeline(pipeline, device)
