@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Python compiles the few installed modules that are used on their first import, and has to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo bench soak fuzz differential ray
+.PHONY: test quick lint demo bench soak fuzz differential ray real-models
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
@@ -115,6 +115,11 @@ fuzz: .venv/dev.stamp .envs/fuzz.stamp
 # Compares replies with the release's. `make differential ARGS="--seed 7 --count 500 'onnx*'"` runs a part.
 differential: .venv/dev.stamp $(ENVS)
 	$(BIN)/python -m tests.differential $(ARGS)
+
+# Downloads published models, and compares the answers of both servers with those of each model's own library.
+# `make real-models ARGS="-k whisper"` runs a part. Speech is made by espeak-ng, which has to be installed.
+real-models: .venv/dev.stamp
+	$(BIN)/pytest tests/real_models $(ARGS)
 
 # Runs the Ray Serve recipe of docs/migration.md on a local cluster. Ray's replicas listen on every interface,
 # whatever they are told, so the cluster gets a network that has only loopback.
