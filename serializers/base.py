@@ -10,7 +10,7 @@ from .errors import CannotHold, Misfit, RequestError, quote
 from .limits import Limits
 from .room import UNLIMITED
 
-Wants = Literal["any", "numbers", "text", "json", "bytes"]
+Wants = Literal["any", "numbers", "text", "json", "bytes", "files"]
 
 
 class Held(Protocol):
@@ -30,7 +30,10 @@ class Options(NamedTuple):
     params: Mapping[str, str] = MappingProxyType({})
     """The media type's parameters, with lower-case names."""
     wants: Wants = "any"
-    """Reading: what the value should be made of. `json` is a plain JSON value, with no arrays."""
+    """Reading: what the value should be made of. `json` is a plain JSON value, with no arrays.
+
+    With `files`, a picture or a sound stays bytes for the `transform` stage, and the rest is read as usual.
+    """
     columns: Mapping[str, str | None] = MappingProxyType({})
     """Reading: the declared names, each with its dtype if that is known."""
     required: frozenset[str] = frozenset()

@@ -52,14 +52,14 @@ class RequestError(Exception):
 class Misfit(RequestError):
     """A readable value with a part that does not fit. `path` leads to that part."""
 
-    def __init__(self, type: str, problem: str, path: Iterable[Step] = ()) -> None:
+    def __init__(self, type: str, problem: str, path: Iterable[Step] = (), status: int = 422) -> None:
         self.problem = problem
         self.path = tuple(path)
         place = json_path(self.path)
-        super().__init__(f"{place}: {problem}", type=type, location={"path": place})
+        super().__init__(f"{place}: {problem}", status, type=type, location={"path": place})
 
     def inside(self, path: Iterable[Step]) -> "Misfit":
-        return Misfit(self.type, self.problem, (*path, *self.path))
+        return Misfit(self.type, self.problem, (*path, *self.path), self.status)
 
 
 class CannotHold(Exception):

@@ -84,7 +84,7 @@ ERRORS = {
     "hook": "unreadable",
     "image": "animated bad_header corrupt",
     "input": "dtype names not_a_date not_a_number not_an_integer not_text out_of_range parameters ragged "
-    "schema shape",
+    "schema shape bad_base64 not_a_file url_or_path",
     "json": "out_of_range syntax",
     "libsvm": "bad_index syntax",
     "limit": "body_bytes cell_length decompressed_bytes depth elements number_length parts reply_bytes "
@@ -149,7 +149,7 @@ def test_error_codes():
     source = "".join(
         path.read_text("utf-8") for part in ("handler", "serializers") for path in (ROOT / part).rglob("*.py")
     )
-    dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+)"', source))
+    dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
     others = re.compile(r".*\.(py|pkl|json|pt|pth|npy)|(http|joblib|sklearn|torch)\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {

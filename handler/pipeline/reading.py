@@ -80,4 +80,6 @@ class Reader:
         return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
 
     def _options_of_input(self, name: str) -> Options:
-        return self._signature.options_of(name) if self._signature else self._options
+        if self._signature is None or self._options.wants == "files":
+            return self._options
+        return self._signature.options_of(name)

@@ -58,6 +58,8 @@ class Setup:
         settings, hooks = self.settings, self.hooks
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
         options = self.signature.options if self.signature else Options(wants=wants)
+        if self.model.wants == "files":
+            options = Options(wants="files")
         options = self.estimator_hook.options(options) if self.estimator_hook else options
         return options._replace(
             limits=settings.limits,

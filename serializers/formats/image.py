@@ -27,7 +27,9 @@ class Image(Serializer):
     media_type = "application/x-image"
     needs = ("PIL", "pillow")
 
-    def decode(self, body: bytes, options: Options) -> Array:
+    def decode(self, body: bytes, options: Options) -> Array | bytes:
+        if options.wants == "files":
+            return body
         plugin = _plugin(body)
         if plugin is None:
             message = f"byte 0: expected a JPEG, PNG or WebP image, found {quote(body[:12])}"

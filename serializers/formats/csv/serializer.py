@@ -120,7 +120,7 @@ class Csv(Serializer):
                 return rows.fault(
                     int(index), rows.first_place + place, misfit.type, misfit.problem, misfit.status
                 )
-        return misfit if misfit.path else RequestError(misfit.problem, type=misfit.type)
+        return misfit if misfit.path else RequestError(misfit.problem, misfit.status, type=misfit.type)
 
     def encode(self, value: object, options: Options) -> bytes:
         return dump(value_of(value), options)

@@ -60,7 +60,7 @@ class JsonLines(Serializer):
             return misfit
         path = json_path(misfit.path[1:])
         message = f"line {line}, {path}: {misfit.problem}"
-        return RequestError(message, type=misfit.type, location={"line": line, "path": path})
+        return RequestError(message, misfit.status, type=misfit.type, location={"line": line, "path": path})
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(value)
