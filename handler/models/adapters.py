@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from .base import Device, Model
-from .boosted import ByPosition, LightGBM, LightGBMBooster, XGBoost
+from .boosted import CatBoost, LightGBM, LightGBMBooster, XGBoost
 from .boosted_classifiers import WrappedClassifier
 from .boosters import library_of
 from .classifier import EstimatorClassifier
@@ -75,7 +75,7 @@ def adapt_estimator(native: Any, device: Device, method: str | None = None) -> E
     elif library_of(native) == "lightgbm":
         kind = LightGBM if is_estimator(native) else LightGBMBooster
     elif library_of(first_step(native)) == "catboost":
-        kind = ByPosition
+        kind = CatBoost
     model = kind(native, device, method)
     if isinstance(model.classifier, EstimatorClassifier) and library_of(model.classifier.final):
         model.classifier = WrappedClassifier(native)

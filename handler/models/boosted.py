@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,12 @@ from ...serializers.values import ListValue, Table, Value
 from ...serializers.values.arrays import to_column
 from ...serializers.values.names import match_names
 from ..errors import LoadError
-from ..signatures import Signature
+from ..signatures import Columns, Signature
 from ..signatures.categories import codes_of
 from . import features
 from .base import Device, Input
 from .boosted_classifiers import bare_classifier
-from .boosters import booster_of, columns_of
+from .boosters import booster_of, columns_of, library_of
 from .estimator import Estimator
 from .features import Feature
 
@@ -71,11 +72,20 @@ class XGBoost(Estimator):
         return Table(columns, table.names).to_matrix("float64")
 
 
-class ByPosition(Estimator):
-    """A model that knows its columns' names, but also takes as many columns under wholly other names."""
+class CatBoost(Estimator):
+    """Alone or as a pipeline's first step. Like the library, it does without columns that no tree reads."""
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self._has_own_names = bool(columns_of(features.first_step(native))[1])
+        if self._has_own_names and isinstance(self.signature, Columns) and (unread := self._unread()):
+            specs = self.signature.specs
+            spare = {name: replace(specs[name], default=self._filler(name)) for name in unread}
+            self.signature = Columns({**specs, **spare}, takes_fewer_unnamed=False)
 
     def prepare(self) -> None:
-        self.transform = self._placed  # only now, since a hook that predicts gets what was sent
+        if not self._has_own_names:
+            self.transform = lambda given: _by_position(given, self.names)
 
     def _describe(self) -> tuple[list[str], list[Feature]]:
         count, names = columns_of(features.first_step(self.native))
@@ -84,22 +94,24 @@ class ByPosition(Estimator):
             names = list(map(str, range(count)))
         return names, known
 
-    def _placed(self, given: Input) -> Input:
-        value = given.value
-        sent = value.names or list(value.first_record() or value.members() or ())
-        if not sent or len(sent) != len(self.names) or not self._goes_by_position(sent):
-            return given
-        if (members := value.members()) is not None:
-            value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])
-            is_even = all(each.shape == (len(value),) for each in members.values())
-            return replace(given, value=value) if is_even else given
-        return replace(given, value=(Table.from_input(value) or value).drop_names())
+    def _filler(self, name: str) -> object:
+        return "" if self.by_name[name].is_document else 0.0
 
-    def _goes_by_position(self, sent: list[str]) -> bool:
-        """A Booster in a pickle takes a column that was renamed, if the others are where they were."""
-        found = match_names(self.names, sent)
-        is_in_place = all(self.names.index(own) == sent.index(name) for own, name in found.items())
-        return not found or (self.takes_codes and is_in_place and len(found) < len(sent))
+    def _unread(self) -> list[str]:
+        """Those of no importance, if the library agrees to predict without them."""
+        if library_of(self.native) != "catboost":
+            return []
+        import catboost
+        import pandas
+
+        with suppress(catboost.CatBoostError):
+            weights = self.native.get_feature_importance(type="PredictionValuesChange")
+            unread = [name for name, weight in zip(self.names, weights, strict=True) if weight == 0]
+            row = {name: [self._filler(name)] for name in self.names if name not in unread}
+            texts = [name for name in row if self.by_name[name].takes_integers]
+            self.native.predict(catboost.Pool(pandas.DataFrame(row), cat_features=texts))
+            return unread
+        return []
 
 
 class LightGBM(Estimator):
@@ -129,7 +141,9 @@ class LightGBM(Estimator):
         return False
 
 
-class LightGBMBooster(ByPosition, LightGBM):
+class LightGBMBooster(LightGBM):
+    """It knows its columns' names, but the library takes any frame of that width by position."""
+
     takes_codes = True
 
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
@@ -137,6 +151,13 @@ class LightGBMBooster(ByPosition, LightGBM):
         self.classifier = bare_classifier(native, self.function)
         if self._unplaced:
             self.signature = None
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        count, names = columns_of(self.native)
+        return names, features.describe(self.native, count)
+
+    def prepare(self) -> None:
+        self.transform = self._placed  # only now, since a hook that predicts gets what was sent
 
     def use_signature(self, signature: Signature | None) -> None:
         super().use_signature(signature)
@@ -150,7 +171,7 @@ class LightGBMBooster(ByPosition, LightGBM):
         is_flat = value.shape == (width,) and width > 1
         is_unnamed = not (value.names or value.first_record()) and (is_flat or value.shape[1:] == (width,))
         if not (self.takes_codes and self.has_categories and is_unnamed):
-            return super()._placed(given)
+            return _by_position(given, self.names, takes_renamed=self.takes_codes)
         columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
         for place, feature in enumerate(self.features):
             if feature.is_category and columns[place].ndim == 1:
@@ -162,3 +183,20 @@ class LightGBMBooster(ByPosition, LightGBM):
                 columns[place] = to_column([spelled.get(str(cell), cell) for cell in columns[place].tolist()])
         row = ListValue([column.item() for column in columns]) if is_flat else None
         return replace(given, value=Table(columns) if row is None else row)
+
+
+def _by_position(given: Input, names: list[str], takes_renamed: bool = False) -> Input:
+    """Drops names that are not the model's. With `takes_renamed`, some may be, if they are in place."""
+    value = given.value
+    sent = value.names or list(value.first_record() or value.members() or ())
+    if not sent or len(sent) != len(names):
+        return given
+    found = match_names(names, sent)
+    is_in_place = all(names.index(own) == sent.index(name) for own, name in found.items())
+    if found and not (takes_renamed and is_in_place and len(found) < len(sent)):
+        return given
+    if (members := value.members()) is not None:
+        value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])
+        is_even = all(each.shape == (len(value),) for each in members.values())
+        return replace(given, value=value) if is_even else given
+    return replace(given, value=(Table.from_input(value) or value).drop_names())

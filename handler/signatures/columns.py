@@ -24,6 +24,8 @@ SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Value]]
 @dataclass(frozen=True)
 class Columns(Signature):
     specs: Mapping[str, Spec]
+    takes_fewer_unnamed: bool = True
+    """Rows without names may hold the required columns alone."""
 
     @property
     def options(self) -> Options:
@@ -71,7 +73,7 @@ class Columns(Signature):
             return {name: ((..., key), columns[key]) for name, key in keys.items()}, False
         unnamed, is_flat = (value.parts, False) if isinstance(value, Table) else self._transposed(value)
         names = list(self.specs)
-        if len(unnamed) != len(names):
+        if len(unnamed) != len(names) and self.takes_fewer_unnamed:
             names = [name for name, spec in self.specs.items() if spec.is_required]
         if not names or len(unnamed) != len(names):
             expected = f"expected {len(self.specs)} columns ({quote_all(self.specs)})"

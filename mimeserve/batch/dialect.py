@@ -103,7 +103,8 @@ class DecimalMark:
 
     def __init__(self, file: CsvFile) -> None:
         """It uses up the file's rows."""
-        self._file, self._proofs, doubtful = file, list[tuple[int, str]](), {}
+        self._file, self._proofs = file, list[tuple[int, str]]()
+        doubtful: dict[str, tuple[int, str]] = {}
         for number, cell in file.fractions(file.records):
             if either := _EITHER.fullmatch(cell):
                 doubtful.setdefault(either[1], (number, cell))

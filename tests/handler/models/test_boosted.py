@@ -220,12 +220,19 @@ def test_a_pickled_lightgbm_booster_takes_an_array_of_codes(tmp_path, hook):
 NUMBERS = pd.DataFrame(random.normal(size=(200, 3)).round(3), columns=["a", "b", "c"])
 
 
-@pytest.mark.parametrize("library", ["lightgbm", "catboost"])
-def test_other_names_go_by_position(tmp_path, library):
-    if library == "lightgbm":
-        model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a).booster_
-    else:
-        model = catboost.CatBoostRegressor(**CAT).fit(NUMBERS, NUMBERS.a)
+def test_catboost_needs_the_names_of_the_columns_that_it_reads(tmp_path):
+    rows = ROWS.assign(same=1.0, word="x")[["same", "word", *ROWS]]
+    model = catboost.CatBoostRegressor(cat_features=["word", *CATEGORIES], **CAT).fit(rows, TARGET)
+    client = Client(save(model, tmp_path / "m.pkl"))
+    for content_type, write in BODIES.items():
+        same(answer(client, write(ROWS), content_type), model.predict(rows))
+        assert client.post(write(rows.drop(columns="my age")), content_type).status == 422
+        assert client.post(write(rows.add_prefix("x")), content_type).status in (400, 422)
+    assert client.post(ROWS.dropna().to_json(orient="values"), "application/json").status == 422
+
+
+def test_other_names_go_by_position(tmp_path):
+    model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a).booster_
     client, rows = Client(save(model, tmp_path / "m.pkl")), NUMBERS.set_axis(["x", "y", "z"], axis=1)
     for content_type, write in BODIES.items():
         same(answer(client, write(rows), content_type), model.predict(NUMBERS))
@@ -245,6 +252,7 @@ def test_catboost_files_answer_as_their_class(tmp_path):
     model = catboost.CatBoostRegressor(loss_function="Poisson", cat_features=[1, 2, 3], **CAT)
     client = Client(save(model.fit(ROWS.to_numpy(), THREE), tmp_path / "m.cbm"))
     same(answer(client, ROWS[:20].to_csv(index=False, header=False), "text/csv"), model.predict(rows))
+    same(answer(client, ROWS[:20].to_json(orient="records"), "application/json"), model.predict(rows))
 
 
 def test_only_a_wrapper_stops_at_the_best_iteration(tmp_path):
