@@ -19,7 +19,7 @@ _LIMITS = Limits()
 # These are about loading a model and reading a request, which a TorchServe handler does by itself.
 _NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
 # Any handler may have keys of these names, so they are ours only if they hold what we expect.
-_COMMON_WORDS = ("output", "keep", "logits")
+_COMMON_WORDS = ("output", "keep", "logits", "sample_rate")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
 TORCHSERVE_BYTES = 6_553_500
@@ -61,6 +61,7 @@ class Settings:
     output: tuple[Output, ...] = ()
     keep: tuple[str, ...] = ()
     logits: bool | None = None
+    sample_rate: int | None = None
     merge_batches: bool = False
     envelope: Literal[
         "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
@@ -163,7 +164,7 @@ def _convert(value: object, kind: object, source: str) -> Any:
     result: Any
     if kind in (bool, bool | None):
         expected, result = "true or false", _BOOLEANS.get(text)
-    elif kind is int:
+    elif kind in (int, int | None):
         expected, result = "a positive integer", (int(text) or None) if text.isdecimal() else None
     elif kind is str:
         expected, result = "text", value if isinstance(value, str) else None

@@ -56,6 +56,8 @@ class Options(NamedTuple):
     """Reading: columns that the reply repeats. A table holds in `as_sent` those that reading has changed."""
     as_records: bool = False
     """Writing: NPY holds a table whose columns differ in type as a structured array."""
+    sample_rate: int | None = None
+    """Reading and writing: how many samples the model's sound has in a second."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""
@@ -89,6 +91,8 @@ class Serializer:
     """Set by the built-in formats, whose `encode` is given the `Value` and not only its plain data."""
     needs: tuple[str, str] | None = None
     """The optional package that it imports, and the extra that installs it."""
+    is_replaceable = False
+    """A user's format takes over its names without `replace=True`."""
 
     def decode(self, body: bytes, options: Options) -> Any:
         """Return the value, or raise `RequestError` to say what is wrong and where."""

@@ -62,7 +62,7 @@ SETTINGS = """
     input example model_file model_class task merge_batches envelope raw_bytes raw_text nonfinite formulas
     tf32 profile max_body_bytes max_decompressed_bytes max_depth max_number_length max_cell_length
     max_elements max_reply_bytes max_queue mlflow_csv retry_alone stock_toolkit max_stall_seconds
-    max_receiving_bytes output keep logits
+    max_receiving_bytes output keep logits sample_rate
 """
 POST_ROUTES = """
     /explanations/M /explanations/M/V /endpoints/M/invocations
@@ -98,6 +98,7 @@ ERRORS = {
     "parquet": "bad_column bad_header corrupt",
     "request": "abandoned rejected",
     "route": "method unknown",
+    "sound": "bad_header corrupt empty",
     "safetensors": "bad_dtype bad_header",
     "server": "busy failed load_failed not_ready timeout unhealthy worker_died",
     "text": "bad_encoding not_numbers",

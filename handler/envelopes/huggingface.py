@@ -2,6 +2,7 @@
 
 from ...serializers.values import Text, Value
 from ..models.huggingface import TextPipeline
+from ..models.media import MediaPipeline
 from .base import Envelope, Members, Target, read_params
 from .mlflow import logged_model
 
@@ -13,8 +14,11 @@ class HuggingFace(Envelope):
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
         is_for_text = isinstance(document["inputs"], Text) or isinstance(target.model, TextPipeline)
-        is_likely = "parameters" in document or (
-            is_for_text and not (logged_model(target) and len(document) == 1)
+        is_for_files = isinstance(target.model, MediaPipeline) and not document["inputs"].has_key("b64")
+        is_likely = (
+            "parameters" in document
+            or is_for_files
+            or (is_for_text and not (logged_model(target) and len(document) == 1))
         )
         return is_likely and document.keys() <= {"inputs", "parameters", "options", "stream"}
 

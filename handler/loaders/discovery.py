@@ -4,12 +4,12 @@ from pathlib import Path
 
 from ..errors import LoadError
 from ..models.base import Model
-from . import boosters, huggingface, mlflow, model_builder, onnx, pickled, pytorch
+from . import boosters, huggingface, huggingface_media, mlflow, model_builder, onnx, pickled, pytorch
 from .base import Deployment, Loader
 from .packages import explaining_failure
 
 # The first to recognise a path reads it.
-LOADERS: tuple[Loader, ...] = (mlflow, huggingface, boosters, pytorch, onnx, pickled)
+LOADERS: tuple[Loader, ...] = (mlflow, huggingface_media, huggingface, boosters, pytorch, onnx, pickled)
 
 PATTERNS = tuple(pattern for loader in LOADERS for pattern in loader.PATTERNS)
 """A folder in which none of these matches holds no model, unless `boosters` recognises one by content."""
@@ -48,7 +48,9 @@ def _choose(deployment: Deployment) -> Path:
     torch_files = [path for path in candidates if path.suffix in (".pt", ".pth")]
     if len(torch_files) == 1 and pytorch.kind_of(torch_files[0]) == "torchscript":
         return torch_files[0]
-    if (loader := _loader_of(root)) and not (settings.model_class and loader is huggingface):
+    if (loader := _loader_of(root)) and not (
+        settings.model_class and loader in (huggingface, huggingface_media)
+    ):
         return root
     if not candidates:
         raise LoadError(f"found no model in {root}: expected a model_fn, or one of {', '.join(PATTERNS)}")

@@ -13,9 +13,12 @@ _EXTRAS = {
     "mlflow": "mlflow",
     "onnxruntime": "onnx",
     "pandas": "pandas",
+    "PIL": "pillow",
     "safetensors": "safetensors",
     "sklearn": "sklearn",
     "skops": "sklearn",
+    "soundfile": "sound",
+    "soxr": "sound",
     "transformers": "huggingface",
     "xgboost": "xgboost",
 }

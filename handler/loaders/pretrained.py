@@ -1,6 +1,7 @@
 """What every loader of a `save_pretrained` folder needs: the task that was asked for, and the network."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,17 @@ def asked_task(deployment: Deployment) -> str | None:
     return deployment.settings.task or os.environ.get("HF_TASK") or None
 
 
-def load_network(path: Path, class_name: str, task: str) -> Any:
-    """The network as the transformers class of this name, refused if the task needs weights that it lacks."""
+def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler\.") -> Any:
+    """The network as the transformers class of this name, refused if the task needs weights that it lacks.
+
+    `unread` matches those that it may lack. No text pipeline of a bare encoder reads its pooler.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers
 
     kind = getattr(transformers, class_name)
     network, report = kind.from_pretrained(path, output_loading_info=True, **OFFLINE)
-    # transformers fills these with random numbers. No pipeline of a bare encoder reads its pooler.
-    if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+    # transformers fills these with random numbers.
+    if missing := sorted(name for name in report["missing_keys"] if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     return network

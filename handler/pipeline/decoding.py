@@ -37,7 +37,7 @@ def read_body(
     form.is_text = True
     for name, part in parts.items():
         try:
-            own = of_input(name)._replace(limits=options.limits)
+            own = of_input(name)._replace(limits=options.limits, sample_rate=options.sample_rate)
             body = _read(_retyped(part, formats, own, is_alone=False), formats, own)
             values[name] = body.value.stack_columns()
         except RequestError as error:

@@ -33,6 +33,7 @@ class Writer:
             {"nonfinite": nonfinite, "formulas": formulas, **model.reply_params},
             line_per_row=settings.is_batch_transform,
             room=self._most_bytes,
+            sample_rate=settings.sample_rate,
         )
         # It may read a hook's generator.
         self._to_response = (
@@ -130,7 +131,8 @@ class Writer:
         ):
             return ". Send fewer rows"
         for encoder in self._formats.encoders:
-            if not encoder.is_text and "image" not in encoder.media_type:  # text is slow, and seldom smaller
+            # Text is slow, and seldom smaller. Pictures and sound lose precision.
+            if not encoder.is_text and not any(kind in encoder.media_type for kind in ("image", "audio")):
                 with suppress(Exception):
                     if (size := len(whole(run_encoder(encoder, value, options)))) <= self._most_bytes:
                         return f". Accept: {encoder.media_type} would fit, in {size:,} bytes"

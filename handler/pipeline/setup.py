@@ -63,6 +63,7 @@ class Setup:
         options = self.estimator_hook.options(options) if self.estimator_hook else options
         return options._replace(
             limits=settings.limits,
+            sample_rate=settings.sample_rate,
             line_per_row=settings.is_batch_transform,
             refuses_missing=self._refuses_missing(),
         )

@@ -24,6 +24,7 @@ from .numpy.npz import Npz
 from .numpy.tensor_pt import TensorPt
 from .plain_text import PlainText
 from .safetensors import Safetensors
+from .sound import Flac, Mp3, Ogg, Sound, Wav
 
 # The order breaks ties when Accept allows several formats.
 _shared = Registry(
@@ -31,6 +32,7 @@ _shared = Registry(
         *(Json(), Csv(), Npy(), JsonLines(), TensorPt(), PlainText(), Tsv(), RawBytes()),
         *(Npz(), Safetensors(), Parquet(), ArrowStream(), ArrowFile(), Libsvm()),
         *(Png(), Jpeg(), WebP(), Image()),
+        *(Wav(), Flac(), Ogg(), Mp3(), Sound()),
     ],
     unlisted=[EventStream()],
 )

@@ -1,0 +1,95 @@
+"""A folder written by `save_pretrained`, with a processor of pictures or sound."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..errors import LoadError
+from ..models.base import Model
+from . import huggingface
+from .base import Deployment
+from .pretrained import OFFLINE, asked_task, load_network
+
+PATTERNS = ()
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json")
+_SPEECH, _EMBEDDINGS = "automatic-speech-recognition", "image-feature-extraction"
+_UNREAD = r"(masked_spec_embed|mask_token|num_batches_tracked)$"  # only training reads these
+# Each task's model class, and the parts of the names of the architectures that imply the task.
+_OF_PICTURES = {
+    "image-classification": ("AutoModelForImageClassification", ("ForImageClassification",)),
+    "object-detection": ("AutoModelForObjectDetection", ("ForObjectDetection",)),
+    _EMBEDDINGS: ("AutoModel", ()),
+}
+_OF_SOUND = {
+    _SPEECH: ("AutoModelForCTC", ("ForCTC", "WhisperForConditionalGeneration")),
+    "audio-classification": (
+        "AutoModelForAudioClassification",
+        ("ForAudioClassification", "ForSequenceClassification"),
+    ),
+}
+
+
+def recognises(path: Path) -> bool:
+    return huggingface.recognises(path) and any((path / name).is_file() for name in _PROCESSORS)
+
+
+def load(path: Path, deployment: Deployment) -> Model:
+    config = json.loads((path / "config.json").read_bytes())
+    task = asked_task(deployment) or _infer_task(path, config.get("architectures") or [])
+    if task not in _OF_PICTURES and task not in _OF_SOUND:
+        return huggingface.load(path, deployment)
+    from ..models.tensors import default_device
+
+    device = deployment.device or default_device()
+    model = (
+        _of_pictures(path, task, device) if task in _OF_PICTURES else _of_sound(path, task, device, config)
+    )
+    model.loader = f"huggingface ({task})"
+    return model
+
+
+def _infer_task(path: Path, architectures: list[str]) -> str:
+    has_rate = any(b'"sampling_rate"' in file.read_bytes() for file in path.glob("*processor_config.json"))
+    for task, (_, parts) in (_OF_SOUND if has_rate else _OF_PICTURES).items():
+        if any(part in name for part in parts for name in architectures):
+            return task
+    is_bare = any(name.endswith("Model") for name in architectures)
+    has_tokenizer = any(any(path.glob(pattern)) for pattern in ("tokenizer*", "vocab.*", "*.model", "*.spm"))
+    return _EMBEDDINGS if is_bare and not (has_rate or has_tokenizer) else ""
+
+
+def _of_pictures(path: Path, task: str, device: Any) -> Model:
+    from ..models.media_pictures import ObjectDetector, PictureClassifier, PictureEmbedder
+
+    try:
+        network = load_network(path, _OF_PICTURES[task][0], task, _UNREAD)
+    except LoadError:  # a classifier's files have no pooler, and a random one must not answer
+        network = load_network(path, _OF_PICTURES[task][0], task, rf"{_UNREAD}|^pooler\.")
+        network.pooler = None
+    if network.main_input_name != "pixel_values":
+        raise LoadError(f"a {type(network).__name__} takes more than a picture, so it needs a predict_fn")
+    kind = {_EMBEDDINGS: PictureEmbedder, "object-detection": ObjectDetector}.get(task, PictureClassifier)
+    return kind(_pipeline(path, task, network, device, image_processor="AutoImageProcessor"), device)
+
+
+def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> Model:
+    import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
+    import soxr  # noqa: F401
+
+    from ..models.media_sounds import Ctc, SoundClassifier, Whisper
+
+    parts, kind, name = {"feature_extractor": "AutoFeatureExtractor"}, SoundClassifier, _OF_SOUND[task][0]
+    if task == _SPEECH:
+        parts["tokenizer"] = "AutoTokenizer"
+        kind, name = (
+            (Whisper, "AutoModelForSpeechSeq2Seq") if config["model_type"] == "whisper" else (Ctc, name)
+        )
+    return kind(_pipeline(path, task, load_network(path, name, task, _UNREAD), device, **parts), device)
+
+
+def _pipeline(path: Path, task: str, network: Any, device: Any, **classes: str) -> Any:
+    import transformers
+
+    library: Any = transformers
+    parts = {part: getattr(library, name).from_pretrained(path, **OFFLINE) for part, name in classes.items()}
+    return library.pipeline(task, network, device=device, trust_remote_code=False, **parts)
