@@ -19,7 +19,7 @@ _LIMITS = Limits()
 # These are about loading a model and reading a request, which a TorchServe handler does by itself.
 _NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
 # Any handler may have keys of these names, so they are ours only if they hold what we expect.
-_COMMON_WORDS = ("output", "keep", "logits", "sample_rate")
+_COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
 TORCHSERVE_BYTES = 6_553_500
@@ -58,6 +58,7 @@ class Settings:
     model_file: str = ""
     model_class: str = ""
     task: str = ""
+    truncation: bool = False
     output: tuple[Output, ...] = ()
     keep: tuple[str, ...] = ()
     logits: bool | None = None

@@ -58,6 +58,8 @@ class Options(NamedTuple):
     """Writing: NPY holds a table whose columns differ in type as a structured array."""
     sample_rate: int | None = None
     """Reading and writing: how many samples the model's sound has in a second."""
+    text_columns: frozenset[str] = frozenset()
+    """Reading: every CSV cell is text, and a first row with one of these folded names is a header."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

@@ -59,7 +59,8 @@ FLAGS = {
     "batch": "model input -o --output --keep --rejects --workers --chunk-rows --content-type --accept",
 }
 SETTINGS = """
-    input example model_file model_class task merge_batches envelope raw_bytes raw_text nonfinite formulas
+    input example model_file model_class task truncation
+    merge_batches envelope raw_bytes raw_text nonfinite formulas
     tf32 profile max_body_bytes max_decompressed_bytes max_depth max_number_length max_cell_length
     max_elements max_reply_bytes max_queue mlflow_csv retry_alone stock_toolkit max_stall_seconds
     max_receiving_bytes output keep logits sample_rate
@@ -84,7 +85,7 @@ ERRORS = {
     "hook": "unreadable",
     "image": "animated bad_header corrupt",
     "input": "dtype names not_a_date not_a_number not_an_integer not_text out_of_range parameters ragged "
-    "schema shape bad_base64 not_a_file url_or_path",
+    "schema shape too_long bad_base64 not_a_file url_or_path",
     "json": "out_of_range syntax",
     "libsvm": "bad_index syntax",
     "limit": "body_bytes cell_length decompressed_bytes depth elements number_length parts reply_bytes "

@@ -12,6 +12,8 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
+from tests.artifacts import sst2_folder
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -33,6 +35,12 @@ def histogram_boosting():
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     return HistGradientBoostingRegressor(max_iter=1, categorical_features=[0]).fit(np.eye(2), [0, 1])
+
+
+def text_pipeline():
+    from transformers import pipeline
+
+    return pipeline("text-classification", sst2_folder())
 
 
 def http_protocol():
@@ -66,6 +74,8 @@ NAMES = [
     ("scikit-learn", column_transformer, "_transformer_to_input_indices"),
     ("scikit-learn", histogram_boosting, "_preprocessor"),
     ("transformers", "transformers", "Pipeline._sanitize_parameters"),
+    ("transformers", text_pipeline, "_preprocess_params _forward_params _postprocess_params"),
+    ("transformers", "transformers", "NllbTokenizer._build_translation_inputs"),
     ("inference-server", "inference_server._plugin", "manager"),
 ]
 

@@ -44,6 +44,7 @@ class Envelope:
     has_dtypes = False
     is_per_sample = False
     """`open` returns samples that go to the model one at a time."""
+    asks_for_stream = False
     returned: object = None
     """The prediction before it became a value, unless the reply is only one row of it."""
 

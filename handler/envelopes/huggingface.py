@@ -3,7 +3,7 @@
 from ...serializers.values import Text, Value
 from ..models.huggingface import TextPipeline
 from ..models.media import MediaPipeline
-from .base import Envelope, Members, Target, read_params
+from .base import Envelope, Members, Target, member, read_params
 from .mlflow import logged_model
 
 
@@ -24,6 +24,7 @@ class HuggingFace(Envelope):
 
     def open(self) -> Value:
         self.params = read_params(self.document, "parameters")
+        self.asks_for_stream = member(self.document, "stream") is True
         return self.document["inputs"]
 
     def error_fields(self, status: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...serializers.errors import quote_all
 from ..errors import LoadError
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..models.huggingface import TASKS, TextPipeline, task_family
 from .base import Deployment
 from .pretrained import OFFLINE, asked_task, load_network
@@ -29,6 +29,10 @@ def load(path: Path, deployment: Deployment) -> Model:
     if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
         raise LoadError(f"{path} has no tokenizer: call the tokenizer's save_pretrained on the same folder")
     network = load_network(path, TASKS[task_family(task)][0], task)
+    # Such a model translates by its prefix, and with none it would do something else.
+    known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
+    if task.startswith("translation_") and known and task not in known:
+        raise LoadError(f"task: {path} knows {quote_all(known)}, and not {task}")
     import transformers
 
     from ..models.tensors import default_device
@@ -36,10 +40,23 @@ def load(path: Path, deployment: Deployment) -> Model:
     library: Any = transformers
     tokenizer = library.AutoTokenizer.from_pretrained(path, **OFFLINE)
     device = deployment.device or default_device()
-    pipeline = library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
-    model = TextPipeline(pipeline, device)
+    model = TextPipeline(_pipeline(library, task, network, tokenizer, device), device)
     model.loader = f"huggingface ({task})"
     return model
+
+
+def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Device) -> object:
+    """The library's own, or ours for a task that version 5 has dropped."""
+    if not library.__version__.startswith("4."):
+        if task == "question-answering":
+            from ..models.text.answering import Answering
+
+            return Answering(network, tokenizer, task=task, device=device)
+        if TASKS[task_family(task)][0] == "AutoModelForSeq2SeqLM":
+            from ..models.text.seq2seq import Seq2Seq
+
+            return Seq2Seq(network, tokenizer, task, device)
+    return library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
 
 
 def _infer_task(path: Path) -> str:

@@ -47,6 +47,8 @@ class Input:
     sent: Sent | None = None
     wanted: frozenset[Result] = frozenset()
     """What to ask of `Model.classifier`. With any, the prediction is a dict of arrays under these names."""
+    is_streamed: bool = False
+    """The client asks for pieces, and `Model.can_stream`. The prediction is then an iterator of them."""
 
     @property
     def rows(self) -> int | None:
@@ -66,6 +68,8 @@ class Model:
     example: object = None
     wants: Wants = "any"
     """What decoders should make of a body if there is no signature."""
+    text_columns: frozenset[str] = frozenset()
+    """For a model of texts, the names that their columns may have, folded."""
 
     # Its reply, as the artifact's usual clients expect it.
     reply_type = ""
@@ -75,6 +79,7 @@ class Model:
     keeps_prediction = False
     """The envelope needs the very object that `predict` returns."""
     classifier: Classifier | None = None
+    can_stream = False
 
     # The stages that it brings.
     transform: Callable[[Input], Input] | None = None
@@ -88,6 +93,8 @@ class Model:
     loader = "model_fn"
     """How it was loaded, for `mimeserve check`."""
     limits = Limits()
+    truncates = False
+    """Text past the model's length is cut, unless the request says otherwise."""
 
     def __init__(self, native: Any, device: Device = None) -> None:
         self.native = native

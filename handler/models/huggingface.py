@@ -1,13 +1,17 @@
 """Calling a transformers pipeline of text."""
 
 import inspect
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
-from ...serializers.errors import Misfit, RequestError, Step, last_line, quote, quote_all
+from ...serializers.errors import Misfit, RequestError, last_line, quote
 from .base import Device, Input, Model
 from .parameters import bad_parameters, refusing_parameters, require_known
+from .text.items import Items, Job
+from .text.lengths import Lengths, too_long
+from .text.streaming import Watcher, stream
 
 # Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
 # sound are left out: their pipelines would take a client's text as a path or a URL to open.
@@ -24,15 +28,13 @@ TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
     "feature-extraction": ("AutoModel", ("Model",)),
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
-_OBJECT_KEYS = {
-    "text-classification": ("text", "text_pair"),
-    "question-answering": ("question", "context"),
-    "text-generation": ("role", "content"),
-}
+_GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
+_TRUNCATIONS = (None, True, False, "longest_first", "only_first", "only_second", "do_not_truncate")
 # Parameters that a pipeline takes without naming them.
 _UNNAMED_PARAMETERS = {
-    "text-classification": ("truncation", "padding", "max_length"),
+    "text-classification": ("padding", "max_length"),
     "zero-shot-classification": ("candidate_labels", "hypothesis_template", "multi_label"),
+    "translation": ("clean_up_tokenization_spaces", "stop_sequence"),
 }
 
 
@@ -44,13 +46,19 @@ class TextPipeline(Model):
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._task = task_family(native.task or "")
-        self._keys = _OBJECT_KEYS.get(self._task, ())
+        self._items = Items(self._task)
+        self.text_columns = self._items.column_names
+        self.can_stream = self._task in _GENERATING
+
+    @cached_property
+    def _lengths(self) -> Lengths:
+        return Lengths(self.native, self._task)
 
     @cached_property
     def _parameters(self) -> list[str]:
         """What a client may set. A pipeline ignores some other names, and loads code for others."""
         named = inspect.signature(self.native._sanitize_parameters).parameters
-        names = {*named, *_UNNAMED_PARAMETERS.get(self._task, ()), "batch_size"}
+        names = {*named, *_UNNAMED_PARAMETERS.get(self._task, ()), "batch_size", "truncation"}
         if self.native.model.can_generate():
             names.update(self.native.model.generation_config.to_dict())
         return sorted(name for name in names if not name.endswith("kwargs") and not name.startswith("_"))
@@ -59,8 +67,13 @@ class TextPipeline(Model):
         require_known(params, self._parameters)
         if not isinstance(params.get("top_k"), int | None):  # a classifier would ignore it
             raise bad_parameters(f"parameter top_k: expected an integer, found {quote(params['top_k'])}")
+        if (cuts := params.get("truncation")) not in _TRUNCATIONS:  # any other text would count as true
+            raise bad_parameters(f"parameter truncation: expected true or false, found {quote(cuts)}")
         if self._task == "zero-shot-classification" and "candidate_labels" not in params:
             raise bad_parameters("expected the parameter candidate_labels")
+
+    def for_merging(self, given: Input) -> Input | None:
+        return None if given.is_streamed else super().for_merging(given)
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
@@ -72,47 +85,65 @@ class TextPipeline(Model):
             raise RequestError(
                 f"a pipeline for {quote(self._task)} needs an input_fn", 500, type="server.failed"
             )
-        texts = self._texts(given.value.json())
-        self._check(given.params)
-        try:
-            with refusing_parameters(given.params):
-                return self.native(texts, **given.params)
-        except Exception as error:
-            if type(error).__name__ != "PipelineException":  # such as a text with no mask to fill
-                raise
-            raise RequestError(
-                f"the model refused the text: {last_line(error)}", type="model.refused"
-            ) from None
+        value = given.value.json()
+        records = list(map(self._ready, self._items.records(value, given.params)))
+        jobs = records or [self._ready(self._items.job(value, given.params))]
+        if given.is_streamed:
+            return self._stream(jobs)
+        return list(map(self._row, records)) if records else self._run(jobs[0])
 
-    def _texts(self, value: Any) -> Any:
-        if isinstance(value, dict) and len(value) == 1:  # a lone named input
-            ((name, value),) = value.items()
-            return self._checked(value, (name,))
-        if isinstance(value, dict) and value and all(isinstance(item, list) for item in value.values()):
-            if len(set(map(len, value.values()))) > 1:
-                raise Misfit("input.ragged", "expected columns of one length")
-            value = [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
-        return self._checked(value, ())
+    def _ready(self, job: Job) -> Job:
+        with _blaming(job):
+            self._check(job.params)
+            if self.truncates:
+                job = job._replace(params={"truncation": True, **job.params})
+            return self._lengths.fit(job, self._items.is_chat(job))
 
-    def _checked(self, value: Any, path: tuple[Step, ...]) -> Any:
-        if isinstance(value, list) and value:
-            return [self._item(item, (*path, index)) for index, item in enumerate(value)]
-        item = self._item(value, path)
-        return [item] if isinstance(item, dict) and self._task == "text-generation" else item
+    def _row(self, job: Job) -> object:
+        """A record's answer has the form that it would have among records with no parameters."""
+        if job.is_list or self._task == "question-answering":
+            return self._run(job)
+        results = self._run(job._replace(is_list=True))
+        return results if self._task == "fill-mask" else results[0]  # which unwraps a list of one itself
 
-    def _item(self, item: Any, path: tuple[Step, ...]) -> Any:
-        if isinstance(item, dict) and self._keys and item.keys() == set(self._keys):
-            return {key: _text(item[key], (*path, key), "text") for key in self._keys}
-        expected = f"an object with the keys {quote_all(self._keys)}"
-        if self._task == "question-answering":
-            raise Misfit("input.names", f"expected {expected}, found {quote(item)}", path)
-        if isinstance(item, (dict, list)) and len(item) == 1:  # a row of a one-column table
-            step, item = next(iter(item.items() if isinstance(item, dict) else enumerate(item)))
-            path = (*path, step)
-        return _text(item, path, f"text or {expected}" if self._keys else "text")
+    def _stream(self, jobs: list[Job]) -> Iterator[object]:
+        job = jobs[0]
+        texts = sum(1 if self._items.is_chat(each) else len(each.items) for each in jobs)
+        if (count := texts * (job.params.get("num_return_sequences") or 1)) != 1:
+            raise bad_parameters(f"a stream holds one text, and the request asks for {count}")
+        if job.params.get("return_tensors"):
+            raise bad_parameters("a stream holds text, so it cannot have return_tensors")
+        return stream(self.native, job, partial(self._run, job))
+
+    def _run(self, job: Job, watch: Watcher | None = None) -> Any:
+        params = dict(job.params)
+        if self.can_stream:
+            preset = self.native._forward_params.get("stopping_criteria") or ()
+            params["stopping_criteria"] = [*preset, partial(self._after_step, job, watch)]
+        with _blaming(job):
+            return self.native(job.argument, **params)
+
+    def _after_step(self, job: Job, watch: Watcher | None, sequences: Any, *_: object, **__: object) -> bool:
+        if (limit := self._lengths.positions) and sequences.shape[1] > limit:  # the next step would fail
+            found = f"at least {sequences.shape[1]} with the generated ones"
+            cure = "send less, lower max_new_tokens, or set the parameter truncation to true"
+            text = self.native.tokenizer.decode(sequences[0])
+            item = max(job.items, key=lambda it: (str(it.content) in text, len(it.content)))
+            raise too_long(limit, found, item.path, cure)
+        if watch:
+            watch(sequences)
+        return False
 
 
-def _text(item: object, path: tuple[Step, ...], expected: str) -> str:
-    if not isinstance(item, str):
-        raise Misfit("input.not_text", f"expected {expected}, found {quote(item)}", path)
-    return item
+@contextmanager
+def _blaming(job: Job) -> Iterator[None]:
+    """Make a pipeline's refusal a 4xx, which says where the record is."""
+    try:
+        with refusing_parameters(job.params):
+            yield
+    except Exception as error:
+        if type(error).__name__ == "PipelineException":  # such as a text with no mask to fill
+            error = RequestError(f"the model refused the text: {last_line(error)}", type="model.refused")
+        if type(error) is RequestError and job.path:
+            raise Misfit(error.type, error.message, job.path) from None
+        raise error

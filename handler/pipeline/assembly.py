@@ -101,7 +101,7 @@ class Assembly:
                 f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
             )
         with loading("preparing the model"):
-            model.limits = self.settings.limits
+            model.limits, model.truncates = self.settings.limits, self.settings.truncation
             model.prepare()
             model.use_signature(self._signature_of(model))
 

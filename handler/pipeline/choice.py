@@ -26,7 +26,7 @@ class Stages:
         self._format_imports = self._model_imports and setup.formats.has_user_formats
 
         preparing = [*self._select(), *([] if self._hooks.reads else [*self._transform(), *self._conform()])]
-        self.reading = [*self._negotiate(), *self._decode(), *preparing]
+        self.reading = [*self._negotiate(), *self._decode(), *preparing, *self._ask_for_pieces()]
         """From the request to the model's input."""
         predict = self._predict()
         self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
@@ -74,6 +74,9 @@ class Stages:
             [stock_toolkit.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
         )
         return [self._ours("conform", run) for run in runs]
+
+    def _ask_for_pieces(self) -> list[Stage]:
+        return [self._ours("conform", self._writer.streamer.ask_model)] if self._setup.model_streams else []
 
     def _predict(self) -> Stage:
         hooks, user = self._hooks, self._user

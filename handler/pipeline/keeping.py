@@ -22,7 +22,7 @@ class Keeper:
     def __init__(self, setup: Setup) -> None:
         signature, estimator = setup.signature, estimator_in(setup.model)
         names = [*(signature.inputs if signature else ()), *(estimator.names if estimator else ())]
-        self._model_names = set(map(fold, filter(None, names)))
+        self._model_names = set(map(fold, filter(None, names))) | setup.decoder_options.text_columns
         shape = signature.spec.shape if isinstance(signature, Tensor) else None
         self._width = len(estimator.features) if estimator else 0
         """How many columns the model takes, or 0 if it does not say."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...serializers.errors import CannotHold
-from ...serializers.values import ArrayValue, Value, from_prediction
+from ...serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ...serializers.values.arrays import Array
 from ...serializers.values.table import TableOfParts
 from ..models.base import Input
@@ -39,6 +39,8 @@ class Presenter:
 
     def _plain(self, prediction: Value, rows: int | None) -> Named:
         """What the model answers when no output is named."""
+        if isinstance(prediction, ListValue) and all(map(_is_lone_record, prediction.data)):
+            prediction = ListValue([row[0] for row in prediction.data])
         try:
             columns, names = prediction.as_columns(rows)
         except CannotHold as error:
@@ -103,6 +105,11 @@ def _for_each(prefix: str, matrix: Array, classes: Sequence[str] | Array | None)
         raise unavailable(f"expected a {prefix} for each of {len(names)} classes, and {found}")
     for name, column in zip(names, np.ascontiguousarray(matrix.T), strict=True):
         yield f"{prefix}_{name}", ArrayValue(column)
+
+
+def _is_lone_record(row: object) -> bool:
+    """As text generation answers each prompt."""
+    return isinstance(row, list) and len(row) == 1 and isinstance(row[0], dict)
 
 
 def _is_undeclared_row(given: Input) -> bool:

@@ -34,6 +34,13 @@ class Setup:
         """Neither a signature nor a setting says what the input is."""
         return self.signature is None and not self.settings.raw_bytes
 
+    @property
+    def model_streams(self) -> bool:
+        """The model can answer in pieces, and no hook expects its whole answer."""
+        hooks = self.hooks
+        has_hooks = hooks.reads or hooks.predicts or hooks.writes or hooks.postprocess
+        return self.model.can_stream and not has_hooks
+
     @cached_property
     def reply_type(self) -> str:
         """The format of a reply when the client takes any."""
@@ -66,6 +73,7 @@ class Setup:
             sample_rate=settings.sample_rate,
             line_per_row=settings.is_batch_transform,
             refuses_missing=self._refuses_missing(),
+            text_columns=frozenset() if self.signature or hooks.predicts else self.model.text_columns,
         )
 
     def _refuses_missing(self) -> bool:

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from ...serializers.base import Options, whole
+from ...serializers.errors import Misfit
 from ...serializers.formats.json.events import EventStream
 from ...serializers.formats.json.lines import JsonLines
 from ...serializers.limits import too_large
@@ -13,6 +14,7 @@ from ...serializers.room import NoRoom
 from ...serializers.values import from_prediction
 from ..errors import blame
 from ..messages import Response
+from ..models.base import Input
 from ..usercode import bodies
 from .setup import Setup
 from .stage import Call
@@ -25,6 +27,7 @@ class Streamer:
         self._formats, self._options, hooks = setup.formats, options, setup.hooks
         self._pull: Callable[[Iterator[object], object], object] = next
         self._close = _close
+        self._model_streams = setup.model_streams
         if hooks.predicts or hooks.writes or hooks.postprocess or setup.scope.may_import_late:
             self._pull, self._close = setup.scope.in_turn(next), setup.scope.in_turn(_close)
 
@@ -37,9 +40,25 @@ class Streamer:
         is_plain = not self._options.line_per_row and best.params.get("charset", "utf-8").lower() == "utf-8"
         return best if is_plain else None
 
+    def ask_model(self, given: Input, call: Call) -> Input:
+        """Tell a model that can answer either way whether the client wants pieces.
+
+        JSON Lines alone does not ask for them, since it also has a line for each row of a whole reply.
+        """
+        offer = self._offer_for(call)
+        is_asked = _asks_in_body(call) or (offer and type(offer.serializer) is EventStream)
+        return replace(given, is_streamed=True) if offer and is_asked and not call.selection else given
+
+    def _offer_for(self, call: Call) -> Offer | None:
+        offer = self.offer(call.request.headers.get("accept", ""))
+        # Clients that set `stream` read events, whatever their usual Accept says.
+        if offer is None and self._model_streams and _asks_in_body(call) and call.offers[0].is_json:
+            return self.offer(EventStream.media_type)
+        return offer
+
     def stream_prediction(self, prediction: object, call: Call) -> object:
         """The response, if this is a generator and the client asks for pieces. Otherwise the prediction."""
-        if isinstance(prediction, Iterator) and (offer := self.offer(call.request.headers.get("accept", ""))):
+        if isinstance(prediction, Iterator) and (offer := self._offer_for(call)):
             return self.stream(prediction, Response(200, offer.label, b""), offer, call)
         return prediction
 
@@ -63,6 +82,7 @@ class Streamer:
                     piece = next(pieces, None)
             except BaseException as error:  # SystemExit too: a hook must not end the worker
                 # The response itself has no error, or a host would cut the stream off.
+                error = call.locate(error) if isinstance(error, Misfit) else error
                 failure = blame(error, call.stage, call.request.id)
                 unsent += bodies.error_record(failure, type(offer.serializer) is EventStream, piece or b"")
         return replace(head, body=bytes(unsent))
@@ -83,6 +103,10 @@ class Streamer:
             raise too_large("reply_bytes", room) from None
         finally:
             self._close(source)
+
+
+def _asks_in_body(call: Call) -> bool:
+    return call.envelope is not None and call.envelope.asks_for_stream
 
 
 def _close(source: Iterator[object]) -> None:

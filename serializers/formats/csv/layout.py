@@ -83,6 +83,9 @@ def _head(text: str, delimiter: str, skipped: int = 0, rows: int = _HEAD_ROWS) -
 
 def _find_delimiter(text: str, options: Options) -> str:
     candidates = [mark for mark in ",;\t" if mark == "," or mark in text]
+    if options.text_columns and not header_param(options):  # only a header shows that a mark is no text
+        heads = {mark: _head(text, mark, rows=1) for mark in candidates}
+        return next((mark for mark, head in heads.items() if head and _names_texts(head[0][1], options)), ",")
     if decimal_param(options) == ",":
         candidates = [*candidates[1:], ","] if '"' in text else candidates[1:] or [";"]
     if len(candidates) == 1:
@@ -127,8 +130,14 @@ def _declared_names(cells: list[str], options: Options) -> set[str]:
     return {name for name in options.columns if fold(name) in sent}
 
 
+def _names_texts(cells: list[str], options: Options) -> bool:
+    return not options.text_columns.union(map(fold, options.keep)).isdisjoint(map(fold, cells[:_HEAD_CELLS]))
+
+
 def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | None:
     """Rows above a header are dropped as titles, so each must look like one. No row is lost to a guess."""
+    if options.text_columns:  # any line may be a text, so none is a title
+        return (head[0], False) if header_param(options) or _names_texts(head[0][1], options) else None
     width = max(len(cells) for _, cells in head)
     for (row, cells), below in zip(head, [*head[1:], None], strict=True) if width <= _WIDEST_HEADER else ():
         names = _declared_names(cells, options)

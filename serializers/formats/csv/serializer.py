@@ -55,6 +55,7 @@ class Csv(Serializer):
             return None
         if (
             options.keep
+            or options.text_columns
             or options.wants == "text"
             or (columns and not all(map(_may_be_number, columns.values())))
         ):
@@ -182,6 +183,8 @@ def _is_json(text: str) -> bool:
 
 def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
     """Each column's dtype, or None to go by its cells."""
+    if options.text_columns:
+        return [_TEXT] * len(sheet.places)
     declared = options.columns
     if sheet.names is not None and (matched := match_names(declared, sheet.names)):
         by_sent_name = {sent: declared[name] for name, sent in matched.items()}

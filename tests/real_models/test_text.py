@@ -1,0 +1,99 @@
+"""The expected answers and translations are those of the pipelines of transformers 4.57."""
+
+import json
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import pytest
+import transformers
+
+from mimeserve.archives.packaging import stage
+from tests.models import CSV, JSON
+from tests.servers.support import AsgiServer, Server, sagemaker_container
+
+SQUAD, T5, GPT2 = (
+    "distilbert/distilbert-base-cased-distilled-squad",
+    "google-t5/t5-small",
+    "distilbert/distilgpt2",
+)
+CONTEXT = (
+    "Zoë Müller founded the Amazonian Institute in Manaus in 1987. "
+    + "The weather was mild and the markets were quiet that year. " * 45
+    + "Its director today is Paulo Ferreira, a botanist."
+)
+GREEDY = {"do_sample": False, "max_new_tokens": 16}
+
+
+def ask(endpoint, inputs, stream=False, **parameters):
+    return endpoint.post(json.dumps({"inputs": inputs, "parameters": parameters, "stream": stream}), JSON)
+
+
+def pieces(reply):
+    assert reply.content_type.startswith("text/event-stream"), reply.body
+    return [json.loads(line[5:])["token"]["text"] for line in reply.body.splitlines() if line]
+
+
+def test_questions_on_a_long_context(download, serve):
+    found = ask(serve(download(SQUAD)), {"question": "Who founded it?", "context": CONTEXT}, top_k=2).json()
+    assert found == [
+        {"score": pytest.approx(0.88954, abs=1e-4), "start": 0, "end": 10, "answer": "Zoë Müller"},
+        {"score": pytest.approx(0.09816, abs=1e-4), "start": 2739, "end": 2753, "answer": "Paulo Ferreira"},
+    ]
+
+
+@pytest.mark.parametrize("host", ["asgi", "torchserve", "toolkit"])
+def test_hf_task_picks_the_task(download, tmp_path, host):
+    env, folder = {"HF_TASK": "translation_en_to_fr"}, download(T5)
+    if host == "asgi":
+        server = AsgiServer(folder, env=env)
+    elif host == "torchserve":
+        stage(folder, tmp_path, name="model")
+        server = Server({"model": tmp_path}, env=env)
+    else:
+        for file in folder.iterdir():
+            (tmp_path / file.name).hardlink_to(file)
+        (tmp_path / "code").mkdir()
+        (tmp_path / "code/inference.py").write_text("from mimeserve.sagemaker import model_fn, transform_fn")
+        server = sagemaker_container(tmp_path, env=env)
+    with server:
+        endpoint = server.endpoint() if host == "asgi" else server.endpoint("model")
+        assert endpoint.post("Text\nGood day .", CSV, JSON).json() == [{"translation_text": "Bonjour ."}]
+        (whole,) = ask(endpoint, "The house is big.", num_beams=1).json()
+        assert (
+            "".join(pieces(ask(endpoint, "The house is big.", True, num_beams=1)))
+            == whole["translation_text"]
+        )
+        assert "at most 512 tokens" in ask(endpoint, CONTEXT).json()["message"]
+
+
+@pytest.mark.parametrize("prompt", ["Once upon a time", "😀😀😀😀😀😀", "日本語、日本語、日本語、"])
+def test_generated_text_streams(download, serve, prompt):
+    endpoint = serve(download(GPT2))
+    (whole,) = transformers.pipeline("text-generation", download(GPT2))(prompt, **GREEDY)
+    assert ask(endpoint, prompt, **GREEDY).json() == [whole]
+    found = pieces(ask(endpoint, prompt, True, **GREEDY))
+    assert len(found) > 5
+    assert "".join(found) == whole["generated_text"]
+
+
+def test_generation_stops_when_the_client_leaves(download):
+    """The one worker is free in less time than a tenth of the tokens take."""
+    with AsgiServer(download(GPT2), "--workers", "1") as server:
+        endpoint = server.endpoint()
+        start = time.monotonic()
+        ask(endpoint, "Once", min_new_tokens=100, max_new_tokens=100)
+        tenth, url = time.monotonic() - start, urlsplit(endpoint.url)
+        body = {
+            "inputs": "Once",
+            "parameters": {"min_new_tokens": 1000, "max_new_tokens": 1000},
+            "stream": True,
+        }
+        with closing(HTTPConnection(url.netloc, timeout=60)) as connection:
+            connection.request("POST", url.path, json.dumps(body), {"Content-Type": JSON})
+            with connection.getresponse() as reply:
+                assert reply.readline().startswith(b'data: {"token"')
+        start = time.monotonic()
+        assert ask(endpoint, "Once", max_new_tokens=1).status == 200
+        assert time.monotonic() - start < tenth
