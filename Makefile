@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Python compiles the few installed modules that are used on their first import, and has to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo bench soak fuzz differential ray real-models
+.PHONY: test quick lint demo bench soak fuzz differential ray tensorflow real-models
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
@@ -131,4 +131,15 @@ ray: .envs/ray.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/ray
 	$(BORROW)
 	.envs/ray/bin/python -m pip install --quiet --no-compile "ray[serve]==2.61.0"
+	touch $@
+
+# Serves SavedModels, in this process and on both servers. TensorFlow is too large for CI.
+tensorflow: .envs/tensorflow.stamp
+	PATH="$$PATH:$(CURDIR)/$(BIN)" .envs/tensorflow/bin/python -m pytest --disable-warnings \
+		tests/handler/models/with_tensorflow.py tests/servers/with_tensorflow.py $(ARGS)
+
+.envs/tensorflow.stamp: | .venv/dev.stamp
+	$(BIN)/python -m venv --clear --without-pip .envs/tensorflow
+	$(BORROW)
+	.envs/tensorflow/bin/python -m pip install --quiet --no-compile tensorflow-cpu==2.22.0
 	touch $@

@@ -12,7 +12,8 @@ from ...serializers.values.arrays import Array, Path, to_column
 from ...serializers.values.base import SCALARS
 from ...serializers.values.names import fold
 from ..models.base import Sent
-from .base import Envelope, Members, Target, malformed
+from ..models.saved_model import DEFAULT
+from .base import Envelope, Members, Target, malformed, member
 from .kserve import KServe
 
 
@@ -25,6 +26,7 @@ class TfServing(Envelope):
         return "signature_name" in document or (target.route == "v1" and len(document) == 1)
 
     def open(self) -> Value:
+        _choose_signature(self)
         return _read_bytes(self)
 
     def wrap(self, prediction: Value) -> Value:
@@ -50,7 +52,9 @@ class TfServingRows(KServe):
 
     def open(self) -> Value:
         self.document = {**self.document, self.key: _read_bytes(self)}
-        return super().open()
+        value = super().open()
+        _choose_signature(self)
+        return value
 
     def wrap(self, prediction: Value) -> Value:
         tensors = _as_tensors(prediction)
@@ -67,6 +71,13 @@ class TfServingRows(KServe):
         count = self.document[self.key].shape[:1]
         has_rows = all(each.is_list and each.shape[:1] == count for each in outputs.values())
         return bool(outputs and count) and has_rows and not self.is_flat
+
+
+def _choose_signature(envelope: Envelope) -> None:
+    """The default needs no parameter, which would keep the request out of a merged batch."""
+    name = member(envelope.document, "signature_name")
+    if envelope.target.model.has_named_signatures and name not in (None, "", DEFAULT):
+        envelope.params = {**envelope.params, "signature_name": name}
 
 
 def _as_tensors(prediction: Value) -> Value:

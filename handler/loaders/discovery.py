@@ -4,14 +4,26 @@ from pathlib import Path
 
 from ..errors import LoadError
 from ..models.base import Model
-from . import boosters, huggingface, huggingface_media, mlflow, model_builder, onnx, pickled, pytorch
+from . import (
+    boosters,
+    huggingface,
+    huggingface_media,
+    mlflow,
+    model_builder,
+    onnx,
+    pickled,
+    pytorch,
+    saved_model,
+)
 from .base import Deployment, Loader
 from .packages import explaining_failure
 
 # The first to recognise a path reads it.
 LOADERS: tuple[Loader, ...] = (mlflow, huggingface_media, huggingface, boosters, pytorch, onnx, pickled)
+# A SavedModel is often the source of a converted model beside it, so a search finds it last.
+_ALL: tuple[Loader, ...] = (*LOADERS, saved_model)
 
-PATTERNS = tuple(pattern for loader in LOADERS for pattern in loader.PATTERNS)
+PATTERNS = tuple(pattern for loader in _ALL for pattern in loader.PATTERNS)
 """A folder in which none of these matches holds no model, unless `boosters` recognises one by content."""
 
 
@@ -22,13 +34,13 @@ def load_model(deployment: Deployment) -> Model:
     if path.name in ("MLmodel", "config.json"):
         raise LoadError(f"{path.name} only describes a model: name its folder in model_file")
     with explaining_failure(path):
-        if (loader := _loader_of(path)) is None:
+        if (loader := _loader_of(path, _ALL)) is None:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
         return loader.load(path, deployment)
 
 
 def holds_model(root: Path) -> bool:
-    return bool(_loader_of(root) or _candidates(root, with_boosters=False))
+    return bool(_loader_of(root) or _candidates(root, with_copies=False))
 
 
 def _choose(deployment: Deployment) -> Path:
@@ -62,19 +74,22 @@ def _choose(deployment: Deployment) -> Path:
     return candidates[0]
 
 
-def _candidates(root: Path, with_boosters: bool = True) -> list[Path]:
-    """A booster's own file counts only with no other model, since it is often a copy or a part of that."""
+def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
+    """A booster or a SavedModel counts only with no other model, as it is often a copy or a part of that."""
     visible = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
     patterns = set(PATTERNS) - set(boosters.PATTERNS)
     found = [
         path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in patterns)
     ]
-    return found or (list(filter(boosters.recognises, visible)) if with_boosters else [])
+    if found or not with_copies:
+        return found
+    saved = [root] if saved_model.recognises(root) else list(filter(saved_model.recognises, visible))
+    return list(filter(boosters.recognises, visible)) or saved
 
 
 def _names(paths: list[Path]) -> str:
     return ", ".join(path.name for path in paths) or "no model"
 
 
-def _loader_of(path: Path) -> Loader | None:
-    return next((loader for loader in LOADERS if loader.recognises(path)), None)
+def _loader_of(path: Path, loaders: tuple[Loader, ...] = LOADERS) -> Loader | None:
+    return next((loader for loader in loaders if loader.recognises(path)), None)

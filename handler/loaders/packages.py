@@ -19,6 +19,7 @@ _EXTRAS = {
     "skops": "sklearn",
     "soundfile": "sound",
     "soxr": "sound",
+    "tensorflow": "tensorflow",
     "transformers": "huggingface",
     "xgboost": "xgboost",
 }

@@ -15,6 +15,7 @@ from .huggingface import TextPipeline
 from .mlflow import PYFUNC, MLflowModel, PyFunc
 from .mlmodel import MLmodel
 from .onnx import Session
+from .saved_model import SavedModel
 
 
 def adapt(native: Any, device: Device) -> Model:
@@ -31,6 +32,9 @@ def adapt(native: Any, device: Device) -> Model:
         return Module(native, device)
     if ("onnxruntime", "InferenceSession") in classes:
         return Session(native, device)
+    is_saved_model = ("tensorflow", "Trackable") in classes and hasattr(native, "signatures")
+    if is_saved_model and not callable(native) and not hasattr(native, "predict"):
+        return SavedModel(native, device)
     if ("transformers", "Pipeline") in classes:
         return TextPipeline(native, device)
     if ("mlflow", "PyFuncModel") in classes:

@@ -70,6 +70,8 @@ class Model:
     """What decoders should make of a body if there is no signature."""
     text_columns: frozenset[str] = frozenset()
     """For a model of texts, the names that their columns may have, folded."""
+    has_named_signatures = False
+    """A request may choose one with the parameter `signature_name`."""
 
     # Its reply, as the artifact's usual clients expect it.
     reply_type = ""
@@ -110,6 +112,10 @@ class Model:
 
     def use_signature(self, signature: Signature | None) -> None:
         """Learn the signature in force, which the settings may have changed."""
+
+    def signature_for(self, params: Mapping[str, object]) -> Signature | None:
+        """The signature that a request's parameters choose, if it is not the one in force."""
+        return None
 
     def from_sparse(self, rows: SparseValue) -> Value:
         """The rows as they are if the model takes them so, and otherwise as an array."""

@@ -1,9 +1,14 @@
-"""Feeding a graph that declares its inputs: ONNX, or an exported program."""
+"""Feeding a graph that declares its inputs: ONNX, a SavedModel or an exported program."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...serializers.errors import RequestError, quote_all
+from ...serializers.values import Table, Value
+from ...serializers.values.arrays import Array, to_array
+from ...serializers.values.table import cast_column
 from ..signatures import Signature, Spec, Tensor, Tensors
 
 
@@ -12,6 +17,28 @@ def signature_of(specs: Mapping[str, Spec]) -> Signature | None:
         ((name, spec),) = specs.items()
         return Tensor(spec, name)
     return Tensors(specs) if specs else None
+
+
+def feed(value: Value, specs: Mapping[str, Spec]) -> dict[str, Array]:
+    """A signature in the settings, or a hook, may have chosen other names and dtypes than the graph's."""
+    data = _from_table(value, specs) if isinstance(value, Table) else value.data
+    named = by_name(data, specs, [name for name, spec in specs.items() if spec.is_required])
+    return {name: _as_input(item, name, specs[name]) for name, item in named.items()}
+
+
+def _from_table(table: Table, specs: Mapping[str, Spec]) -> Array | dict[str, Array]:
+    if len(specs) == 1:
+        return table.to_matrix(next(iter(specs.values())).dtype)
+    arrays = {}
+    for name, column in zip(table.labels, table.columns, strict=True):
+        spec = specs.get(name, Spec())
+        column = cast_column(column, spec.dtype, name) if spec.dtype else column
+        arrays[name] = column[:, None] if len(spec.shape or ()) == 2 else column
+    return arrays
+
+
+def _as_input(item: object, name: str, spec: Spec) -> Array:
+    return spec.cast(np.asarray(item) if hasattr(item, "__array__") else to_array(item, [name]), [name])
 
 
 def by_name(value: Any, declared: Collection[str], required: Collection[str]) -> dict[str, Any]:

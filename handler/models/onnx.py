@@ -5,16 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...serializers.base import is_installed
-from ...serializers.values import Table, Value
-from ...serializers.values.arrays import Array, cast, to_array, to_column
-from ...serializers.values.table import cast_column
+from ...serializers.values.arrays import Array, to_column
 from ..errors import LoadError
 from ..signatures import Spec
-from .base import Arrays, Device, Input, Model
-from .graph_inputs import by_name, require_equal_lengths, signature_of
+from .base import Device, Input, Model
+from .graph_inputs import feed, require_equal_lengths, signature_of
 from .parameters import require_known
 
 _TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
@@ -28,7 +24,6 @@ class Session(Model):
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
-        self._required = [name for name, spec in self._specs.items() if spec.is_required]
         self._symbols = {each.name: list(map(_symbol, each.shape or ())) for each in native.get_inputs()}
         self._outputs = [each.name for each in native.get_outputs()]
         if all(spec.dtype != "str" for spec in self._specs.values()):
@@ -66,32 +61,10 @@ class Session(Model):
 
     def predict(self, given: Input) -> Any:
         require_known(given.params)
-        results = self.native.run(None, self._feed(given.value))
-        return results[0] if len(results) == 1 else dict(zip(self._outputs, results, strict=True))
-
-    def _feed(self, value: Value) -> dict[str, Array]:
-        """A signature in the settings, or a hook, may have chosen other names and dtypes than the graph's."""
-        specs = self._specs
-        data = self._from_table(value) if isinstance(value, Table) else value.data
-        named = by_name(data, specs, self._required)
-        arrays = {name: _as_input(item, name, specs[name]) for name, item in named.items()}
+        arrays = feed(given.value, self._specs)
         require_equal_lengths(arrays, self._symbols)
-        return arrays
-
-    def _from_table(self, table: Table) -> Arrays:
-        if len(self._specs) == 1:
-            return table.to_matrix(next(iter(self._specs.values())).dtype)
-        arrays = {}
-        for name, column in zip(table.labels, table.columns, strict=True):
-            spec = self._specs.get(name, Spec())
-            column = cast_column(column, spec.dtype, name) if spec.dtype else column
-            arrays[name] = column[:, None] if len(spec.shape or ()) == 2 else column
-        return arrays
-
-
-def _as_input(item: object, name: str, spec: Spec) -> Array:
-    array = np.asarray(item) if hasattr(item, "__array__") else to_array(item, [name])
-    return cast(array, spec.dtype, [name]) if spec.dtype else array
+        results = self.native.run(None, arrays)
+        return results[0] if len(results) == 1 else dict(zip(self._outputs, results, strict=True))
 
 
 def _symbol(size: object) -> str | None:

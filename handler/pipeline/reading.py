@@ -23,6 +23,7 @@ class Reader:
         self._settings, self._signature, self._formats = setup.settings, setup.signature, setup.formats
         self._options, self._limits = setup.decoder_options, setup.decoder_options.limits
         self._reply_type, self._from_sparse = setup.reply_type, setup.model.from_sparse
+        self._signature_for = None if setup.hooks.predicts else setup.model.signature_for
         has_sample_hooks = bool(setup.hooks.pre_inference or setup.hooks.post_inference)
         target = Target(
             setup.model, setup.signature, self._limits, has_sample_hooks, setup.settings.max_reply_bytes
@@ -72,9 +73,10 @@ class Reader:
                 return replace(given, origin="user")
         if self._options.wants != "json":
             check_count(len(given.value.members() or ()), MAX_PARTS, "names")
-        if self._signature is None:
+        chosen = self._signature_for(given.params) if given.params and self._signature_for else None
+        if (signature := chosen or self._signature) is None:
             return given
-        value, is_flat = self._signature.conform(given.value, self._limits)
+        value, is_flat = signature.conform(given.value, self._limits)
         if is_flat and isinstance(call.envelope, TfServingRows):
             call.envelope.is_flat = True
         return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
