@@ -70,6 +70,8 @@ class Model:
     """What decoders should make of a body if there is no signature."""
     text_columns: frozenset[str] = frozenset()
     """For a model of texts, the names that their columns may have, folded."""
+    text_may_be_bytes = False
+    """Its `str` inputs take bytes too, so the setting `raw_bytes` holds in spite of its signature."""
     has_named_signatures = False
     """A request may choose one with the parameter `signature_name`."""
 

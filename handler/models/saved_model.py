@@ -45,14 +45,13 @@ class SavedModel(Model):
     """`native` is what `tf.saved_model.load` returns. It owns the variables that its signatures read."""
 
     has_named_signatures = True
+    text_may_be_bytes = True
 
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {
-            name: {
-                key: _spec_of(each) for key, each in sorted(function.structured_input_signature[1].items())
-            }
-            for name, function in sorted(native.signatures.items())
+            name: {sent: _spec_of(spec) for sent, _, spec in self._inputs(name)}
+            for name in sorted(native.signatures)
         }
         self._default = next(iter(self._specs)) if len(self._specs) == 1 else DEFAULT
         self.signature = signature_of(self._specs.get(self._default, {}))
@@ -69,16 +68,24 @@ class SavedModel(Model):
         import tensorflow as tf
 
         name = self._chosen(given.params)
-        function = self.native.signatures[name]
-        declared, arrays = function.structured_input_signature[1], feed(given.value, self._specs[name])
+        arrays = feed(given.value, self._specs[name])
         try:
             with placed_on(self.device):
-                results = function(**{key: tf.constant(arrays[key], declared[key].dtype) for key in arrays})
+                tensors = {
+                    key: tf.constant(arrays[sent], spec.dtype) for sent, key, spec in self._inputs(name)
+                }
+                results = self.native.signatures[name](**tensors)
         except tf.errors.InvalidArgumentError as error:
             cause = last_line(ValueError(_NOT_THE_CAUSE.sub("", error.message)))
             raise RequestError(f"the model refused the input: {cause}", type="model.refused") from error
         outputs = {key: _as_output(key, results[key]) for key in sorted(results)}
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _inputs(self, name: str) -> list[tuple[str, str, "tf.TensorSpec"]]:
+        """Each one's name for clients, its keyword and its spec. The keyword for `my-x` may be `my_x`."""
+        specs = self.native.signatures[name].structured_input_signature[1]
+        is_tensorflow_1 = hasattr(self.native, "prune")  # whose specs are named after placeholders
+        return [(key if is_tensorflow_1 else specs[key].name, key, specs[key]) for key in sorted(specs)]
 
     def _chosen(self, params: Mapping[str, object]) -> str:
         require_known(params, ["signature_name"])

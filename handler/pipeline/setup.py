@@ -67,6 +67,8 @@ class Setup:
         options = self.signature.options if self.signature else Options(wants=wants)
         if self.model.wants == "files":
             options = Options(wants="files")
+        if settings.raw_bytes and self.model.text_may_be_bytes:
+            options = Options(wants="bytes")
         options = self.estimator_hook.options(options) if self.estimator_hook else options
         return options._replace(
             limits=settings.limits,

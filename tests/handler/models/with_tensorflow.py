@@ -115,9 +115,18 @@ def test_bytes(tmp_path):
         {"copy": binary, "copy_bytes": binary, "size": 3},
         *[{"copy": "é", "copy_bytes": text, "size": 2}] * 2,
     ]
-    assert client.post(b"\xff\x00\x00", "application/octet-stream").json()["size"] == 3
+    assert client.post(b"\xff\x00\x00", "file-path/raw-bytes").json()["size"] == 3
     assert client.post("007\n1.50\n", CSV).json()["copy"] == ["007", "1.50"]
     assert client.post("a, b", "text/plain").json()["copy"] == "a, b"
+    write(tmp_path, {"model-config.yaml": "handler: {raw_bytes: true}"})
+    picture = tf.io.encode_png(tf.zeros([2, 2, 3], tf.uint8)).numpy()
+    assert Client(tmp_path).post(picture, "image/png").json()["copy_bytes"] == b64encode(picture).decode()
+
+
+def test_inputs_keep_names_that_python_cannot_spell(tmp_path):
+    specs = dict.fromkeys(["my/x", "in-B"], ([None], tf.float32))
+    client = Client(save(tmp_path, lambda left, right: left - right, **specs))
+    assert post(client, {"in-B": [1], "my/x": [3]}).json() == [2]
 
 
 @pytest.mark.parametrize(
