@@ -21,6 +21,7 @@ SECTIONS = (
     "refusals",
     "memory",
     "batch",
+    "photographs",
 )
 
 

@@ -20,6 +20,8 @@ _LIMITS = Limits()
 _NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
 # Any handler may have keys of these names, so they are ours only if they hold what we expect.
 _COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
+# These hold what we expect even when they are a handler's own, such as the top_k of sampling.
+_NOT_FOR_HANDLERS = ("image", "top_k")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
 TORCHSERVE_BYTES = 6_553_500
@@ -63,6 +65,8 @@ class Settings:
     keep: tuple[str, ...] = ()
     logits: bool | None = None
     sample_rate: int | None = None
+    top_k: int = 0
+    image: Mapping[str, Any] | None = None
     merge_batches: bool = False
     envelope: Literal[
         "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
@@ -106,6 +110,8 @@ class Settings:
         """A handler may have keys of its own. Those of one written for TorchServe may be named like ours."""
         section = config.get("handler") or {}
         kinds = {each.name: each.type for each in fields(cls)}
+        if (is_stock or has_handler) and isinstance(section, dict):
+            section = {name: value for name, value in section.items() if name not in _NOT_FOR_HANDLERS}
         if is_stock:
             usable = {
                 name: kind for name, kind in kinds.items() if name not in _NOT_FOR_STOCK + _COMMON_WORDS

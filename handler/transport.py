@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from email.parser import BytesHeaderParser
 from urllib.parse import parse_qsl
 
@@ -24,12 +24,12 @@ _TRITON_NAME = re.compile(re.escape(TRITON), re.IGNORECASE)
 _MAX_PARTS = 1000
 
 
-def fields(request: Request, limits: Limits) -> Mapping[str, Part] | None:
-    """The fields of a form, or None if the request is not one."""
+def fields(request: Request, limits: Limits, may_repeat: bool = False) -> Mapping[str, Part] | None:
+    """The fields of a form, or None if the request is not one. A name that repeats gets its number."""
     name, params = parse_media_type(request.content_type)
     if name == _MULTIPART:
         parts = (
-            _multipart(inflate(request, limits), params.get("boundary", ""))
+            _multipart(inflate(request, limits), params.get("boundary", ""), may_repeat=may_repeat)
             if request.parts is None
             else request.parts
         )
@@ -71,7 +71,9 @@ def torchserve_fields(request: Request) -> dict[str, Part]:
     }
 
 
-def _multipart(body: bytes, boundary: str, as_torchserve: bool = False) -> dict[str, Part]:
+def _multipart(
+    body: bytes, boundary: str, as_torchserve: bool = False, may_repeat: bool = False
+) -> dict[str, Part]:
     def malformed(problem: str) -> RequestError:
         return unreadable("form.malformed", f"{_MULTIPART}: {problem}")
 
@@ -96,13 +98,22 @@ def _multipart(body: bytes, boundary: str, as_torchserve: bool = False) -> dict[
             )
         # RFC 7578 forbids the encoded form of a name, so it is taken as it stands.
         if (name := given if isinstance(given, str) else given[2]) in parts and not as_torchserve:
-            raise malformed(f"part {number}: the name {quote(name)} is used twice")
+            if not may_repeat:
+                raise malformed(f"part {number}: the name {quote(name)} is used twice")
+            name = numbered(name, number, parts)
         content_type = str(headers.get("content-type", ""))
         if as_torchserve:
             is_file = bool(re.search(r";\s*filename\*?=", str(headers["content-disposition"])))
             content_type = (content_type.partition(";")[0] or "application/octet-stream") if is_file else ""
         parts[name] = Part(content, content_type)
     return parts
+
+
+def numbered(name: str, number: int, taken: Container[str]) -> str:
+    """A name of its own for the form's part of this number."""
+    while name in taken:
+        name += f" (part {number})"
+    return name
 
 
 def is_json_from_curl(request: Request) -> bool:

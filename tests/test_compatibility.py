@@ -63,7 +63,7 @@ SETTINGS = """
     merge_batches envelope raw_bytes raw_text nonfinite formulas
     tf32 profile max_body_bytes max_decompressed_bytes max_depth max_number_length max_cell_length
     max_elements max_reply_bytes max_queue mlflow_csv retry_alone stock_toolkit max_stall_seconds
-    max_receiving_bytes output keep logits sample_rate
+    max_receiving_bytes output keep logits sample_rate top_k image
 """
 POST_ROUTES = """
     /explanations/M /explanations/M/V /endpoints/M/invocations
@@ -83,7 +83,7 @@ ERRORS = {
     "form": "malformed",
     "gzip": "malformed",
     "hook": "unreadable",
-    "image": "animated bad_header corrupt",
+    "image": "animated bad_depth bad_header corrupt",
     "input": "dtype names not_a_date not_a_number not_an_integer not_text out_of_range parameters ragged "
     "schema shape too_long bad_base64 not_a_file url_or_path",
     "json": "out_of_range syntax",

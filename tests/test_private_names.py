@@ -64,7 +64,7 @@ NAMES = [
     ("torch", "torch.utils._pytree", "tree_unflatten"),
     ("torch", exported_module, "_in_spec"),
     ("torch", compiled_module, "_orig_mod"),
-    ("torchserve", "ts.protocol.otf_message_handler", "_retrieve_buffer"),
+    ("torchserve", "ts.protocol.otf_message_handler", "_retrieve_buffer _retrieve_request"),
     ("torchserve", "ts.torch_handler.base_handler", "BaseHandler._load_torchscript_model"),
     ("torchserve", "ts.torch_handler.base_handler", "BaseHandler._infer_with_profiler"),
     ("torchserve", "ts.metrics.metric_cache_yaml_impl", "MetricsCacheYamlImpl._add_default_dims"),

@@ -47,7 +47,7 @@ def attachments(value: Value) -> Attachments | None:
         return _in_list(only[1], (only[0],))
     if value.shape:
         return _in_list(value, ())
-    if len(members := value.members() or {}) > 1 and not _is_datasets_cell(value):  # the fields of a form
+    if len(members := value.members() or {}) > 1:  # the fields of a form
         check_count(len(members), _MOST_FILES, "files")
         return Attachments([_file(each, (name,)) for name, each in members.items()], False)
     return Attachments([_file(value, ())], True)
@@ -69,11 +69,6 @@ def _is_numbers(value: Value) -> bool:
 def _only_member(value: Value) -> tuple[str, Value] | None:
     members = value.members() or {}
     return next(iter(members.items())) if len(members) == 1 else None
-
-
-def _is_datasets_cell(value: Value) -> bool:
-    """Hugging Face's `datasets` stores a file as its bytes beside the path that it once had."""
-    return (value.members() or {}).keys() == {"bytes", "path"}
 
 
 def _in_list(value: Value, path: tuple[Step, ...]) -> Attachments:
@@ -102,12 +97,9 @@ def _file(value: Value, path: tuple[Step, ...]) -> Attachment:
     if isinstance(value, Text):
         return Attachment(_from_text(value.data, path), path)
     if members := value.members():
-        if _is_datasets_cell(value):
-            name = "path" if members["bytes"].data is None else "bytes"
-        elif len(members) == 1:
-            (name,) = members
-        else:
+        if len(members) > 1:
             raise _several_columns(list(members), path)
+        (name,) = members
         return _file(members[name], (*path, name))
     if value.is_list and value.shape[0] == 1:
         return _file(value.items()[0], (*path, 0))

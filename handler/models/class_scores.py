@@ -23,7 +23,8 @@ def unavailable(problem: str) -> RequestError:
 class ClassScores:
     """The prediction has a number for each class, or a lone one for the second of two classes."""
 
-    def __init__(self, is_logits: bool, names_file: bytes | None) -> None:
+    def __init__(self, is_logits: bool | None, names_file: bytes | None) -> None:
+        """With None for `is_logits`, each prediction must show what it is."""
         self._is_logits, self._names_file = is_logits, names_file
         self.results: list[Result] = ["label", "probabilities"]
         if is_logits:
@@ -42,18 +43,19 @@ class ClassScores:
     def read(self, prediction: Value, wanted: Collection[Result], rows: int | None) -> tuple[Results, Array]:
         """The results, and the classes in their order. Neither has names yet, since those may repeat."""
         scores = _as_matrix(_lone_output(prediction), rows)
-        results = self._from_scores(scores, wanted)
         classes = np.arange(max(scores.shape[1], 2))
         if np.isnan(scores).any():
             raise unavailable(f"the model gave NaN for row {np.isnan(scores).any(axis=1).argmax() + 1}")
+        is_logits = _are_logits(scores) if self._is_logits is None else self._is_logits
+        results = self._from_scores(scores, wanted, is_logits)
         if scores.shape[1] == 1:
-            results["label"] = classes[(scores[:, 0] > (0 if self._is_logits else 0.5)).astype(int)]
+            results["label"] = classes[(scores[:, 0] > (0 if is_logits else 0.5)).astype(int)]
         else:
             results["label"] = classes[scores.argmax(axis=1)]
         return results, classes
 
-    def _from_scores(self, scores: Array, wanted: Collection[Result]) -> Results:
-        if not self._is_logits and ((scores < -_SLACK) | (scores > 1 + _SLACK)).any():
+    def _from_scores(self, scores: Array, wanted: Collection[Result], is_logits: bool) -> Results:
+        if not is_logits and ((scores < -_SLACK) | (scores > 1 + _SLACK)).any():
             found = f"{scores.min():g} to {scores.max():g}"
             raise unavailable(
                 f"expected probabilities, and the model gave {found}: set logits: true for logits"
@@ -61,8 +63,8 @@ class ClassScores:
         results: Results = {"score": scores}
         if "probabilities" in wanted:
             if scores.shape[1] == 1:
-                scores = np.hstack([np.zeros_like(scores) if self._is_logits else 1 - scores, scores])
-            results["probabilities"] = _softmax(scores) if self._is_logits else scores
+                scores = np.hstack([np.zeros_like(scores) if is_logits else 1 - scores, scores])
+            results["probabilities"] = _softmax(scores) if is_logits else scores
         return results
 
     def named(self, classes: Array) -> Array:
@@ -101,7 +103,7 @@ class LabelledScores(ClassScores):
             own = self._own_classes(labels)
         if max(scores.shape[1], 2) != len(own):
             raise unavailable(f"the model has {len(own)} classes, and gave {scores.shape[1]} scores a row")
-        results = {} if set(wanted) == {"label"} else self._from_scores(scores, wanted)
+        results = {} if set(wanted) == {"label"} else self._from_scores(scores, wanted, bool(self._is_logits))
         # skl2onnx calls the scores of an SVM probabilities too.
         if "probabilities" in wanted and (abs(results["probabilities"].sum(axis=1) - 1) > _SLACK).any():
             raise unavailable("the model's outputs do not add up to 1: set logits: true, and ask for score")
@@ -162,6 +164,18 @@ def _as_matrix(scores: Value, rows: int | None) -> Array:
         found = f"{scores.describe()} with the shape {list(scores.shape)}"
         raise unavailable(f"expected a row of floats for each input, and the prediction is {found}")
     return matrix.astype(np.promote_types(matrix.dtype, np.float32), copy=False)
+
+
+def _are_logits(scores: Array) -> bool:
+    """Probabilities lie between 0 and 1. Numbers that do, but do not add up to 1, may be either."""
+    if ((scores < 0) | (scores > 1 + _SLACK)).any():
+        return True
+    if scores.shape[1] > 1 and (abs(scores.sum(axis=1) - 1) <= _SLACK).all():
+        return False
+    raise unavailable(
+        "the model's outputs lie between 0 and 1 and do not add up to 1: "
+        "set logits to true for logits, or to false for probabilities"
+    )
 
 
 def _softmax(logits: Array) -> Array:

@@ -5,6 +5,7 @@ from .encoding import Writer
 from .fault import Judge
 from .hook_stages import HookStages
 from .huggingface_hooks import WholeObject
+from .pictures import Pictures
 from .presenting import Presenter
 from .reading import Reader
 from .selecting import Selector
@@ -21,6 +22,7 @@ class Stages:
         self.selector = Selector(setup)
         self._user = HookStages(setup, self._writer)
         self._whole = WholeObject(setup, self._reader) if WholeObject.suits(setup) else None
+        self._pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
         # A model or a format from the folder is user code too, but takes a turn only if it imports late.
         self._model_imports = setup.scope.may_import_late
         self._format_imports = self._model_imports and setup.formats.has_user_formats
@@ -30,7 +32,8 @@ class Stages:
         """From the request to the model's input."""
         predict = self._predict()
         self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
-        self.predict = Stage(predict.place, predict.name, self.judge.predict)
+        judged = self._pictures.around_predict(self.judge.predict) if self._pictures else self.judge.predict
+        self.predict = predict.followed_by(judged)
         self._table = self._present_table()
         presenting = [*self._present(), self._table]
         self.writing = [*presenting, *self._postprocess(), *self._encode()]
@@ -64,11 +67,15 @@ class Stages:
         return [last.followed_by(self.selector.prepare) for last in self._decode()[-1:]]
 
     def _transform(self) -> list[Stage]:
+        if self._pictures:
+            return [self._ours("transform", self._pictures.transform)]
         if (transform := self._model.transform) is None:
             return []
         return [self._ours("transform", lambda given, _: transform(given), self._model_imports)]
 
     def _conform(self) -> list[Stage]:
+        if self._pictures:
+            return [self._ours("conform", self._pictures.around_conform(self._reader.conform))]
         flattens = self._setup.settings.stock_toolkit and self._setup.is_undeclared
         runs: list[Run] = (
             [stock_toolkit.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
@@ -101,7 +108,7 @@ class Stages:
             # Samples have no one input, and have been presented one by one. Outputs have their own names.
             return (
                 present(prediction)
-                if call.input and not (call.selection and call.selection.output)
+                if call.input and not (call.selection and call.selection.wanted)
                 else prediction
             )
 

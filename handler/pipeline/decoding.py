@@ -23,7 +23,7 @@ def read_body(
     """`of_input` gives the options for one part of a form whose parts are named inputs."""
     if is_json_from_curl(request):
         request = replace(request, headers={**request.headers, "content-type": "application/json"})
-    parts = fields(request, options.limits)
+    parts = fields(request, options.limits, may_repeat=options.wants == "files")
     if parts is None:
         content = inflate(request, options.limits)
         if (length := json_length(request)) is None:

@@ -26,7 +26,7 @@ class Presenter:
             return prediction
         rows = next((column.shape[0] for column in call.kept.values()), given.rows)
         value = from_prediction(prediction)
-        made = self._outputs(value, selection, rows) if selection.output else self._plain(value, rows)
+        made = self._outputs(value, selection, rows) if selection.wanted else self._plain(value, rows)
         names, columns = zip(*call.kept.items(), *made, strict=True)
         require_distinct(names)
         lengths = {column.shape[0] for column in columns[len(call.kept) :]}
@@ -59,13 +59,25 @@ class Presenter:
         assert source is not None  # or the selection would have been refused
         if isinstance(source, ClassScores):
             results, classes = source.read(prediction, selection.wanted, rows)
-            columns = _columns(results, classes, source.titles(classes), None, selection.output)
-            if (names := source.named(classes)) is classes:
-                return columns
-            labels = ArrayValue(names[places_of(results["label"], classes)])
-            return ((name, labels if name == "label" else column) for name, column in columns)
-        results = {name: prediction.outputs("")[name].read_array() for name in selection.wanted}
-        return _columns(results, source.classes, source.classes, source.score_names, selection.output)
+            names = source.named(classes)
+            for name, column in _columns(results, classes, source.titles(classes), None, selection.output):
+                is_renamed = name == "label" and names is not classes
+                yield name, ArrayValue(names[places_of(results["label"], classes)]) if is_renamed else column
+            yield from _best(results, names, selection.top_k)
+        else:
+            results = {name: prediction.outputs("")[name].read_array() for name in selection.wanted}
+            yield from _columns(results, source.classes, source.classes, source.score_names, selection.output)
+            yield from _best(results, source.classes, selection.top_k)
+
+
+def _best(results: Results, names: Array | None, count: int) -> Named:
+    """The likeliest classes of each row. Of equals, the earlier class is first."""
+    if not count:
+        return
+    matrix = results["probabilities"]
+    for rank, places in enumerate(np.argsort(-matrix, axis=1, kind="stable").T[:count], 1):
+        yield f"label_{rank}", ArrayValue(places.copy() if names is None else names[places])
+        yield f"probability_{rank}", ArrayValue(matrix[np.arange(len(matrix)), places])
 
 
 def _columns(

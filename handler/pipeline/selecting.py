@@ -1,4 +1,4 @@
-"""What a reply is to hold: the settings and the Accept parameters `output` and `keep`."""
+"""What a reply is to hold: the settings and the Accept parameters `output`, `keep` and `top_k`."""
 
 import re
 from collections import Counter
@@ -38,8 +38,9 @@ class Selector:
         self.source = _source(setup)
         """What gives labels, probabilities and scores, if anything does."""
         # An explanation is not a prediction.
-        is_set = (self._settings.output or self._settings.keep) and not self._hooks.explain
-        self.default = self._selection(self._settings.output, self._settings.keep) if is_set else None
+        settings = self._settings
+        is_set = (settings.output or settings.keep or settings.top_k) and not self._hooks.explain
+        self.default = self._selection(settings.output, settings.keep, settings.top_k) if is_set else None
 
     @property
     def outputs(self) -> list[str]:
@@ -56,13 +57,14 @@ class Selector:
             if self.default:
                 self._check(self.default)
         except RequestError as error:
-            raise LoadError(f"the settings output and keep: {error.message}") from None
+            names = "setting top_k" if self._settings.top_k else "settings output and keep"
+            raise LoadError(f"the {names}: {error.message}") from None
 
     def select(self, request: Request, call: Call) -> Request:
         """Each parameter of the preferred format replaces its setting, and an empty one turns it off."""
         call.selection = self.default
         params = call.offers[0].params if call.offers else None
-        if params and ("output" in params or "keep" in params):
+        if params and ("output" in params or "keep" in params or "top_k" in params):
             if lost := _COMMA_IN_LIST.search(request.headers.get("accept", "")):
                 raise bad_parameter(lost[1].lower(), "names with + between them", lost[2])
             output = _names(params["output"].lower()) if "output" in params else self._settings.output
@@ -71,14 +73,18 @@ class Selector:
                 raise bad_parameter(
                     "output", f"some of {', '.join(OUTPUTS)}, with + between them", unknown[0]
                 )
-            call.selection = self._check(self._selection(output, keep)) if output or keep else None
+            top_k = _count(params["top_k"]) if "top_k" in params else self._settings.top_k
+            is_asked = output or keep or top_k
+            call.selection = self._check(self._selection(output, keep, top_k)) if is_asked else None
         return request
 
     def require_none(self, call: Call) -> None:
         """For our `output_fn`, which sees neither the model nor the request's columns."""
         params = call.offers[0].params if call.offers else {}
-        if params.get("output", self._settings.output) or params.get("keep", self._settings.keep):
-            raise unavailable("output_fn cannot give output and keep: import transform_fn in its place")
+        if any(params.get(name, getattr(self._settings, name)) for name in ("output", "keep", "top_k")):
+            raise unavailable(
+                "output_fn cannot give output and keep, or top_k: import transform_fn in its place"
+            )
 
     def prepare(self, given: Input, call: Call) -> Input:
         """Set the kept columns aside, and say what is wanted of the model."""
@@ -93,21 +99,25 @@ class Selector:
             given = replace(given, value=rest, is_flat=is_flat, sent=sent)
         return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
 
-    def _selection(self, output: tuple[str, ...], keep: tuple[str, ...]) -> Selection:
-        if not output and isinstance(self.source, LabelledScores):  # its own outputs may not fit a table
+    def _selection(self, output: tuple[str, ...], keep: tuple[str, ...], top_k: int) -> Selection:
+        # Its own outputs may not fit a table.
+        if not (output or top_k) and isinstance(self.source, LabelledScores):
             output = ("label",)
-        return Selection(output, keep, frozenset(each for name in output for each in _NEEDS[name]))
+        wanted = frozenset(each for name in _needed(output, top_k) for each in _NEEDS[name])
+        return Selection(output, keep, wanted, top_k)
 
     def _check(self, selection: Selection) -> Selection:
         if hook := self._hook_in_the_way():
             raise unavailable(f"{hook} decides what the reply holds, so output and keep cannot")
         if selection.keep and not self.can_keep:
             raise unavailable("keep needs the request's columns, and the model's own code reads the body")
-        if lacking := [name for name in selection.output if name not in self.outputs]:
+        if lacking := [
+            name for name in _needed(selection.output, selection.top_k) if name not in self.outputs
+        ]:
             raise unavailable(f"there is no {quote(lacking[0])} to answer with: {self._why_not(lacking[0])}")
         require_distinct(map(fold, selection.keep))
         names = [*selection.keep, *selection.output]
-        if self.source and selection.output and (classes := self.source.classes) is not None:
+        if self.source and selection.wanted and (classes := self.source.classes) is not None:
             names += [f"probability_{each}" for each in classes if "probabilities" in selection.output]
         require_distinct(names)
         return selection
@@ -134,6 +144,16 @@ def require_distinct(names: Iterable[str]) -> None:
         raise unavailable(f"the reply would have two columns named {quote_all(repeated)}")
 
 
+def _needed(output: tuple[str, ...], top_k: int) -> tuple[str, ...]:
+    return (*output, "probabilities") if top_k else output
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch("[0-9]{0,9}", text):
+        raise bad_parameter("top_k", "a whole number", text)
+    return int(text or 0)
+
+
 def _names(text: str) -> tuple[str, ...]:
     return tuple(unquote(name.strip()) for name in text.split("+")) if text else ()
 
@@ -145,4 +165,5 @@ def _source(setup: Setup) -> Classifier | ClassScores | None:
             return setup.model.classifier
         if isinstance(inner, Session) and inner.gives_labels:
             return LabelledScores(bool(logits), setup.class_names, lambda: inner.stored_classes)
-    return None if logits is None else ClassScores(logits, setup.class_names)
+    is_classifier = logits is not None or setup.settings.top_k or setup.settings.image is not None
+    return ClassScores(logits, setup.class_names) if is_classifier else None

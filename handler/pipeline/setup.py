@@ -32,7 +32,7 @@ class Setup:
     @property
     def is_undeclared(self) -> bool:
         """Neither a signature nor a setting says what the input is."""
-        return self.signature is None and not self.settings.raw_bytes
+        return self.signature is None and not self.settings.raw_bytes and self.settings.image is None
 
     @property
     def model_streams(self) -> bool:
@@ -65,7 +65,7 @@ class Setup:
         settings, hooks = self.settings, self.hooks
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
         options = self.signature.options if self.signature else Options(wants=wants)
-        if self.model.wants == "files":
+        if self.model.wants == "files" or settings.image is not None:
             options = Options(wants="files")
         if settings.raw_bytes and self.model.text_may_be_bytes:
             options = Options(wants="bytes")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ...serializers.budget import Budget
 from ...serializers.errors import Misfit, RequestError
 from ...serializers.negotiation import Offer
 from ...serializers.values import Value
@@ -24,6 +25,7 @@ class Selection(NamedTuple):
     keep: tuple[str, ...]
     wanted: frozenset[Result]
     """What the outputs are made of."""
+    top_k: int = 0
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class Call:
     envelope: Envelope | None = None
     input: Input | None = None
     """What the model is given. There is none for `Samples`, or where a hook takes the whole request."""
+    budgets: tuple[Budget, Budget] | None = None
+    """What all its pictures have unpacked to, and what they were resized to."""
     seconds: dict[str, float] = field(default_factory=dict)
 
     def locate(self, misfit: Misfit) -> RequestError:

@@ -52,7 +52,8 @@ def _reply(pipeline: Pipeline) -> list[str]:
     selector = pipeline.stages.selector
     lines = [f"outputs    {', '.join(selector.outputs)}"] if selector.outputs else []
     if chosen := selector.default:
-        lines.append(f"reply      {', '.join([*chosen.keep, *(chosen.output or ['the prediction'])])}")
+        made = [*chosen.output, *([f"the best {chosen.top_k} labels"] if chosen.top_k else [])]
+        lines.append(f"reply      {', '.join([*chosen.keep, *(made or ['the prediction'])])}")
     return lines
 
 
@@ -78,7 +79,7 @@ def _advice(pipeline: Pipeline) -> list[str]:
 def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
     """The example as it is, and again in each format that can carry its value."""
     hooks, formats = pipeline.hooks, pipeline.formats
-    if hooks.reads or pipeline.decoder_options.wants == "bytes":
+    if hooks.reads or pipeline.decoder_options.wants in ("bytes", "files"):
         return [example]
     name, params = parse_media_type(example.content_type)
     try:

@@ -1,6 +1,9 @@
-"""A photograph, sent as a camera saves it, to a convolutional model on TorchServe."""
+"""Photographs, sent as a camera saves them, to models on real servers."""
 
 import io
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from torch import nn
 
 from mimeserve.archives.packaging import package
 from tests.models import JSON, check_error, make_folder
+from tests.pictures import FORM, STEPS, by_hand, classifier, form, picture, text
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +52,33 @@ def test_a_jpeg_gives_what_its_pixels_give(endpoint, model, jpeg, content_type):
 
 def test_half_a_jpeg_is_refused(endpoint, jpeg):
     check_error(endpoint.post(jpeg[: len(jpeg) // 2], "image/jpeg"), 400, "image.corrupt", "truncated")
+
+
+@pytest.mark.parametrize("host", ["torchserve", "asgi"])
+def test_labels_for_pictures_of_any_size(request, tmp_path, host):
+    files = [picture(format="JPEG"), picture(40, 13), picture(9, 9, "TIFF")]
+    best = classifier()(torch.from_numpy(np.stack(list(map(by_hand, files))))).softmax(1).max(1)
+    expected = [
+        pytest.approx({"label_1": "abcdef"[label], "probability_1": probability}, abs=1e-5)
+        for probability, label in zip(best.values.tolist(), best.indices.tolist(), strict=True)
+    ]
+    settings = {"image": STEPS, "top_k": 1, "merge_batches": True}
+    config = {"batchSize": 4, "maxBatchDelay": 20, "handler": settings}
+    names = json.dumps(dict(enumerate("abcdef")))
+    folder = make_folder(tmp_path / "model", classifier(), config=config, index_to_name_json=names)
+    with ExitStack() as stack:
+        if host == "asgi":
+            endpoint = request.getfixturevalue("asgi")(folder).endpoint()
+        else:
+            package(folder, archive := tmp_path / "labels.mar")
+            endpoint = stack.enter_context(request.getfixturevalue("torchserve").model("labels", archive))
+        with ThreadPoolExecutor(3) as pool:
+            assert [reply.json() for reply in pool.map(endpoint.post, files)] == expected
+        for fields in ("cab", "aaa"):
+            assert endpoint.post(form(files, fields), FORM).json() == expected
+        assert endpoint.post(json.dumps(list(map(text, files))), JSON).json() == expected
+        assert endpoint.post(json.dumps(text(files[0])), JSON).json() == expected[0]
+        check_error(
+            endpoint.post(form([files[0], files[0][:-30]], "aa"), FORM), 400, "image.corrupt", "part 2"
+        )
+        check_error(endpoint.post('{"inputs": "cat.jpg"}', JSON), 422, "input.url_or_path", "never opened")

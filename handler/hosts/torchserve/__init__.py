@@ -24,7 +24,7 @@ def handle(data: list[Any] | None, context: Any) -> list[Any] | None:
     """TorchServe calls this once with no data to load the model, and then for each batch."""
     model_dir = context.system_properties["model_dir"]
     if data is None or model_dir not in _handlers:
-        _handlers[model_dir] = _for_worker(start(context))
+        _handlers[model_dir] = _for_worker(start(context), context)
     with busy():
         return None if data is None else _handlers[model_dir](data, context)
 
@@ -46,7 +46,7 @@ def start(context: Any, stock_context: Callable[[], Any] | None = None) -> Handl
     return handler
 
 
-def _for_worker(handler: Handler | StockHandler) -> entry_point.Handle:
+def _for_worker(handler: Handler | StockHandler, context: Any) -> entry_point.Handle:
     if isinstance(handler, StockHandler) and handler.is_async:
         raise LoadError("an asynchronous handler cannot be repackaged: give TorchServe the original archive")
     # Under TorchServe's envelope, nothing tells whose each row is.
@@ -54,6 +54,8 @@ def _for_worker(handler: Handler | StockHandler) -> entry_point.Handle:
         return handler.handle
     worker_socket.buffer_reads()
     if isinstance(handler, Handler):
+        if handler.finish_loading(context).decoder_options.wants == "files":
+            worker_socket.keep_repeated_fields()
         return handler.handle
     os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # a second try needs the bytes
     return partial(_answer, handler, WorkerTurns())

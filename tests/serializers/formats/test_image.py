@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from mimeserve import encode
 from tests.serializers.bodies import assert_same, read, refusal
@@ -38,12 +38,14 @@ def test_the_declared_shape_decides(shape, expected):
     assert_same(read(save(RGBA), shape=shape), expected)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
-def test_exif_rotation(format):
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(format, orientation):
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[0x0112] = orientation
     body = save(RGB, format, exif=exif)
-    assert_same(read(body, ANY), np.rot90(np.asarray(Image.open(io.BytesIO(body))), -1))
+    assert_same(read(body, ANY), np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(body)))))
+    assert read(body, ANY).shape == ((8, 6, 3) if orientation > 4 else (6, 8, 3))
 
 
 def test_colour_modes():
@@ -67,12 +69,39 @@ def huge(format):
     return body[:12] + header + zlib.crc32(header).to_bytes(4, "big") + body[33:]
 
 
+def with_scans(count, side=8):
+    body = save(RGB, "JPEG", progressive=True)
+    body = body.replace(b"\x08\0\x06\0\x08", b"\x08" + side.to_bytes(2, "big") * 2)
+    last = body[body.rindex(b"\xff\xda") : -2]
+    return body[:-2] + last * (count - body.count(b"\xff\xda")) + body[-2:]
+
+
+def test_what_follows_a_jpeg_has_no_scans():
+    """Phones put a video there."""
+    body = save(RGB, "JPEG", progressive=True)
+    assert_same(read(body + b"\xff\xda\0\2" * 200), np.asarray(Image.open(io.BytesIO(body))))
+
+
+@pytest.mark.parametrize("format", ["GIF", "BMP", "TIFF"])
+def test_formats_that_are_only_read(format):
+    for content_type in (f"image/{format.lower()}", ANY, "application/octet-stream"):
+        assert_same(read(save(RGB, format), content_type), RGB)
+    assert refusal(encode, RGB, f"image/{format.lower()}") == (406, "media.not_acceptable")
+
+
 MOVING = {"save_all": True, "append_images": [Image.fromarray(255 - RGB)]}
 REFUSALS = {
     **{f"cut {each}": (save(RGB, each)[:-20], 400, "image.corrupt") for each in ("JPEG", "PNG", "WEBP")},
     **{f"huge {each}": (huge(each), 413, "limit.elements") for each in ("JPEG", "PNG", "WEBP")},
     **{f"moving {each}": (save(RGB, each, **MOVING), 400, "image.animated") for each in ("PNG", "WEBP")},
-    **{each: (save(RGB, each), 400, "image.bad_header") for each in ("GIF", "TIFF", "EPS")},
+    **{each: (save(RGB, each), 400, "image.bad_header") for each in ("EPS", "PPM")},
+    **{f"cut {each}": (save(RGB, each)[:-20], 400, "image.corrupt") for each in ("GIF", "BMP", "TIFF")},
+    **{f"moving {each}": (save(RGB, each, **MOVING), 400, "image.animated") for each in ("GIF", "TIFF")},
+    "huge GIF": (b"GIF89a" + b"\xff" * 4 + save(RGB, "GIF")[10:], 413, "limit.elements"),
+    "huge BMP": (save(RGB, "BMP").replace(b"\x08\0\0\0\x06\0\0\0", b"\0\0\1\0" * 2), 413, "limit.elements"),
+    "floats": (save(GREY.astype("f4"), "TIFF"), 400, "image.bad_depth"),
+    "many scans": (with_scans(101), 413, "limit.parts"),
+    "scans of a large picture": (with_scans(100, 5000), 413, "limit.elements"),
 }
 
 
