@@ -9,7 +9,12 @@ from tests.models import make_folder
 LENGTH = 32
 WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] red green blue ##s good bad text inputs 007 7 , . ' n t".split()  # noqa: SIM905
 BY_TASK = {
-    "summarization": {"prefix": "red ", "num_beams": 2, "max_new_tokens": 5},
+    "summarization": {
+        "prefix": "red ",
+        "num_beams": 2,
+        "max_new_tokens": 5,
+        "suppress_tokens": [0, 1, 2, 3, 4],
+    },
     "translation_en_to_fr": {"prefix": "blue ", "num_beams": 1, "max_new_tokens": 6},
 }
 

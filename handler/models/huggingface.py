@@ -71,6 +71,10 @@ class TextPipeline(Model):
             raise bad_parameters(f"parameter truncation: expected true or false, found {quote(cuts)}")
         if self._task == "zero-shot-classification" and "candidate_labels" not in params:
             raise bad_parameters("expected the parameter candidate_labels")
+        if self.native.task == "translation" and hasattr(self.native.tokenizer, "_build_translation_inputs"):
+            known = {**self.native._preprocess_params, **params}
+            if not (known.get("src_lang") and known.get("tgt_lang")):
+                raise bad_parameters("expected the parameters src_lang and tgt_lang")
 
     def for_merging(self, given: Input) -> Input | None:
         return None if given.is_streamed else super().for_merging(given)
@@ -126,7 +130,7 @@ class TextPipeline(Model):
     def _after_step(self, job: Job, watch: Watcher | None, sequences: Any, *_: object, **__: object) -> bool:
         if (limit := self._lengths.positions) and sequences.shape[1] > limit:  # the next step would fail
             found = f"at least {sequences.shape[1]} with the generated ones"
-            cure = "send less, lower max_new_tokens, or set the parameter truncation to true"
+            cure = "send less, lower max_new_tokens, or make the parameter or the setting truncation true"
             text = self.native.tokenizer.decode(sequences[0])
             item = max(job.items, key=lambda it: (str(it.content) in text, len(it.content)))
             raise too_long(limit, found, item.path, cure)

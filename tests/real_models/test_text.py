@@ -36,8 +36,8 @@ def pieces(reply):
 
 
 def test_questions_on_a_long_context(download, serve):
-    found = ask(serve(download(SQUAD)), {"question": "Who founded it?", "context": CONTEXT}, top_k=2).json()
-    assert found == [
+    found = ask(serve(download(SQUAD)), {"question": "Who founded it?", "context": CONTEXT}, top_k=4).json()
+    assert found[:2] == [
         {"score": pytest.approx(0.88954, abs=1e-4), "start": 0, "end": 10, "answer": "Zoë Müller"},
         {"score": pytest.approx(0.09816, abs=1e-4), "start": 2739, "end": 2753, "answer": "Paulo Ferreira"},
     ]

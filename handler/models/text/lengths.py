@@ -8,7 +8,7 @@ from .items import Item, Job, Path
 
 _UNSET = 10**9
 """A tokenizer that knows no limit has one above this."""
-_CURE = "send less, or set the parameter truncation to true"
+_CURE = "send less, or make the parameter or the setting truncation true"
 
 
 def too_long(limit: int, found: object, path: Path, cure: str = _CURE) -> Misfit:
@@ -50,8 +50,11 @@ class Lengths:
             **params,
         }
         cuts = known.get("truncation") not in (None, False, "do_not_truncate")
-        if self._task == "text-classification" and isinstance(length := known.get("max_length"), int):
-            cuts = (cuts or known.get("truncation") is None) and length <= self._limit
+        if isinstance(length := known.get("max_length"), int):  # to which a tokenizer cuts without being told
+            if self._task == "text-classification" and known.get("truncation") is None:
+                cuts = length <= self._limit
+            elif self._task in ("text-classification", "text-generation"):
+                params |= {"max_length": min(length, self._limit)} if cuts else {"truncation": False}
         if self._always_cuts or self._task in ("fill-mask", "question-answering"):
             params.pop("truncation", None)
         if self._task == "question-answering":

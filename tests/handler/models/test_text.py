@@ -11,9 +11,10 @@ import transformers
 from mimeserve.handler.errors import LoadError
 from mimeserve.handler.models.adapters import adapt
 from mimeserve.handler.models.base import Input
+from mimeserve.serializers.formats.arrow.gate import LEAST_ROWS
 from mimeserve.serializers.values import value_of
 from mimeserve.testing import Client
-from tests.models import CSV, JSON
+from tests.models import CSV, JSON, make_folder
 from tests.text_models import BY_TASK, LENGTH, save
 
 LINES, EVENTS = "application/jsonlines", "text/event-stream"
@@ -146,7 +147,11 @@ def test_a_bad_line_is_named(model, fault):
 def test_a_task_has_its_prefix_and_its_parameters(model, task, name, key):
     served, params = model(task), dict(BY_TASK[name])
     ids = served.tokenizer(params.pop("prefix") + "good", return_tensors="pt").input_ids
-    text = served.tokenizer.decode(served.network.generate(ids, **params)[0], skip_special_tokens=True)
+    text = served.tokenizer.decode(
+        served.network.generate(ids, **params)[0],
+        skip_special_tokens=True,
+        clean_up_tokenization_spaces=False,
+    )
     assert text
     assert served.ask(["good", "good"]).json() == [{key: text}] * 2
 
@@ -299,3 +304,47 @@ def test_closing_a_stream_ends_the_generation(model):
         closing.set()
         pieces.close()
     assert len(steps) < 120
+
+
+def test_many_rows_with_ids(model):
+    """Enough of them to be read by columns."""
+    served, rows = model(CLASSIFY), range(LEAST_ROWS + 1)
+    (plain,), (raw,) = served.ask("007").json(), served.ask("007", function_to_apply="none").json()
+    body = "id,text\n" + "".join(f"{row},007\n" for row in rows)
+    assert served.post(body, CSV, f"{JSON}; keep=id").json() == [{"id": str(row), **plain} for row in rows]
+    choices = [{"parameters": {"function_to_apply": "none"}}, {}, {"parameters": {"truncation": True}}]
+    body = lines({"id": row, "inputs": "007", **choices[row % 3]} for row in rows)
+    expected = [{"id": row, **(plain if row % 3 else raw)} for row in rows]
+    assert served.post(body, LINES, f"{JSON}; keep=id").json() == expected
+
+
+def test_a_total_length_does_not_cut_the_prompt(model):
+    served, seen = model(GENERATE), []
+    with pytest.MonkeyPatch.context() as patch:
+        generate = transformers.GPT2LMHeadModel.generate
+        patch.setattr(
+            transformers.GPT2LMHeadModel,
+            "generate",
+            lambda self, **given: seen.append(given["input_ids"].shape[1]) or generate(self, **given),
+        )
+        for parameters in ({"max_length": 20}, {"max_length": 20, "truncation": True}):
+            assert served.ask("a" * 100, max_new_tokens=1, **parameters).status == 200
+    assert seen == [100, 20]
+
+
+@pytest.mark.skipif(transformers.__version__ < "5", reason="its tokenizer needs a file in version 4")
+def test_a_model_of_many_languages_needs_them_named(tmp_path):
+    make_folder(tmp_path, config={"handler": {"task": "translation"}})
+    sizes = {
+        f"{side}_{size}": 1
+        for side in ("encoder", "decoder")
+        for size in ("layers", "attention_heads", "ffn_dim")
+    }
+    tokenizer = transformers.MBartTokenizer()
+    tokenizer.save_pretrained(tmp_path)
+    config = transformers.MBartConfig(vocab_size=len(tokenizer), d_model=8, **sizes)
+    transformers.MBartForConditionalGeneration(config).save_pretrained(tmp_path)
+    parameters = {"src_lang": "en_XX", "tgt_lang": "fr_XX", "max_new_tokens": 2}
+    with Client(tmp_path) as client:
+        assert client.post('"Hello"', JSON).json()["message"].endswith("src_lang and tgt_lang")
+        assert client.post(json.dumps({"inputs": "Hello", "parameters": parameters}), JSON).status == 200
