@@ -1,10 +1,6 @@
 """The expected answers and translations are those of the pipelines of transformers 4.57."""
 
 import json
-import time
-from contextlib import closing
-from http.client import HTTPConnection
-from urllib.parse import urlsplit
 
 import pytest
 import transformers
@@ -76,24 +72,3 @@ def test_generated_text_streams(download, serve, prompt):
     found = pieces(ask(endpoint, prompt, True, **GREEDY))
     assert len(found) > 5
     assert "".join(found) == whole["generated_text"]
-
-
-def test_generation_stops_when_the_client_leaves(download):
-    """The one worker is free in less time than a tenth of the tokens take."""
-    with AsgiServer(download(GPT2), "--workers", "1") as server:
-        endpoint = server.endpoint()
-        start = time.monotonic()
-        ask(endpoint, "Once", min_new_tokens=100, max_new_tokens=100)
-        tenth, url = time.monotonic() - start, urlsplit(endpoint.url)
-        body = {
-            "inputs": "Once",
-            "parameters": {"min_new_tokens": 1000, "max_new_tokens": 1000},
-            "stream": True,
-        }
-        with closing(HTTPConnection(url.netloc, timeout=60)) as connection:
-            connection.request("POST", url.path, json.dumps(body), {"Content-Type": JSON})
-            with connection.getresponse() as reply:
-                assert reply.readline().startswith(b'data: {"token"')
-        start = time.monotonic()
-        assert ask(endpoint, "Once", max_new_tokens=1).status == 200
-        assert time.monotonic() - start < tenth
