@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import LoadError
 from ..models.base import Model
+from ..models.media import MediaPipeline
 from . import huggingface
 from .base import Deployment
 from .pretrained import OFFLINE, asked_task, load_network
@@ -44,6 +45,10 @@ def load(path: Path, deployment: Deployment) -> Model:
     model = (
         _of_pictures(path, task, device) if task in _OF_PICTURES else _of_sound(path, task, device, config)
     )
+    if top_k := deployment.settings.top_k:
+        if "top_k" not in model.parameters:
+            raise LoadError(f"the setting top_k would go unused, since {task} does not rank labels")
+        model.defaults = {"top_k": top_k}
     model.loader = f"huggingface ({task})"
     return model
 
@@ -58,7 +63,7 @@ def _infer_task(path: Path, architectures: list[str]) -> str:
     return _EMBEDDINGS if is_bare and not (has_rate or has_tokenizer) else ""
 
 
-def _of_pictures(path: Path, task: str, device: Any) -> Model:
+def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
     from ..models.media_pictures import ObjectDetector, PictureClassifier, PictureEmbedder
 
     try:
@@ -72,7 +77,7 @@ def _of_pictures(path: Path, task: str, device: Any) -> Model:
     return kind(_pipeline(path, task, network, device, image_processor="AutoImageProcessor"), device)
 
 
-def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> Model:
+def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> MediaPipeline:
     import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
     import soxr  # noqa: F401
 

@@ -26,7 +26,10 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
     import transformers
 
     kind = getattr(transformers, class_name)
-    network, report = kind.from_pretrained(path, output_loading_info=True, **OFFLINE)
+    config = transformers.AutoConfig.from_pretrained(path, **OFFLINE)
+    if getattr(config, "use_pretrained_backbone", False):  # it would download weights that the folder has
+        config.use_pretrained_backbone = False
+    network, report = kind.from_pretrained(path, config=config, output_loading_info=True, **OFFLINE)
     # transformers fills these with random numbers.
     if missing := sorted(name for name in report["missing_keys"] if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")

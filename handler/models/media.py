@@ -59,6 +59,8 @@ class Item:
 
 class MediaPipeline(Model, ABC):
     parameters: Mapping[str, Parameter]
+    defaults: Mapping[str, object] = MappingProxyType({})
+    """Parameters from the settings."""
 
     @abstractmethod
     def from_file(self, content: bytes, budget: Budget) -> Array: ...
@@ -88,7 +90,7 @@ class MediaPipeline(Model, ABC):
             return results[0] if given.is_flat else results
         params = {name: found for name, found in given.params.items() if found is not None}
         with refusing_parameters(params):
-            return self.run(given.value.data.tolist(), params)
+            return self.run(given.value.data.tolist(), {**self.defaults, **params})
 
     def _to_items(self, given: Input) -> Input:
         """An array of objects, so that the items of several requests can be joined whatever their sizes."""

@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from PIL.Image import fromarray
 
-from ...serializers.base import Options
 from ...serializers.budget import Budget
 from ...serializers.errors import Misfit, RequestError, last_line
-from ...serializers.formats.image import Image
+from ...serializers.formats.pictures import opened, upright
 from ...serializers.values import Value
 from ...serializers.values.arrays import Array
 from .base import as_numbers
@@ -26,9 +25,8 @@ class PictureClassifier(MediaPipeline):
     parameters: Mapping[str, Parameter] = OF_CLASSIFIERS
 
     def from_file(self, content: bytes, budget: Budget) -> Array:
-        pixels = np.asarray(Image().decode(content, Options(limits=self.limits)))
-        budget.spend(pixels.size, pixels.size)
-        return pixels
+        with opened(content, budget) as picture:
+            return np.asarray(upright(picture, 3))
 
     def from_numbers(self, value: Value) -> tuple[Array, bool]:
         pixels = as_numbers(value, "uint8")

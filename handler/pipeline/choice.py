@@ -1,6 +1,6 @@
 """Choosing the stages, once for each model."""
 
-from . import stock_toolkit
+from . import sounds, stock_toolkit
 from .encoding import Writer
 from .fault import Judge
 from .hook_stages import HookStages
@@ -69,7 +69,7 @@ class Stages:
     def _transform(self) -> list[Stage]:
         if self._pictures:
             return [self._ours("transform", self._pictures.transform)]
-        if (transform := self._model.transform) is None:
+        if (transform := self._model.transform or sounds.transform_for(self._setup)) is None:
             return []
         return [self._ours("transform", lambda given, _: transform(given), self._model_imports)]
 

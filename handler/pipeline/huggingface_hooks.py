@@ -7,7 +7,6 @@ the request, unless its source reads the key "inputs" or it fails on them.
 import csv
 import io
 from collections.abc import Mapping
-from dataclasses import replace
 
 from ...serializers.base import Options
 from ...serializers.charsets import to_text
@@ -38,8 +37,6 @@ class WholeObject:
         return bool(setup.hooks.predict_fn) and may_want_it and setup.is_undeclared
 
     def decode(self, request: Request, call: Call) -> Body | Input:
-        if self._is_huggingface and request.content_type == "image/x-image":
-            request = replace(request, headers={**request.headers, "content-type": "application/x-image"})
         try:
             return self._reader.decode(request, call)
         except RequestError as refusal:

@@ -14,6 +14,7 @@ from ..messages import Request
 from ..models.base import Input, innermost
 from ..models.class_scores import ClassScores, LabelledScores, unavailable
 from ..models.classifier import Classifier, Result
+from ..models.media import MediaPipeline
 from ..models.onnx import Session
 from ..settings import OUTPUTS
 from .keeping import Keeper, is_one_record
@@ -34,8 +35,10 @@ _COMMA_IN_LIST = re.compile(r'\b(output|keep)\s*=([^;,"]*,\s*[^\s;,/*][^;,/]*)(?
 class Selector:
     def __init__(self, setup: Setup) -> None:
         self._hooks, self._settings = setup.hooks, setup.settings
+        if isinstance(setup.model, MediaPipeline):  # it ranks its own labels
+            self._settings = replace(setup.settings, top_k=0)
         self.keeper = Keeper(setup)
-        self.source = _source(setup)
+        self.source = None if isinstance(setup.model, MediaPipeline) else _source(setup)
         """What gives labels, probabilities and scores, if anything does."""
         # An explanation is not a prediction.
         settings = self._settings

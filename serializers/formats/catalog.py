@@ -14,7 +14,7 @@ from .arrow.ipc import ArrowFile, ArrowStream
 from .arrow.parquet import Parquet
 from .binary import RawBytes
 from .csv.serializer import Csv, Tsv
-from .image import Bmp, Gif, Image, Jpeg, Png, Tiff, WebP
+from .image import Bmp, Gif, Image, Jpeg, Png, Tiff, ToolkitImage, WebP
 from .json.document import Json
 from .json.events import EventStream
 from .json.lines import JsonLines
@@ -31,7 +31,7 @@ _shared = Registry(
     [
         *(Json(), Csv(), Npy(), JsonLines(), TensorPt(), PlainText(), Tsv(), RawBytes()),
         *(Npz(), Safetensors(), Parquet(), ArrowStream(), ArrowFile(), Libsvm()),
-        *(Png(), Jpeg(), WebP(), Image(), Gif(), Bmp(), Tiff()),
+        *(Png(), Jpeg(), WebP(), Image(), ToolkitImage(), Gif(), Bmp(), Tiff()),
         *(Wav(), Flac(), Ogg(), Mp3(), Sound()),
     ],
     unlisted=[EventStream()],

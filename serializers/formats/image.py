@@ -33,6 +33,13 @@ class Image(Serializer):
         return pixels if axis is None else np.ascontiguousarray(np.moveaxis(np.atleast_3d(pixels), -1, axis))
 
 
+class ToolkitImage(Image):
+    """The Hugging Face toolkit's name for any picture."""
+
+    media_type = "image/x-image"
+    is_replaceable = True
+
+
 class _Known(Image):
     plugin: str
 

@@ -43,11 +43,7 @@ class Sound(Serializer):
         if not options.sample_rate:
             raise RequestError(_NO_RATE, 415, type="media.unsupported")
         samples = read_sound(body, options.sample_rate, Budget(options.limits))
-        if options.shape is None:
-            return samples[None]
-        if len(options.shape) == 3:  # one is the channel, and the signature adds the batch
-            return samples[:, None] if options.shape[-1] == 1 else samples[None]
-        return samples
+        return with_channel(samples, options.shape) if options.shape else samples[None]
 
 
 class Flac(Sound):
@@ -118,6 +114,13 @@ def read_sound(body: bytes, rate: int, budget: Budget) -> Array:
     if not samples.size:
         raise unreadable("sound.empty", f"expected sound, found a {kind} file with no samples")
     return samples
+
+
+def with_channel(samples: Array, shape: tuple[int, ...] | None) -> Array:
+    """With an axis for its one channel, if the declared shape has one beside the batch."""
+    if shape is None or len(shape) != 3:
+        return samples
+    return samples[:, None] if shape[-1] == 1 else samples[None]
 
 
 def _kind_of(body: bytes) -> str | None:

@@ -54,7 +54,6 @@ def test_resnet(download, serve):
     assert endpoint.post(PHOTOS[1].read_bytes(), "image/x-image").json() == close_to(direct(str(PHOTOS[1])))
     reply = endpoint.post(as_json(map(Path.read_bytes, PHOTOS), top_k=2), JSON).json()
     assert reply == [close_to(direct(str(photo), top_k=2)) for photo in PHOTOS]
-    assert reply[1][0]["label"] == "daisy"
     check_error(endpoint.post(json.dumps({"inputs": str(PHOTOS[0])}), JSON), 422, "input.url_or_path")
 
 

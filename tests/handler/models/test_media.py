@@ -98,6 +98,13 @@ def test_classifying_pictures(classifier):
         )
 
 
+def test_the_setting_top_k_is_a_default(classifier, monkeypatch):
+    monkeypatch.setenv("MIMESERVE_TOP_K", "3")
+    with Client(classifier) as client:
+        assert len(client.post(png(PICTURES[0]), "image/x-image").json()) == 3
+        assert len(client.post(as_json([png(PICTURES[0])], top_k=6), JSON).json()[0]) == 6
+
+
 def test_detecting_objects(detector):
     expected = hf.pipeline("object-detection", detector)(PICTURES, threshold=0.1)
     with Client(detector) as client:

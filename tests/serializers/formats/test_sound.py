@@ -1,4 +1,6 @@
 import io
+import json
+from base64 import b64encode
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.formats.sound import Sound, Wav
 from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
-from tests.models import check_error, make_folder
+from tests.models import JSON, check_error, make_folder
 from tests.sounds import sound_file, tone
 
 AT_16K = Options(sample_rate=16_000)
@@ -108,6 +110,19 @@ def test_a_torch_model_hears_and_answers(tmp_path, shape):
             samples, rate = soundfile.read(io.BytesIO(reply.body))
             assert (rate, reply.content_type) == (8000, "audio/wav")
             np.testing.assert_allclose(samples[200:-200], tone(rate=8000).clip(0)[200:-200], atol=1e-3)
+
+
+def test_a_torch_model_reads_base64(tmp_path):
+    short, long = (b64encode(sound_file(each, subtype="FLOAT")).decode() for each in ([0.5, -1], [0.0] * 3))
+    with Client(
+        make_folder(tmp_path, torch.nn.ReLU(), config={"handler": {"sample_rate": 16_000}})
+    ) as client:
+        assert client.post(json.dumps({"inputs": short}), JSON).json() == [[0.5, 0]]
+        reply = client.post(json.dumps({"instances": [{"b64": short}] * 2}), JSON)
+        assert reply.json() == {"predictions": [[0.5, 0]] * 2}
+        assert client.post("[[2, -1]]", JSON).json() == [[2, 0]]
+        check_error(client.post(json.dumps([short, long]), JSON), 422, "input.ragged", "$[1]")
+        check_error(client.post('"speech.wav"', JSON), 422, "input.url_or_path")
 
 
 def test_no_rate_is_guessed(tmp_path):
