@@ -22,6 +22,7 @@ SECTIONS = (
     "memory",
     "batch",
     "photographs",
+    "embeddings",
 )
 
 

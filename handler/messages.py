@@ -17,7 +17,7 @@ STREAM_NEXT = "ts_stream_next"
 """TorchServe's header on each piece of a stream: "true" if more will come."""
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
-RouteKind = Literal["", "invocations", "v1", "v2"]
+RouteKind = Literal["", "invocations", "v1", "v2", "openai"]
 """The routes whose clients have a dialect of their own."""
 
 

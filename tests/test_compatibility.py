@@ -68,7 +68,7 @@ SETTINGS = """
 POST_ROUTES = """
     /explanations/M /explanations/M/V /endpoints/M/invocations
     /invocations /score /predictions/M /predictions/M/V /v1/models/M:predict /v2/models/M/infer
-    /v2/models/M/versions/V/infer /v1/models/M/versions/V:predict
+    /v2/models/M/versions/V/infer /v1/models/M/versions/V:predict /v1/embeddings
 """
 GET_ROUTES = """
     /ping /health /version /metrics /execution-parameters /openapi.json /swagger.json /v1/models/M /v2
@@ -92,7 +92,7 @@ ERRORS = {
     "header_bytes stall_seconds",
     "media": "bad_parameter cannot_hold missing_package not_acceptable unknown_charset unknown_encoding "
     "unsupported",
-    "model": "refused unknown",
+    "model": "no_embeddings refused unknown",
     "npy": "bad_dtype bad_header pickled wrong_size",
     "npz": "bad_archive bad_member bad_sparse pickled",
     "output": "unavailable",
@@ -153,7 +153,7 @@ def test_error_codes():
     )
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
-    others = re.compile(r".*\.(py|pkl|json|pt|pth|npy)|(http|joblib|sklearn|torch)\..*")
+    others = re.compile(r".*\.(py|pkl|json|pt|pth|npy|safetensors)|(http|joblib|sklearn|torch)\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
         "arrow.bad_column",
         "parquet.bad_column",

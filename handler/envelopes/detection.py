@@ -12,6 +12,7 @@ from .cortex import Cortex
 from .huggingface import HuggingFace
 from .kserve import KServe
 from .mlflow import Mlflow, MlflowCsv, logged_model
+from .openai import OpenAi
 from .tfserving import TfServing, TfServingRows
 from .v2 import V2
 
@@ -23,6 +24,8 @@ _KEYS = {key for each in ENVELOPES.values() for key in each.keys}
 
 
 def find_envelope(body: Body, settings: Settings, target: Target, context: Context) -> Envelope | None:
+    if target.route == "openai":
+        return OpenAi(body.value.members() or {}, "input", target, context, b"")
     is_mlflow_csv = settings.mlflow_csv and body.decoder.media_type == "text/csv"
     if is_mlflow_csv and body.options.params.get("envelope", "").lower() != "none":
         return MlflowCsv({"inputs": body.value}, "inputs", target, context, b"")

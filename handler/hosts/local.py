@@ -9,6 +9,7 @@ from pathlib import Path
 from ...serializers.base import is_installed
 from ..folder import Folder
 from ..messages import Headers, Request, Response
+from ..models.sentences import Embedder
 from ..pipeline.assembly import Assembly
 from ..pipeline.runner import Pipeline
 from ..usercode import streams
@@ -42,6 +43,13 @@ class LocalModel:
             self._answer = _in_turns(self.pipeline)
         self.takes_batches = self.pipeline.merges or self.has_torchserve_handler
         """Whether batchSize and maxBatchDelay apply."""
+
+    @property
+    def gives_embeddings(self) -> bool:
+        """Whether our own stages take texts to vectors, with no user code in the place of one."""
+        hooks = self.pipeline.hooks
+        is_replaced = hooks.reads or hooks.predicts or hooks.writes or hooks.postprocess
+        return isinstance(self.pipeline.model, Embedder) and not (is_replaced or self.has_own_handle)
 
     def _start_handler(self) -> None:
         from ..models.tensors import default_device

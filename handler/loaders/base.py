@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from ..folder import Folder
 from ..models.base import Device, Model
 from ..settings import Settings
+from ..usercode.hooks import Hooks
 
 
 class Deployment(NamedTuple):
@@ -15,6 +16,7 @@ class Deployment(NamedTuple):
     folder: Folder
     settings: Settings
     device: Device
+    hooks: Hooks = Hooks()
 
 
 class Loader(Protocol):

@@ -14,12 +14,15 @@ from . import (
     pickled,
     pytorch,
     saved_model,
+    sentences,
 )
 from .base import Deployment, Loader
 from .packages import explaining_failure
+from .pretrained import asked_task
 
+_PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface)
 # The first to recognise a path reads it.
-LOADERS: tuple[Loader, ...] = (mlflow, huggingface_media, huggingface, boosters, pytorch, onnx, pickled)
+LOADERS: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, pytorch, onnx, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.
 _ALL: tuple[Loader, ...] = (*LOADERS, saved_model)
 
@@ -36,6 +39,8 @@ def load_model(deployment: Deployment) -> Model:
     with explaining_failure(path):
         if (loader := _loader_of(path, _ALL)) is None:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
+        if loader is huggingface and asked_task(deployment) in sentences.TASKS:
+            loader = sentences
         return loader.load(path, deployment)
 
 
@@ -60,9 +65,7 @@ def _choose(deployment: Deployment) -> Path:
     torch_files = [path for path in candidates if path.suffix in (".pt", ".pth")]
     if len(torch_files) == 1 and pytorch.kind_of(torch_files[0]) == "torchscript":
         return torch_files[0]
-    if (loader := _loader_of(root)) and not (
-        settings.model_class and loader in (huggingface, huggingface_media)
-    ):
+    if (loader := _loader_of(root)) and not (settings.model_class and loader in _PRETRAINED):
         return root
     if not candidates:
         raise LoadError(f"found no model in {root}: expected a model_fn, or one of {', '.join(PATTERNS)}")

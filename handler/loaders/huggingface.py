@@ -28,7 +28,10 @@ def load(path: Path, deployment: Deployment) -> Model:
         raise LoadError(f"task: expected one of {', '.join(TASKS)}, found {task}; others need a model_fn")
     if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
         raise LoadError(f"{path} has no tokenizer: call the tokenizer's save_pretrained on the same folder")
-    network = load_network(path, TASKS[task_family(task)][0], task)
+    class_name = TASKS[task_family(task)][0]
+    if class_name == "AutoModel" and b'T5EncoderModel"' in (path / "config.json").read_bytes():
+        class_name = "AutoModelForTextEncoding"  # which adds no decoder
+    network = load_network(path, class_name, task)
     # Such a model translates by its prefix, and with none it would do something else.
     known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
     if task.startswith("translation_") and known and task not in known:

@@ -23,7 +23,7 @@ def is_artifact(folder: Folder) -> bool:
 
 
 def load(deployment: Deployment) -> Model:
-    folder, _, device = deployment
+    folder, _, device, _ = deployment
     path = _find(folder) or folder.path / "code" / "serve.pkl"
     with loading(f"loading {path}"):
         match unpickling.read(path):

@@ -1,5 +1,6 @@
 """What every loader of a `save_pretrained` folder needs: the task that was asked for, and the network."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -15,6 +16,11 @@ OFFLINE = {"trust_remote_code": False, "local_files_only": True}
 
 def asked_task(deployment: Deployment) -> str | None:
     return deployment.settings.task or os.environ.get("HF_TASK") or None
+
+
+def read_config(path: Path) -> Any:
+    """A JSON file, which is empty if it is absent."""
+    return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
 def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler\.") -> Any:

@@ -22,7 +22,7 @@ _SETTING = "set handler.model_class in model-config.yaml to module:Class"
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    folder, settings, device = deployment
+    folder, settings, device, _ = deployment
     if path.suffix == ".safetensors":
         from safetensors.torch import load_model
 

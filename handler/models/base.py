@@ -1,6 +1,6 @@
 """What the pipeline needs of a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
@@ -90,6 +90,11 @@ class Model:
     """Before the signature, to make of a photograph or a text what the model was trained on."""
     present: Callable[[object], object] | None = None
     """After `predict`, to add what the artifact knows of its output, such as names."""
+    predict_each: Callable[[Sequence[Input]], list[object]] | None = None
+    """A prediction for each of several requests, if the model merges them in a way of its own.
+
+    They have no parameters. Where it gives None, that request runs alone.
+    """
     hooks = Hooks()
     """Used where the folder has none of the same name."""
 

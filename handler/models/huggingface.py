@@ -1,16 +1,17 @@
 """Calling a transformers pipeline of text."""
 
 import inspect
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
 from ...serializers.errors import Misfit, RequestError, last_line, quote
 from .base import Device, Input, Model
 from .parameters import bad_parameters, refusing_parameters, require_known
-from .text.items import Items, Job
+from .text.items import Item, Items, Job
 from .text.lengths import Lengths, too_long
+from .text.padding import ignores_padding, in_batches
 from .text.streaming import Watcher, stream
 
 # Each task's model class, and the endings of the architectures that imply the task. Tasks on images and
@@ -29,6 +30,7 @@ TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 _GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
+_LETTERS_PER_TOKEN = 4
 _TRUNCATIONS = (None, True, False, "longest_first", "only_first", "only_second", "do_not_truncate")
 # Parameters that a pipeline takes without naming them.
 _UNNAMED_PARAMETERS = {
@@ -49,6 +51,8 @@ class TextPipeline(Model):
         self._items = Items(self._task)
         self.text_columns = self._items.column_names
         self.can_stream = self._task in _GENERATING
+        if self._task == "text-classification":
+            self.predict_each = self._predict_each
 
     @cached_property
     def _lengths(self) -> Lengths:
@@ -95,6 +99,35 @@ class TextPipeline(Model):
         if given.is_streamed:
             return self._stream(jobs)
         return list(map(self._row, records)) if records else self._run(jobs[0])
+
+    def _predict_each(self, inputs: Sequence[Input]) -> list[object]:
+        jobs = list(map(self._job_to_merge, inputs))
+        items = [item for job in jobs if job for item in job.items]
+        answers = iter(self._run_together(items, {}) if items else ())
+        return [job and self._share(job, [next(answers) for _ in job.items]) for job in jobs]
+
+    def _job_to_merge(self, given: Input) -> Job | None:
+        with suppress(RequestError):  # alone, it fails with its own error and spares the others
+            if not self._items.records(value := given.value.json(), {}):
+                return self._ready(self._items.job(value, {}))
+        return None
+
+    @cached_property
+    def _can_pad(self) -> bool:
+        return ignores_padding(self.native)
+
+    def _run_together(self, items: Sequence[Item], params: Mapping[str, object]) -> list[Any]:
+        """A pipeline runs a list one by one, unless it is given a batch size."""
+        return in_batches(
+            lambda batch: self.native(batch, batch_size=len(batch), **params),
+            [item.content for item in items],
+            [len(str(item.content)) // _LETTERS_PER_TOKEN for item in items],
+            self._can_pad,
+        )
+
+    def _share(self, job: Job, answers: list[Any]) -> object:
+        """A classifier puts its answer to a lone text in a list, but not that to a lone pair."""
+        return answers[0] if isinstance(job.argument, dict) else answers
 
     def _ready(self, job: Job) -> Job:
         with _blaming(job):

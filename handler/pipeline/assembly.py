@@ -70,7 +70,7 @@ class Assembly:
             if self.hooks.model_fn:
                 model = adapt(self._run("model_fn", model_dir), device)
             else:
-                model = load_model(Deployment(self.folder, self.settings, device))
+                model = load_model(Deployment(self.folder, self.settings, device, self.hooks))
             self._run("model_warmup_fn", model_dir, model.native)
         return model
 

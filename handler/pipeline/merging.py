@@ -34,8 +34,9 @@ class Merger:
         groups: dict[Hashable, dict[int, Any]] = {}
         for index, sent in enumerate(inputs):
             try:
-                given = None if sent is None or sent.params else self._model.for_merging(sent)
-                shared = given and layout(given.value)
+                given = None if sent is None or sent.params else sent
+                given = given if self._model.predict_each else given and self._model.for_merging(given)
+                shared = given and (self._model.predict_each or layout(given.value))
             except Exception:  # alone, it fails with its own error and spares the others
                 given = shared = None
             key = (given.origin, given.wanted, shared) if given and shared else index  # or a group of its own
@@ -57,6 +58,8 @@ class Merger:
         return self.predict(group[:middle]) + self.predict(group[middle:])
 
     def _predict(self, group: list[Input]) -> list[object]:
+        if self._model.predict_each:
+            return self._model.predict_each(group)
         values, origin, wanted = [given.value for given in group], group[0].origin, group[0].wanted
 
         def run(some: list[Value]) -> Value:

@@ -16,7 +16,7 @@ from ....serializers.errors import RequestError, quote
 from ...errors import blame
 from ...settings import sagemaker_payload_mb
 from ...version import __version__
-from . import exchange
+from . import exchange, openai
 from .jobs import Job
 from .metrics import Metrics
 from .pool import Pool
@@ -80,17 +80,24 @@ class App:
         try:
             try:
                 headers = exchange.read_headers(scope)
-                pool = self._pool_to_predict(route, scope, headers)
-                settings = pool.admit().settings
+                if route.kind == "openai":
+                    pool, body = await openai.read_request(self._store, receive, headers)
+                    settings = pool.admit().settings
+                else:
+                    pool = self._pool_to_predict(route, scope, headers)
+                    settings = pool.admit().settings
+                    body = await exchange.read_body(receive, headers, settings.limits)
                 if route.path.startswith("/explanations"):
                     headers["explain"] = "True"
                 question = Question(headers, scope.get("query_string", b""), route.kind)
-                job = Job(question, await exchange.read_body(receive, headers, settings.limits), settings)
+                job = Job(question, body, settings)
                 pool.submit(job)
                 watch = _DisconnectWatch(pool, job, receive)
                 first = await job.next_piece()
             except Exception as error:
                 first = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
+            if route.kind == "openai":
+                first = openai.with_error_object(first)
             last = await exchange.write(send, first, job)
         finally:
             if watch:

@@ -51,12 +51,29 @@ _V2_TENSOR = {
         "data": {"type": "array"},
     },
 }
+_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_ASKED = {
+    "input": {"anyOf": [_TEXT, {"type": "array", "minItems": 1, "items": _TEXT}]},
+    "model": _TEXT,
+    "encoding_format": {"enum": ["float", "base64"]},
+    "dimensions": {"type": "integer", "minimum": 1},
+}
+_ITEM = {"index": _INTEGER, "embedding": {"anyOf": [{"type": "array", "items": {"type": "number"}}, _TEXT]}}
+_ANSWERED = {
+    "object": {"const": "list"},
+    "data": {"type": "array", "items": {"type": "object", "properties": _ITEM}},
+    "model": _TEXT,
+    "usage": {"type": "object", "properties": {"prompt_tokens": _INTEGER, "total_tokens": _INTEGER}},
+}
+_OPENAI_REQUEST = {"schema": {"type": "object", "properties": _ASKED, "required": ["input"]}}
+_OPENAI_REPLY = {"schema": {"type": "object", "properties": _ANSWERED, "required": list(_ANSWERED)}}
 
 
 def document(model: LocalModel) -> Json:
     paths = {
         route.path: {method.lower(): _operation(route, model) for method in route.methods if method != "HEAD"}
         for route in ROUTES
+        if route.kind != "openai" or model.gives_embeddings
     }
     errors: Json = {
         status: {"description": text, "content": {_JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}}
@@ -91,7 +108,11 @@ def _operation(route: Route, model: LocalModel) -> Json:
     statuses = ["404", "405", "500", "503"] if parameters else ["405", "500", "503"]
     others: Json = {}
     description = "Success"
-    if route.action == "predict":
+    if route.kind == "openai":
+        statuses = list(_ERRORS)
+        operation["requestBody"] = {"required": True, "content": {_JSON: _OPENAI_REQUEST}}
+        content = {_JSON: _OPENAI_REPLY}
+    elif route.action == "predict":
         hooks, statuses = model.pipeline.hooks, list(_ERRORS)
         operation["requestBody"] = {"required": True, "content": _bodies(route, model)}
         content = _content(model.pipeline.formats.encoders)

@@ -33,6 +33,7 @@ ROUTES = (
     Route(f"{_V1}:predict", "predict", "Predict (KServe V1, TF Serving)", _POST, "v1"),
     Route(f"{_V1_VERSION}:predict", "predict", "Predict (TF Serving)", _POST, "v1"),
     Route("/score", "predict", "Predict (Azure ML)", _POST),
+    Route("/v1/embeddings", "predict", "Embed texts (OpenAI)", _POST, "openai"),
     Route("/ping", "ready", "Whether the model is ready (SageMaker, TorchServe)"),
     Route("/health", "ready", "Whether the model is ready (MLflow)"),
     Route("/v2/health/ready", "ready", "Whether the model is ready"),

@@ -20,6 +20,7 @@ class Loaded(NamedTuple):
     may_retry: bool
     has_plugins: bool
     has_handler: bool
+    gives_embeddings: bool
     metadata: dict[str, Any]
     openapi: dict[str, Any]
 

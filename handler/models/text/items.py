@@ -102,5 +102,30 @@ class Items:
         return item
 
 
+class Pairs(Items):
+    """A cross-encoder's items. Names give the order of an object's texts, since its keys have none."""
+
+    def __init__(self) -> None:
+        super().__init__("text-classification")
+        self.column_names |= {"query", "document"}
+
+    def job(self, value: Any, params: Mapping[str, Any], path: Path = ()) -> Job:
+        if isinstance(value, list) and value and isinstance(value[0], str):
+            return Job([self._item(value, path)], False, params)
+        return super().job(value, params, path)
+
+    def _item(self, item: Any, path: Path) -> Item:
+        steps: list[Step] = [0, 1] if isinstance(item, list | tuple) else []
+        if isinstance(item, dict):
+            sent = {fold(name): name for name in item}
+            for names in (self._keys, ("query", "document")):
+                steps += [sent[fold(name)] for name in names if sent.keys() == set(map(fold, names))]
+        if not steps or len(item) != 2:
+            expected = "two texts, in a list or named 'query' and 'document'"
+            raise Misfit("input.not_text", f"expected {expected}, found {quote(item)}", path)
+        texts = (self._text(item[step], (*path, step)) for step in steps)
+        return Item(dict(zip(self._keys, texts, strict=True)), path)
+
+
 def _is_request(row: object) -> bool:
     return isinstance(row, dict) and "inputs" in row and row.keys() <= {"inputs", "parameters", "options"}
