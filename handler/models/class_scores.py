@@ -168,7 +168,7 @@ def _as_matrix(scores: Value, rows: int | None) -> Array:
 
 def _are_logits(scores: Array) -> bool:
     """Probabilities lie between 0 and 1. Numbers that do, but do not add up to 1, may be either."""
-    if ((scores < 0) | (scores > 1 + _SLACK)).any():
+    if ((scores < -_SLACK) | (scores > 1 + _SLACK)).any():
         return True
     if scores.shape[1] > 1 and (abs(scores.sum(axis=1) - 1) <= _SLACK).all():
         return False

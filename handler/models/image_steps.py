@@ -53,7 +53,8 @@ class ImageSteps:
             given.setdefault("channels", max(counts))
         axes = _axes(declared.shape, given) if declared.shape else {}
         known = {"layout": "".join(axes), "channels": axes.get("C"), "dtype": declared.dtype}
-        steps = cls(**{key: value for key, value in known.items() if value not in (None, "", -1)} | given)
+        chosen: dict[str, Any] = {key: value for key, value in known.items() if value not in (None, "", -1)}
+        steps = cls(**chosen | given)
         steps = replace(steps, channels=1) if "C" not in steps.layout else steps
         if counts - {steps.channels} or steps.channels not in MODES:
             raise _bad("mean and std", "one number, or one for each of 1, 3 or 4 channels", sorted(counts))
@@ -140,7 +141,7 @@ def _axes(shape: tuple[int, ...], given: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _checked(key: str, value: object) -> Any:
-    items = value if isinstance(value, list) else [value]
+    items: list[Any] = value if isinstance(value, list) else [value]
     if key in _CHOICES:
         if not any(value == each and type(value) is type(each) for each in _CHOICES[key]):
             raise _bad(key, " or ".join(map(str, _CHOICES[key])), value)

@@ -22,6 +22,9 @@ from .stage import Call, Run
 class _Singles(ListValue):
     """An input for each picture, since they differ in size or the model takes one at a time."""
 
+    def count_rows(self, flat_is_one: bool) -> int:
+        return len(self.data)
+
 
 class Pictures:
     def __init__(self, setting: Mapping[str, object], setup: Setup) -> None:
@@ -78,7 +81,7 @@ class Pictures:
                 return predict(given, call)
             each = [from_prediction(predict(replace(given, value=one), call)) for one in given.value.items()]
             call.input = given
-            if not self._has_batch_axis:
+            if not (self._has_batch_axis or call.selection):
                 return [one.data for one in each]
             are_rows = all(one.count_rows(flat_is_one=False) == 1 and layout(one) for one in each)
             if are_rows and len(set(map(layout, each))) == 1:

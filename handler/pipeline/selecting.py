@@ -14,6 +14,7 @@ from ..messages import Request
 from ..models.base import Input, innermost
 from ..models.class_scores import ClassScores, LabelledScores, unavailable
 from ..models.classifier import Classifier, Result
+from ..models.huggingface import TextPipeline
 from ..models.media import MediaPipeline
 from ..models.onnx import Session
 from ..settings import OUTPUTS
@@ -37,6 +38,7 @@ class Selector:
         self._hooks, self._settings = setup.hooks, setup.settings
         if isinstance(setup.model, MediaPipeline):  # it ranks its own labels
             self._settings = replace(setup.settings, top_k=0)
+        self._is_for_text = isinstance(setup.model, TextPipeline) and not setup.hooks.predicts
         self.keeper = Keeper(setup)
         self.source = None if isinstance(setup.model, MediaPipeline) else _source(setup)
         """What gives labels, probabilities and scores, if anything does."""
@@ -56,6 +58,8 @@ class Selector:
         return not (self._hooks.reads or self._settings.raw_bytes or self._hook_in_the_way())
 
     def check_settings(self) -> None:
+        if self._settings.top_k and self._is_for_text:
+            raise LoadError("the setting top_k: a text pipeline takes it among a request's parameters")
         try:
             if self.default:
                 self._check(self.default)

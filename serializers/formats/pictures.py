@@ -92,7 +92,8 @@ def _open(body: bytes, plugin: str, budget: Budget) -> "Picture":
     if plugin == "Png":
         _check_chunks(body, budget.limits)
     elif plugin == "Gif":
-        spend_on(*struct.unpack_from("<HH", body, 6), Budget(budget.limits))
+        width, height = struct.unpack_from("<HH", body, 6)
+        spend_on(width, height, Budget(budget.limits))
     elif body.startswith(b"WEBPVP8X", 8):
         width, height = (int.from_bytes(body[at : at + 3], "little") + 1 for at in (24, 27))
         spend_on(width, height, Budget(budget.limits))
@@ -122,7 +123,8 @@ def _check_chunks(png: bytes, limits: Limits) -> None:
         if zlib.crc32(memoryview(png)[start + 4 : end]).to_bytes(4, "big") != png[end : end + 4]:
             raise ValueError(f"the chunk at byte {start} is cut short or damaged")
         if kind == b"IHDR":
-            spend_on(*struct.unpack_from(">II", png, start + 8), Budget(limits))
+            width, height = struct.unpack_from(">II", png, start + 8)
+            spend_on(width, height, Budget(limits))
         start = end + 4
 
 

@@ -235,6 +235,15 @@ def test_top_k_in_each_format_and_by_request(serve):
     check_error(client.post(FILES[0], None, f"{JSON}; top_k=-1"), 400, "media.bad_parameter")
 
 
+def test_top_k_of_a_model_that_adds_the_batch_axis(serve):
+    module = torch.jit.trace(
+        torch.nn.Sequential(torch.nn.Unflatten(0, (1, 3)), classifier()), torch.ones(3, 8, 8)
+    )
+    config = {"handler": {"image": STEPS | {"layout": "CHW"}, "top_k": 1}}
+    records = serve(module, config=config, index_to_name_json=NAMES).post(json.dumps(TEXTS), JSON).json()
+    assert [[each["label_1"]] for each in records] == ranked(1)[0]
+
+
 def test_top_k_does_not_guess(serve):
     config = {"handler": {"image": STEPS, "top_k": 1}}
     check_error(
