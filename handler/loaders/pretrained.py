@@ -40,3 +40,7 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
     if missing := sorted(name for name in report["missing_keys"] if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     return network
+
+
+class NotComputed(LoadError):
+    """The folder asks for a step after its network that we cannot take."""

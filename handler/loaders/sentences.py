@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...serializers.errors import quote
-from ..errors import LoadError
+from ..errors import LoadError, log
 from ..models.base import Model
 from ..models.sentences import CrossEncoder, Embedder, Preparation
 from ..models.text.lengths import positions_of
 from . import huggingface
 from .base import Deployment
-from .pretrained import asked_task, read_config
+from .pretrained import NotComputed, asked_task, read_config
 
 PATTERNS = ()  # its weights match those of `huggingface`
 _EMBEDDING, _RANKING = "sentence-embeddings", "text-ranking"
@@ -50,6 +50,19 @@ def load(path: Path, deployment: Deployment) -> Model:
     # Such hooks were written for what the pipeline answers.
     if task is None or (not asked and (hooks.predicts or hooks.writes or hooks.postprocess)):
         return huggingface.load(first.path, deployment)
+    try:
+        return _load_modules(path, first, others, task, deployment)
+    except NotComputed as reason:
+        if asked or not huggingface.recognises(path):
+            raise
+        # A stored folder must go on loading, and its clients may do the rest of the work themselves.
+        log.warning("mimeserve: only the network is served, as its transformers pipeline, since %s", reason)
+        return huggingface.load(path, deployment)
+
+
+def _load_modules(
+    path: Path, first: _Module, others: list[_Module], task: str, deployment: Deployment
+) -> Model:
     from .sentence_modules import not_computed, read_activation, read_embedding_modules
 
     if first.kind != "Transformer":
@@ -66,7 +79,9 @@ def load(path: Path, deployment: Deployment) -> Model:
         pipeline = _pipeline(first.path, "text-classification", deployment)
         default = "torch.nn.Sigmoid" if pipeline.model.config.num_labels == 1 else "torch.nn.Identity"
         activation = read_activation(_activation_name(path) or default, path)
-        model = CrossEncoder(pipeline, _preparation(pipeline, options, config), activation, bool(asked))
+        model = CrossEncoder(
+            pipeline, _preparation(pipeline, options, config), activation, bool(asked_task(deployment))
+        )
     else:
         pooling, layers = read_embedding_modules(path, others)
         pipeline = _pipeline(first.path, "feature-extraction", deployment)

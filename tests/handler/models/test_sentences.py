@@ -137,8 +137,11 @@ def test_bad_parameters(saved, parameters, message):
         ),
     ],
 )
-def test_what_is_not_computed_is_refused(folder, name, change, message):
+def test_what_is_not_computed_is_named(folder, name, change, message, caplog, monkeypatch):
     edit(folder / name, change)
+    assert Client(folder).model.pipeline.model.loader == "huggingface (feature-extraction)"
+    assert "only the network is served" in caplog.text and message in caplog.text
+    monkeypatch.setenv("HF_TASK", "sentence-embeddings")
     with pytest.raises(LoadError, match=message):
         Client(folder)
 
