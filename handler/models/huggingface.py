@@ -158,7 +158,11 @@ class TextPipeline(Model):
             preset = self.native._forward_params.get("stopping_criteria") or ()
             params["stopping_criteria"] = [*preset, partial(self._after_step, job, watch)]
         with _blaming(job):
-            return self.native(job.argument, **params)
+            try:
+                return self.native(job.argument, **params)
+            except (RuntimeError, IndexError):
+                self._lengths.explain_failure(job, self._items.is_chat(job))
+                raise
 
     def _after_step(self, job: Job, watch: Watcher | None, sequences: Any, *_: object, **__: object) -> bool:
         if (limit := self._lengths.positions) and sequences.shape[1] > limit:  # the next step would fail

@@ -1,5 +1,6 @@
 """Refusing a text that is past the model's length, unless it was asked to be cut."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,10 @@ from .items import Item, Job, Path
 
 _UNSET = 10**9
 """A tokenizer that knows no limit has one above this."""
-_CURE = "send less, or make the parameter or the setting truncation true"
+SEND_LESS = "send less, or make the parameter or the setting truncation true"
 
 
-def too_long(limit: int, found: object, path: Path, cure: str = _CURE) -> Misfit:
+def too_long(limit: int, found: object, path: Path, cure: str = SEND_LESS) -> Misfit:
     return Misfit("input.too_long", f"expected at most {limit} tokens, found {found}: {cure}", path)
 
 
@@ -25,18 +26,30 @@ def positions_of(network: Any) -> int | None:
     return count if padding is None else count - int(padding) - 1
 
 
+def _has_table_of_positions(network: Any) -> bool:
+    """Rotary and relative positions never run out, and nor does a table that the network can extend."""
+    count = network.config.max_position_embeddings
+    return any(
+        tensor.ndim == 2 and count <= len(tensor) <= count + 2 and not hasattr(module, "make_weights")
+        for place, module in network.named_modules()
+        for name, tensor in (*module.named_parameters(place, False), *module.named_buffers(place, False))
+        if re.search("pos|wpe", name)
+    )
+
+
 class Lengths:
     """Each pipeline has its own way to be told of truncation, and two of them cut without being told."""
 
     def __init__(self, pipeline: Any, task: str) -> None:
         self._pipeline, self._task, self._tokenizer = pipeline, task, pipeline.tokenizer
-        self.positions = positions_of(pipeline.model)
-        # The pipelines truncate to this, so it must fit the network.
-        declared = min(self._tokenizer.model_max_length, self.positions or _UNSET)
-        if self.positions:
-            self._tokenizer.model_max_length = declared
         self._always_cuts = task in ("token-classification", "zero-shot-classification")
-        self._limit: int = declared if self._always_cuts else self.positions or declared
+        self._trained = positions_of(pipeline.model)
+        self.positions = self._trained if self._trained and _has_table_of_positions(pipeline.model) else None
+        """How many tokens the network can take, if there is an end to them."""
+        if most := self.positions if self._always_cuts else self._trained:  # the pipelines truncate to it
+            self._tokenizer.model_max_length = min(self._tokenizer.model_max_length, most)
+        self._declared: int = min(self._tokenizer.model_max_length, _UNSET)
+        self._limit = self._declared if self._always_cuts else self.positions or _UNSET
 
     def fit(self, job: Job, is_chat: bool) -> Job:
         """The job with `truncation` said in the pipeline's own way."""
@@ -62,17 +75,24 @@ class Lengths:
             return job._replace(items=items, params=params)
         if cuts and self._task == "fill-mask":
             params["tokenizer_kwargs"] = {**preset.get("tokenizer_kwargs", {}), "truncation": True}
-        if cuts and self._task == "text-generation" and "max_length" not in known and self.positions:
+        if cuts and self._task == "text-generation" and "max_length" not in known and self._trained:
             # Its own truncation would drop the end of the prompt, and leave no room to generate.
             params |= {"truncation": False, "handle_long_generation": "hole"}
         is_handled = cuts or known.get("stride") is not None or known.get("handle_long_generation")
-        is_wanted_whole = params.get("truncation") is False and not (self.positions or self._always_cuts)
-        if not is_handled and not is_wanted_whole:
-            for item in [Item("", job.items[0].path[:-1])] if is_chat else job.items:
-                count = self._count_chat(job) if is_chat else self._count(item, known)
-                if count > self._limit:
-                    raise too_long(self._limit, count, item.path)
+        if not is_handled and self._limit < _UNSET:
+            self._require(self._limit, job._replace(params=known), is_chat)
         return job._replace(params=params)
+
+    def explain_failure(self, job: Job, is_chat: bool) -> None:
+        """A network may have an end that we did not find. Its tokenizer then knows best."""
+        if self._limit == _UNSET and self._task != "question-answering" and not job.params.get("truncation"):
+            self._require(self._declared, job, is_chat)
+
+    def _require(self, limit: int, job: Job, is_chat: bool) -> None:
+        for item in [Item("", job.items[0].path[:-1])] if is_chat else job.items:
+            count = self._count_chat(job) if is_chat else self._count(item, job.params)
+            if count > limit:
+                raise too_long(limit, count, item.path)
 
     def _count(self, item: Item, params: Mapping[str, Any]) -> int:
         if isinstance(item.content, dict):

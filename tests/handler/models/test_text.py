@@ -195,9 +195,6 @@ def test_the_answer_is_the_likeliest_span_of_any_window(model):
         ("token-classification", {}, 2),
         ("fill-mask", {}, 2),
         ("feature-extraction", {}, 2),
-        ("summarization", {}, 3),
-        ("translation", {}, 3),
-        ("text2text-generation", {"max_new_tokens": 2}, 2),
     ],
 )
 def test_a_text_one_token_too_long(model, task, parameters, added):
@@ -215,6 +212,48 @@ def test_a_text_one_token_too_long(model, task, parameters, added):
     assert cut.status == 200
     if task != "zero-shot-classification":  # whose shorter label leaves room for the whole text
         assert cut.json() == whole.json()
+
+
+@pytest.mark.parametrize("task", ["summarization", "translation", "text2text-generation"])
+def test_t5_reads_a_long_text_whole(model, task):
+    served, lengths = model(task), []
+    with torch.nn.modules.module.register_module_forward_pre_hook(
+        lambda module, given: (
+            lengths.append(given[0].shape[1]) if type(module) is torch.nn.Embedding else None
+        )
+    ):
+        assert served.ask("red " * 99, max_new_tokens=2, truncation=True).status == 200
+        assert max(lengths) == LENGTH
+        assert served.ask("red " * 99, max_new_tokens=2).status == 200
+        assert max(lengths) > 100
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "has_end"),
+    [
+        ("llama", {}, False),
+        ("deberta-v2", {"relative_attention": True, "position_biased_input": False}, False),
+        ("deberta-v2", {}, True),
+        ("gptj", {"rotary_dim": 4}, True),
+        ("mpt", {"max_seq_len": LENGTH, "max_position_embeddings": None}, True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_only_what_the_network_cannot_take_is_refused(tmp_path, kind, options, has_end):
+    _, tokenizer = save(tmp_path, CLASSIFY)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": LENGTH, **options}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
+    direct, text = transformers.pipeline(CLASSIFY, tmp_path), "red " * 50
+    with Client(tmp_path) as client:
+        reply = client.post(text, "text/plain").json()
+    if has_end:
+        with pytest.raises((RuntimeError, IndexError)):
+            direct(text)
+        assert f"at most {LENGTH} tokens, found 52" in reply["message"]
+    else:
+        assert reply == direct(text)
 
 
 def test_other_ways_with_a_long_text(model):
