@@ -81,8 +81,9 @@ def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> Med
     import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
     import soxr  # noqa: F401
 
-    from ..models.media_sounds import Ctc, SoundClassifier, Whisper
+    from ..models.media_sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
 
+    kind: type[SoundPipeline]
     parts, kind, name = {"feature_extractor": "AutoFeatureExtractor"}, SoundClassifier, _OF_SOUND[task][0]
     if task == _SPEECH:
         parts["tokenizer"] = "AutoTokenizer"

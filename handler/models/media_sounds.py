@@ -1,6 +1,6 @@
 """The transformers pipelines that take sound."""
 
-from collections.abc import Mapping
+from abc import abstractmethod
 from types import MappingProxyType
 from typing import Any
 
@@ -23,6 +23,7 @@ from .media import (
     number,
     one_of,
 )
+from .text.lengths import SEND_LESS
 
 _GENERATION = {
     "language": Parameter("a language's name or code", lambda found: isinstance(found, str)),
@@ -31,13 +32,11 @@ _GENERATION = {
     "max_new_tokens": COUNT,
     "temperature": number(0, 2),
 }
-# In seconds. A CTC network's memory grows with the length that it takes at once.
+# In seconds. The memory of a network like Wav2Vec2 grows with the length that it takes at once.
 _LONGEST_WHOLE, _CHUNK = 120, 30
 
 
-class SoundClassifier(MediaPipeline):
-    parameters: Mapping[str, Parameter] = OF_CLASSIFIERS
-
+class SoundPipeline(MediaPipeline):
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self.rate: int = native.feature_extractor.sampling_rate
@@ -73,11 +72,35 @@ class SoundClassifier(MediaPipeline):
             problem = f"the model refused a sound of only {seconds:.3g} seconds: {last_line(error)}"
             raise Misfit("model.refused", problem, item.path) from None
 
+    @abstractmethod
+    def answer(self, samples: Array, params: dict[str, Any]) -> object: ...
+
+
+class SoundClassifier(SoundPipeline):
+    parameters = MappingProxyType({**OF_CLASSIFIERS, "truncation": FLAG})
+
+    @property
+    def _most_samples(self) -> int:
+        """Some processors drop the rest without a word."""
+        processor = self.native.feature_extractor
+        if type(processor).__name__ == "ASTFeatureExtractor":  # it counts frames of 400 samples, 160 apart
+            return int(processor.max_length) * 160 + 399
+        return getattr(processor, "n_samples", _LONGEST_WHOLE * self.rate)
+
+    def run(self, items: list[Item], params: dict[str, Any]) -> list[Any] | Array:
+        own, most = dict(params), self._most_samples
+        cuts = own.pop("truncation", self.truncates)
+        for item in items:
+            if len(item.content) > most and not cuts:
+                lengths = f"{most / self.rate:g} seconds, found {len(item.content) / self.rate:g}"
+                raise Misfit("input.too_long", f"expected at most {lengths}: {SEND_LESS}", item.path)
+        return super().run(items, own)
+
     def answer(self, samples: Array, params: dict[str, Any]) -> object:
-        return self.native(samples, **params)
+        return self.native(samples[: self._most_samples], **params)
 
 
-class Ctc(SoundClassifier):
+class Ctc(SoundPipeline):
     parameters = MappingProxyType(
         {"return_timestamps": one_of("word", "char", False), "chunk_length_s": number(1, _LONGEST_WHOLE)}
     )
@@ -87,7 +110,7 @@ class Ctc(SoundClassifier):
         return self.native(samples, **in_chunks | {name: each for name, each in params.items() if each})
 
 
-class Whisper(SoundClassifier):
+class Whisper(SoundPipeline):
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self.parameters = {

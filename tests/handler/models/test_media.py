@@ -12,6 +12,7 @@ import transformers as hf
 from PIL import Image
 
 from mimeserve.handler.hosts.local import LocalModel
+from mimeserve.handler.models import media_sounds
 from mimeserve.testing import Client
 from tests.models import JSON, check_error
 from tests.sounds import sound_file, tone
@@ -25,6 +26,18 @@ WAV2VEC2 = hf.Wav2Vec2Config(
     num_labels=3,
     initializer_range=0.3,
     **SMALL,
+)
+WHISPER = hf.WhisperConfig(
+    vocab_size=59,  # with a timestamp for each position
+    d_model=8,
+    max_source_positions=50,
+    init_std=0.3,
+    begin_suppress_tokens=None,
+    decoder_start_token_id=6,
+    **{f"{name}_token_id": 5 for name in ("pad", "bos", "eos")},
+    **{
+        f"{half}coder_{name}": 1 for half in ("en", "de") for name in ("layers", "attention_heads", "ffn_dim")
+    },
 )
 PICTURES = [
     Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8))
@@ -163,6 +176,69 @@ def test_classifying_sound(save):
         reply = client.post(as_json([sound_file(each, subtype="FLOAT") for each in SOUNDS], top_k=2), JSON)
         assert reply.json() == [close_to(direct(each, top_k=2)) for each in SOUNDS]
         assert client.post(json.dumps(SOUNDS[0].tolist()), JSON).json() == close_to(direct(SOUNDS[0]))
+
+
+@pytest.mark.filterwarnings("ignore:At least one mel filter")
+@pytest.mark.parametrize("kind", ["ast", "whisper", "wav2vec2"])
+def test_a_classifier_cuts_sound_only_when_asked(save, kind, monkeypatch):
+    monkeypatch.setattr(media_sounds, "_LONGEST_WHOLE", 1)
+    ast = hf.ASTConfig(max_length=32, num_mel_bins=16, initializer_range=0.3, **SMALL)
+    config, processor, most = {
+        "ast": (ast, hf.ASTFeatureExtractor(max_length=32, num_mel_bins=16), 5519),
+        "whisper": (WHISPER, hf.WhisperFeatureExtractor(chunk_length=1), 16_000),
+        "wav2vec2": (WAV2VEC2, hf.Wav2Vec2FeatureExtractor(), 16_000),
+    }[kind]
+    folder = save(hf.AutoModelForAudioClassification.from_config, config, processor)
+    fits, long = (sound_file(tone(2)[:count], subtype="FLOAT") for count in (most, most + 1))
+    expected = close_to(hf.pipeline("audio-classification", folder)(tone(2)[:most]))
+    with Client(folder) as client:
+        assert client.post(fits, "audio/wav").json() == expected
+        check_error(client.post(as_json([fits, long]), JSON), 422, "input.too_long", "[1]", "truncation")
+        assert client.post(as_json([long], truncation=True), JSON).json() == [expected]
+    monkeypatch.setenv("MIMESERVE_TRUNCATION", "true")
+    with Client(folder) as client:
+        assert client.post(long, "audio/wav").json() == expected
+        check_error(client.post(as_json([long], truncation=False), JSON), 422, "input.too_long")
+
+
+def test_whisper_hears_past_its_window(save):
+    marks = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
+    tokenizer = hf.WhisperTokenizer({each: at for at, each in enumerate([*"abcde", *marks])}, [])
+    tokenizer.add_special_tokens({"additional_special_tokens": marks[1:]})
+    generation = hf.GenerationConfig(
+        decoder_start_token_id=6, eos_token_id=5, pad_token_id=5, no_timestamps_token_id=7, max_length=8
+    )
+    parts = tokenizer, hf.WhisperFeatureExtractor(chunk_length=1), generation
+    folder = save(hf.WhisperForConditionalGeneration, WHISPER, *parts)
+    direct, long = hf.pipeline("automatic-speech-recognition", folder), tone(3.5)
+    options = {"generate_kwargs": {"max_new_tokens": 6, "num_beams": 1}}
+    with Client(folder) as client:
+
+        def ask(samples, **more):
+            return client.post(
+                as_json([sound_file(samples, subtype="FLOAT")], **options, **more), JSON
+            ).json()
+
+        assert ask(SOUNDS[0]) == [direct(SOUNDS[0], **options)]
+        whole = json.loads(json.dumps(direct(long, return_timestamps=True, **options)))
+        assert ask(long, return_timestamps=True) == [whole]
+        assert ask(long) == [{"text": whole["text"]}]
+        assert len(whole["text"]) > len(ask(long[:16_000])[0]["text"])
+
+
+def test_ctc_reads_a_long_sound_in_chunks_to_its_end(ctc):
+    samples, lengths = np.random.default_rng(0).uniform(-1, 1, 121 * 16_000).astype(np.float32), []
+    with (
+        Client(ctc) as client,
+        torch.nn.modules.module.register_module_forward_pre_hook(
+            lambda module, given: (
+                lengths.append(given[0].shape[-1]) if type(module) is torch.nn.Conv1d else None
+            )
+        ),
+    ):
+        (reply,) = client.post(as_json([sound_file(samples)], return_timestamps="char"), JSON).json()
+    assert max(lengths) == 30 * 16_000
+    assert 120 < reply["chunks"][-1]["timestamp"][1] <= 121
 
 
 def test_ctc(ctc):
