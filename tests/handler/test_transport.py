@@ -49,6 +49,12 @@ def test_batch_transform_gets_one_line_for_each_record(serve, monkeypatch):
             check_error(client.post("1,2\n3,4", CSV, accept), 406, "media.cannot_hold", "one line for each")
 
 
+def test_a_signature_overrules_raw_bytes(serve):
+    handler = {"raw_bytes": True, "input": {"tensor": {"shape": [-1, 2], "dtype": "float32"}}}
+    client = serve(inference="def model_fn(_): return lambda data: data * 2", config={"handler": handler})
+    assert client.post("1,2\n3,4", CSV, "application/json").json() == [[2, 4], [6, 8]]
+
+
 def test_text_and_bytes(serve):
     code = "def model_fn(_): return lambda data: data.upper()"
     reply = serve(inference=code).post("é".encode("latin-1"), "text/plain; charset=latin-1", "text/plain")
