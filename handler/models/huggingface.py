@@ -1,12 +1,16 @@
 """Calling a transformers pipeline of text."""
 
 import inspect
+import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
 from ...serializers.errors import Misfit, RequestError, last_line, quote
+from ...serializers.values import Text
+from .attachments import attachments
 from .base import Device, Input, Model
 from .parameters import bad_parameters, refusing_parameters, require_known
 from .text.items import Item, Items, Job
@@ -30,6 +34,9 @@ TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 _GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
+# In the names of the tasks that read files. Only a model_fn makes such a pipeline.
+_OF_SOUND, _OF_PICTURES = "audio-|speech-", "image-|video-|visual|vqa|document|object|depth|mask-|keypoint"
+_FILE_KEYS = ("image", "images", "video", "audio", "url", "path", "base64")
 _LETTERS_PER_TOKEN = 4
 _TRUNCATIONS = (None, True, False, "longest_first", "only_first", "only_second", "do_not_truncate")
 # Parameters that a pipeline takes without naming them.
@@ -88,6 +95,8 @@ class TextPipeline(Model):
             data, params = given.value.data, given.params
             if isinstance(data, dict) and "inputs" in data:  # what the toolkit's own predict_fn takes
                 data, params = data["inputs"], data.get("parameters") or params
+                if re.search(f"{_OF_SOUND}|{_OF_PICTURES}", self._task):
+                    data = _with_no_locations(data, self._task)
             return self.native(data, **params)
         if self._task not in TASKS:
             raise RequestError(
@@ -174,6 +183,21 @@ class TextPipeline(Model):
         if watch:
             watch(sequences)
         return False
+
+
+def _with_no_locations(data: object, task: str) -> object:
+    """A pipeline of pictures or sound would open a client's text, unless it is bytes or a data URL."""
+    if isinstance(data, list):
+        return [_with_no_locations(each, task) for each in data]
+    if isinstance(data, dict):
+        return {
+            key: _with_no_locations(each, task) if key in _FILE_KEYS or not isinstance(each, str) else each
+            for key, each in data.items()
+        }
+    if not isinstance(data, str) or not (sent := attachments(Text(data))):
+        return data
+    content = sent.files[0].content
+    return content if re.search(_OF_SOUND, task) else f"data:image/*;base64,{b64encode(content).decode()}"
 
 
 @contextmanager

@@ -6,16 +6,17 @@ A pipeline opens any text that it is given as a URL or a path, so it is only eve
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...serializers.budget import Budget
-from ...serializers.errors import Step, quote
+from ...serializers.errors import Misfit, RequestError, Step, quote
 from ...serializers.limits import MAX_ARRAYS, check_count
-from ...serializers.values import ArrayValue, Value, from_prediction
+from ...serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ...serializers.values.arrays import Array
 from .attachments import attachments
 from .base import Input, Model
@@ -55,6 +56,8 @@ class Item:
 
     content: Any
     path: tuple[Step, ...]
+    params: Mapping[str, object] = field(default_factory=dict)
+    """Those of its own record."""
 
 
 class MediaPipeline(Model, ABC):
@@ -88,15 +91,19 @@ class MediaPipeline(Model, ABC):
             given = self._to_items(_from_hook(given))
             results = self.predict(given)
             return results[0] if given.is_flat else results
-        params = {name: found for name, found in given.params.items() if found is not None}
-        with refusing_parameters(params):
-            return self.run(given.value.data.tolist(), {**self.defaults, **params})
+        results = []
+        for own, items in groupby(given.value.data.tolist(), lambda item: item.params):
+            params = {name: found for name, found in {**given.params, **own}.items() if found is not None}
+            with refusing_parameters(params):
+                results.append(self.run(list(items), {**self.defaults, **params}))
+        return results[0] if len(results) == 1 else [each for group in results for each in group]
 
     def _to_items(self, given: Input) -> Input:
         """An array of objects, so that the items of several requests can be joined whatever their sizes."""
         check_parameters(given.params, self.parameters)
         items, decoded, processed = [], Budget(self.limits), Budget(self.limits)
-        if sent := attachments(given.value):
+        value, params = self._split_records(given.value)
+        if sent := attachments(value):
             is_one = sent.is_one
             for file in sent.files:
                 with file.blamed():
@@ -104,11 +111,29 @@ class MediaPipeline(Model, ABC):
                         Item(self.preprocess(self.from_file(file.content, decoded), processed), file.path)
                     )
         else:
-            arrays, is_one = self.from_numbers(given.value)
+            arrays, is_one = self.from_numbers(value)
             check_count(len(arrays), MAX_ARRAYS, "items")
             for row, array in enumerate(arrays):
                 items.append(Item(self.preprocess(array, processed), () if is_one else (row,)))
+        for item, own in zip(items, params, strict=False):
+            item.params = own
         return replace(given, value=ArrayValue(np.array(items, object)), origin="client", is_flat=is_one)
+
+    def _split_records(self, value: Value) -> tuple[Value, list[Mapping[str, object]]]:
+        """Rows that are whole requests, as in JSON Lines, without their parameters; and those of each."""
+        rows = value.data if isinstance(value, ListValue) else []
+        if not all(isinstance(row, dict) for row in rows) or not any("parameters" in row for row in rows):
+            return value, []
+        params: list[Any] = [{} if row.get("parameters") is None else row["parameters"] for row in rows]
+        for index, own in enumerate(params):
+            try:
+                if not isinstance(own, dict):
+                    raise bad_parameters(f"expected an object, found {quote(own)}")
+                check_parameters(own, self.parameters)
+            except RequestError as error:
+                raise Misfit(error.type, error.message, (index, "parameters")) from None
+        rest = [{key: row[key] for key in row if key not in ("parameters", "options")} for row in rows]
+        return ListValue(rest), params
 
 
 def _from_hook(given: Input) -> Input:

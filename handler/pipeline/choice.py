@@ -1,5 +1,7 @@
 """Choosing the stages, once for each model."""
 
+import numpy as np
+
 from . import sounds, stock_toolkit
 from .encoding import Writer
 from .fault import Judge
@@ -132,7 +134,8 @@ class Stages:
     def _encode(self) -> list[Stage]:
         hooks, writer = self._hooks, self._writer
         if hooks.output_fn:
-            return [Stage("encode", "output_fn", self._user.output_fn)]
+            stage = Stage("encode", "output_fn", self._user.output_fn)
+            return [stage.followed_by(_lone_result), stage] if self._model.wants == "files" else [stage]
         if hooks.writes:
             return []
         collect = (
@@ -174,3 +177,9 @@ class Stages:
 
     def _turn(self, run: Run, takes_turn: bool) -> Run:
         return self._setup.scope.in_turn(run) if takes_turn else run
+
+
+def _lone_result(results: object, call: Call) -> object:
+    """A Hugging Face pipeline puts its result for one file in no list, and its hooks expect that."""
+    is_one = call.input and call.input.is_flat and not call.selection
+    return results[0] if is_one and isinstance(results, (list, np.ndarray)) else results

@@ -277,20 +277,60 @@ def test_a_path_is_never_opened(name, content, request, tmp_path):
     ids=["predict_fn", "input_fn"],
 )
 def test_a_hook_gets_the_bytes(ctc, tmp_path, script):
-    folder = shutil.copytree(ctc, tmp_path / "model")
-    (folder / "code").mkdir()
-    (folder / "code" / "inference.py").write_text(script)
-    with Client(folder) as client:
+    with with_script(ctc, tmp_path, script) as client:
         assert client.post(body := sound_file(tone()), "audio/wav").json() == len(body)
 
 
 def test_an_input_fn_may_return_a_pillow_image(classifier, tmp_path):
-    folder = shutil.copytree(classifier, tmp_path / "model")
-    (folder / "code").mkdir()
     script = (
         "import io, PIL.Image\ndef input_fn(body, kind): return {'inputs': PIL.Image.open(io.BytesIO(body))}"
     )
-    (folder / "code" / "inference.py").write_text(script)
-    with Client(folder) as client:
+    with with_script(classifier, tmp_path, script) as client:
         reply = client.post(png(PICTURES[0]), "image/png")
     assert reply.json() == close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
+
+
+def test_each_line_may_have_parameters(classifier):
+    direct, files = hf.pipeline("image-classification", classifier), map(png, PICTURES)
+    records = [{"inputs": b64encode(each).decode()} for each in files]
+    with Client(classifier) as client:
+
+        def ask(*params):
+            rows = [
+                row | ({"parameters": own} if own else {}) for row, own in zip(records, params, strict=False)
+            ]
+            return client.post("\n".join(map(json.dumps, rows)), "application/jsonlines", JSON)
+
+        for params in [({"top_k": 1}, {}, {"top_k": 2}), ({"top_k": 2},) * 3, ({"top_k": 1},)]:
+            expected = [close_to(direct(each, **own)) for each, own in zip(PICTURES, params, strict=False)]
+            assert ask(*params).json() == expected
+        for wrong in ({"top_k": 0}, "top_k"):
+            check_error(ask({}, wrong), 422, "input.parameters", "line 2")
+
+
+def with_script(folder, tmp_path, script):
+    folder = shutil.copytree(folder, tmp_path / "model")
+    (folder / "code").mkdir()
+    (folder / "code" / "inference.py").write_text(script)
+    return Client(folder)
+
+
+def test_an_output_fn_gets_the_pipelines_own_result(classifier, tmp_path):
+    direct = hf.pipeline("image-classification", classifier)
+    script = "import json\ndef output_fn(result, accept): return json.dumps(result)"
+    with with_script(classifier, tmp_path, script) as client:
+        assert client.post(png(PICTURES[0]), "image/png").json() == close_to(direct(PICTURES[0]))
+        assert client.post(as_json([png(PICTURES[0])]), JSON).json() == [close_to(direct(PICTURES[0]))]
+
+
+def test_a_model_fns_pipeline_opens_no_path_from_a_request(classifier, tmp_path):
+    (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
+    script = (
+        "import json, transformers\ndef input_fn(body, kind): return json.loads(body)\n"
+        "def model_fn(folder): return transformers.pipeline('image-classification', folder)"
+    )
+    expected = close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
+    with with_script(classifier, tmp_path, script) as client:
+        assert client.post(as_json([path.read_bytes()]), JSON).json() == [expected]
+        for inputs in (str(path), [str(path)], {"image": str(path)}):
+            check_error(client.post(json.dumps({"inputs": inputs}), JSON), 422, "input.url_or_path")
