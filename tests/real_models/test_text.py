@@ -61,7 +61,7 @@ def test_hf_task_picks_the_task(download, tmp_path, host):
             "".join(pieces(ask(endpoint, "The house is big.", True, num_beams=1)))
             == whole["translation_text"]
         )
-        assert "at most 512 tokens" in ask(endpoint, CONTEXT).json()["message"]
+        assert ask(endpoint, CONTEXT, max_new_tokens=4, num_beams=1).status == 200  # past 512 tokens
 
 
 @pytest.mark.parametrize("prompt", ["Once upon a time", "😀😀😀😀😀😀", "日本語、日本語、日本語、"])

@@ -1,5 +1,6 @@
 """The texts in a request, each with its place and its parameters."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -96,6 +97,9 @@ class Items:
                 list: ". In CSV, quote a text that has commas",
             }
             problem = f"expected {expected}, found {quote(item)}{cures.get(type(item), '') if item else ''}"
+            raise Misfit("input.not_text", problem, path)
+        if half := re.search("[\ud800-\udfff]", item):  # a client cut an emoji in two, and tokenizers fail
+            problem = f"expected text, found half of a surrogate pair at character {half.start()}"
             raise Misfit("input.not_text", problem, path)
         if self._task == "question-answering" and not item.strip():
             raise Misfit("input.not_text", "expected text, found an empty one", path)

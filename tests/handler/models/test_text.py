@@ -256,6 +256,13 @@ def test_only_what_the_network_cannot_take_is_refused(tmp_path, kind, options, h
         assert reply == direct(text)
 
 
+def test_half_an_emoji_is_the_clients_fault(model):
+    assert model(CLASSIFY).ask("good 😀").status == 200
+    error = model(CLASSIFY).ask(["good", "good \ud83d"]).json()
+    assert (error["code"], error["type"]) == (422, "input.not_text")
+    assert error["location"] == {"path": "$.inputs[1]"}
+
+
 def test_other_ways_with_a_long_text(model):
     long = "red " * 50
     assert model(CLASSIFY, truncation=True).post(long, CSV).json() == model(CLASSIFY).ask(long[:120]).json()
