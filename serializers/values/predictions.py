@@ -23,6 +23,8 @@ from .typed import ArrowColumn, PandasColumn, PolarsColumn
 
 def from_prediction(prediction: Any) -> Value:
     """Unlike `value_of`, it converts: whatever is inside becomes an array, a table or plain JSON too."""
+    if type(prediction) is np.ndarray and not prediction.dtype.hasobject:
+        return ArrayValue(prediction)
     if hasattr(prediction, "detach"):
         try:
             return ArrayValue(prediction.numpy(force=True))

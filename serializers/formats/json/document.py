@@ -79,8 +79,8 @@ class Json(Serializer):
         return value if exact is None or exact.dtype.kind == "O" else exact
 
     def encode(self, value: object, options: Options) -> bytes:
-        refuse_bytes(value)
-        return dump_by_columns(value_of(value), options) or dump(value_of(value).data, options)
+        refuse_bytes(held := value_of(value))
+        return dump_by_columns(held, options) or dump(held.data, options)
 
 
 def has_lines(body: bytes) -> bool:

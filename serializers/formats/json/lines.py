@@ -63,7 +63,7 @@ class JsonLines(Serializer):
         return RequestError(message, misfit.status, type=misfit.type, location={"line": line, "path": path})
 
     def encode(self, value: object, options: Options) -> bytes:
-        refuse_bytes(value)
+        refuse_bytes(value_of(value))
         if options.rows != 1 and (body := dump_lines_by_columns(value_of(value), options)):
             options.require_line_per_row(value_of(value).shape[0])
             return body

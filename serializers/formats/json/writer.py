@@ -131,9 +131,9 @@ def _write(value: object, literal: bool, room: int) -> bytes:
     raise CannotHold(f"the prediction, or a part of it, is {value_of(value).describe()}")
 
 
-def refuse_bytes(value: object) -> None:
+def refuse_bytes(value: Value) -> None:
     """Bytes inside a prediction are base64, but one that is only bytes is left to be sent as it is."""
-    if isinstance(value_of(value), Bytes):
+    if isinstance(value, Bytes):
         raise CannotHold("the prediction is bytes")
 
 
