@@ -30,6 +30,11 @@ def example(name, holding):
     return block
 
 
+def shortened(text):
+    """With two decimals, as the pages write probabilities."""
+    return re.sub(r"0\.\d+", lambda number: f"{float(number[0]):.2f}", text)
+
+
 def first_cells(name):
     return [
         word
@@ -126,9 +131,6 @@ def test_the_streaming_example(tmp_path):
 
 
 def test_the_churn_model(tmp_path, monkeypatch):
-    def shortened(text):
-        return re.sub(r"0\.\d+", lambda number: f"{float(number[0]):.2f}", text)
-
     def run(command):
         subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True, timeout=120)
 

@@ -60,6 +60,10 @@ def test_an_archive(folder, holding):
         assert curl(address, folder) == "setosa"
 
 
+def test_the_readme_shows_the_same_commands():
+    assert example("README.md", "serve iris.mar") == example(PAGE, "serve iris.mar") + example(PAGE, "curl")
+
+
 def test_settings_beside_an_unpacked_archive(folder):
     with serving("--extract", folder) as address:
         assert curl(address, folder) == "setosa"

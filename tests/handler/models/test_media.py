@@ -201,7 +201,8 @@ def test_a_classifier_cuts_sound_only_when_asked(save, kind, monkeypatch):
         check_error(client.post(as_json([long], truncation=False), JSON), 422, "input.too_long")
 
 
-def test_whisper_hears_past_its_window(save):
+@pytest.fixture(scope="module")
+def whisper(save):
     marks = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
     tokenizer = hf.WhisperTokenizer({each: at for at, each in enumerate([*"abcde", *marks])}, [])
     tokenizer.add_special_tokens({"additional_special_tokens": marks[1:]})
@@ -209,10 +210,13 @@ def test_whisper_hears_past_its_window(save):
         decoder_start_token_id=6, eos_token_id=5, pad_token_id=5, no_timestamps_token_id=7, max_length=8
     )
     parts = tokenizer, hf.WhisperFeatureExtractor(chunk_length=1), generation
-    folder = save(hf.WhisperForConditionalGeneration, WHISPER, *parts)
-    direct, long = hf.pipeline("automatic-speech-recognition", folder), tone(3.5)
+    return save(hf.WhisperForConditionalGeneration, WHISPER, *parts)
+
+
+def test_whisper_hears_past_its_window(whisper):
+    direct, long = hf.pipeline("automatic-speech-recognition", whisper), tone(3.5)
     options = {"generate_kwargs": {"max_new_tokens": 6, "num_beams": 1}}
-    with Client(folder) as client:
+    with Client(whisper) as client:
 
         def ask(samples, **more):
             return client.post(
