@@ -17,6 +17,7 @@ SECTIONS = (
     "throughput",
     "tables",
     "pairs",
+    "wheels",
     "overheads",
     "refusals",
     "memory",

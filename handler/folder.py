@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from . import carried
 from .errors import LoadError, loading
 from .handler_name import HandlerName, handler_name
 
@@ -27,8 +28,8 @@ def is_replaced_program(path: Path) -> bool:
 
 def is_own_source(file: Path, root: Path) -> bool:
     """Whether this Python file is the user's, and not one that packaging has put beside the model."""
-    is_bundled = file.relative_to(root).parts[0] in ("mimeserve", "mimeserve_handler.py", "cloudpickle")
-    return not is_bundled and file.is_file() and not is_replaced_program(file)
+    bundled = ("mimeserve", "mimeserve_handler.py", "cloudpickle", carried.FOLDER)
+    return file.relative_to(root).parts[0] not in bundled and file.is_file() and not is_replaced_program(file)
 
 
 def needs_cloudpickle(path: Path) -> bool:

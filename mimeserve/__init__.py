@@ -1,8 +1,10 @@
 """Any format in, the one named by Accept out. Importing this does not import torch."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import serializers
+from .handler.carried import use_carried
 from .handler.version import __version__
 from .serializers import CannotHold, Options, RequestError, Serializer
 
@@ -17,6 +19,9 @@ __all__ = [
     "encode",
     "registry",
 ]
+
+# In an archive, the accelerators lie beside this package, and the formats look for them as they are imported.
+use_carried(Path(__file__).absolute().parent.parent)
 
 if TYPE_CHECKING:
     from .serializers import Table, decode, encode, registry

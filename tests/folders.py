@@ -5,7 +5,11 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
+from importlib import metadata
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parent.parent
 RECIPE = ROOT / "model-archive"
@@ -66,3 +70,34 @@ def environment_without(folder, *unwanted):
         elif entry.name != "__pycache__" and not any(name in entry.name for name in unwanted):
             (packages / entry.name).symlink_to(entry)
     return folder / "bin" / "python"
+
+
+def environment_with_only(folder, *wanted):
+    """The same, with only these distributions and what they depend on."""
+    pending, kept = list(wanted), set()
+    for name in pending:
+        kept |= {file.parts[0] for file in metadata.files(name)}
+        needs = map(Requirement, metadata.requires(name) or ())
+        pending += {each.name for each in needs if not each.marker or each.marker.evaluate()} - set(pending)
+    python = environment_without(folder)
+    for entry in next(folder.glob("lib/python*/site-packages")).iterdir():
+        if entry.name not in kept:
+            entry.unlink()
+    return python
+
+
+def wheel(folder, name, version="1.0", needs=(), tag="py3-none-any", files=None):
+    """Write a wheel whose one module holds its version and its tag."""
+    info = f"{name}-{version}.dist-info"
+    head = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    members = {
+        f"{name}/__init__.py": f"VERSION, TAG = {version!r}, {tag!r}",
+        f"{info}/METADATA": head + "".join(f"Requires-Dist: {each}\n" for each in needs),
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{info}/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path := folder / f"{name}-{version}-{tag}.whl", "w") as archive:
+        for member, content in (members | (files or {})).items():
+            archive.writestr(member, content)
+    return path

@@ -52,7 +52,7 @@ CALLABLES = {
 }
 NAMES = "CannotHold Options RequestError Serializer Table __version__ decode encode registry"
 FLAGS = {
-    "package": "model -o --output --name --version",
+    "package": "model -o --output --name --version --wheels --python --platform",
     "serve": "model --server --host --port --workers",
     "invoke": "model file --content-type --accept -H --header",
     "check": "model",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.base import is_installed
+from ..carried import use_carried
 from ..errors import LoadError, loading, log
 from ..folder import Folder
 from ..loaders import huggingface
@@ -31,6 +32,7 @@ class Assembly:
     def __init__(
         self, folder: Folder, context: Any, scope: ImportScope | None = None, is_stock: bool = False
     ) -> None:
+        use_carried(folder.path)
         self.folder = folder
         self.context = context
         self.scope = scope or ImportScope(folder.import_paths)

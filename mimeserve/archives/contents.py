@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from ..handler import carried
 from ..handler.errors import LoadError
 from ..handler.handler_name import HandlerName
 from ..handler.loaders import boosters
@@ -39,8 +40,21 @@ def model_files(folder: Path) -> Files:
     return {
         name: path
         for name, path in _walk(folder)
-        if not name.startswith("mimeserve/") and name != HANDLER and not _is_earlier_output(name, path)
+        if name.partition("/")[0] not in ("mimeserve", HANDLER, carried.FOLDER)
+        and not _is_earlier_output(name, path)
     }
+
+
+def carried_files(folder: Path) -> Files:
+    """The packages of an earlier packaging, whole: some keep their libraries in hidden folders."""
+    paths = sorted((folder / carried.FOLDER).rglob("*"))
+    files = (path for path in paths if path.is_file() and path.parent.name != "__pycache__")
+    return {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def requirement_files(files: Files) -> set[str]:
+    """Those that a host would give to pip."""
+    return files.keys() & {REQUIREMENTS, _declared_model(files).get("requirementsFile", REQUIREMENTS)}
 
 
 def bundled_source() -> Files:

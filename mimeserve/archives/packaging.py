@@ -1,6 +1,7 @@
 """Write a model as a self-contained .mar or model.tar.gz, or lay the same files out in a folder."""
 
 import io
+import json
 import os
 import shutil
 import sys
@@ -14,11 +15,14 @@ from pathlib import Path
 
 import click
 
-from ..handler.errors import LoadError
+from ..handler import carried
+from ..handler.errors import LoadError, loading
 from ..handler.folder import Folder
 from . import bundling, contents, validation
 from .contents import Files
+from .requirements import Target
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
+from .wheels import carry
 
 LARGE_FILE = 1 << 20
 LARGE_MODEL = 50_000_000
@@ -26,8 +30,13 @@ LARGE_MODEL = 50_000_000
 Advance = Callable[[int], None]
 
 
-def package(source: Path, output: Path, *, name: str | None = None, version: str = "1.0") -> None:
-    """Write `output`, whole or not at all. Its extension picks the format, its stem the default name."""
+def package(
+    source: Path, output: Path, *, name: str | None = None, version: str = "1.0", wheels: Target | None = None
+) -> str:
+    """Write `output`, whole or not at all. Its extension picks the format, its stem the default name.
+
+    Returns what to tell the user about the packages that it carries or lacks.
+    """
     suffixes = (MAR_SUFFIX, *TAR_SUFFIXES)
     suffix = next((suffix for suffix in suffixes if output.name.lower().endswith(suffix)), None)
     if suffix is None:
@@ -40,7 +49,7 @@ def package(source: Path, output: Path, *, name: str | None = None, version: str
     write = _write_mar if suffix == MAR_SUFFIX else _write_tar
     with (
         open_model(source) as folder,
-        _archive_files(source, folder, name or output.name[: -len(suffix)], version) as files,
+        _archive_files(source, folder, name or output.name[: -len(suffix)], version, wheels) as files,
     ):
         validation.check_settings(Folder.at(folder))
         validation.check_names(files)
@@ -52,6 +61,7 @@ def package(source: Path, output: Path, *, name: str | None = None, version: str
             with _progress(files) as advance:
                 write(files, partial, advance)
             partial.replace(output)
+        return _summary(files)
 
 
 def stage(source: Path, folder: Path, *, name: str, version: str = "1.0") -> None:
@@ -66,17 +76,34 @@ def stage(source: Path, folder: Path, *, name: str, version: str = "1.0") -> Non
 
 
 @contextmanager
-def _archive_files(source: Path, folder: Path, name: str, version: str) -> Iterator[Files]:
+def _archive_files(
+    source: Path, folder: Path, name: str, version: str, wheels: Target | None = None
+) -> Iterator[Files]:
     with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
         files = contents.model_files(folder)
         contents.require_servable(source, files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
         files = bundling.complete(files, Path(scratch))
+        files = (
+            carry(files, folder, wheels, Path(scratch)) if wheels else files | contents.carried_files(folder)
+        )
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
         manifest.write_text(contents.manifest(files, name=name, version=version))
         handler.write_text(contents.HANDLER_SOURCE)
         files.pop(contents.MANIFEST, None)
         yield {contents.MANIFEST: manifest, contents.HANDLER: handler, **contents.bundled_source(), **files}
+
+
+def _summary(files: Files) -> str:
+    if carried.INDEX in files:
+        with loading(f"reading {carried.INDEX}"):
+            index: carried.Index = json.loads(files[carried.INDEX].read_bytes())
+            said = f"It carries {', '.join(index['packages'])}, for {index['target']}."
+    else:
+        said = "JSON and CSV will be several times slower where orjson and pysimdjson are not installed."
+    if contents.REQUIREMENTS in files:
+        said += f" The server will need a package index for {contents.REQUIREMENTS}."
+    return said if carried.INDEX in files else f"{said} --wheels puts these packages in the archive."
 
 
 def _link_or_copy(path: Path, target: Path) -> None:

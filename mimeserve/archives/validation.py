@@ -4,6 +4,7 @@ import logging
 import os
 from pathlib import Path, PurePosixPath
 
+from ..handler import carried
 from ..handler.errors import LoadError
 from ..handler.folder import Folder
 from ..handler.hosts.asgi.timing import LEAST_VALUES, read_whole
@@ -39,7 +40,8 @@ def check_settings(folder: Folder) -> None:
 
 
 def without_secrets(files: dict[str, Path]) -> dict[str, Path]:
-    secrets = [name for name in files if any(map(PurePosixPath(name).match, _SECRETS))]
+    own = (name for name in files if not name.startswith(f"{carried.FOLDER}/"))
+    secrets = [name for name in own if any(map(PurePosixPath(name).match, _SECRETS))]
     if secrets:
         logger.warning("Left out, since they usually hold secrets: %s", ", ".join(secrets))
     return {name: path for name, path in files.items() if name not in secrets}

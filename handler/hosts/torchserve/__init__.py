@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...carried import use_carried
 from ...errors import LoadError, logged_load
 from ...folder import Folder
 from ...messages import Part
@@ -33,6 +34,7 @@ def start(context: Any, stock_context: Callable[[], Any] | None = None) -> Handl
     """The folder's handler, or else the plain one, loaded. One for TorchServe may get another context."""
     with logged_load():
         folder = Folder.at(context.system_properties["model_dir"])
+        use_carried(folder.path)
         scope = ImportScope(folder.import_paths)
         with scope:
             with working_in(folder):

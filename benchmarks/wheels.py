@@ -1,0 +1,50 @@
+"""An archive that carries its wheels"""
+
+import platform
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.client import Endpoint, latencies
+from benchmarks.report import Report
+from benchmarks.versions import CURRENT
+from benchmarks.workload import JSON, save_model
+from tests.folders import environment_with_only
+from tests.servers.support import Server
+
+FULL, CARRIED, PLAIN = "Full install", "Bare environment, with --wheels", "Bare environment, without"
+
+
+def run(report: Report) -> None:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder = Path(scratch)
+        model = save_model(folder / "model")
+        # TorchServe imports PyYAML without declaring it.
+        python = environment_with_only(folder / "env", "torch", "numpy", "torchserve", "PyYAML")
+        full = stack.enter_context(Server())
+        bare = stack.enter_context(Server(python=python, env={"PIP_NO_INDEX": "1"}))
+
+        def add(server: Server, name: str, *options: str) -> Endpoint:
+            command = [sys.executable, "-m", "mimeserve", "package", model, "-o", f"{name}.mar", *options]
+            subprocess.run(command, cwd=folder, env=CURRENT.environment, check=True)
+            server.register(name, folder / f"{name}.mar")
+            return Endpoint(server.port, f"/predictions/{name}")
+
+        endpoints = {
+            FULL: add(full, "full"),
+            CARRIED: add(bare, "carried", "--wheels", f"--platform=manylinux_2_28_{platform.machine()}"),
+        }
+        latencies(endpoints, 1, JSON, JSON, report.rounds(400))  # until Java has compiled its hot paths
+        results = latencies(endpoints, 1000, JSON, JSON, report.rounds(101))
+        times = {name: results.median(name) for name in endpoints}
+        plain = latencies({PLAIN: add(bare, "plain")}, 1000, JSON, JSON, report.rounds(11))
+        times[PLAIN] = plain.median(PLAIN)
+    report.table(
+        "Medians for 1,000 rows of JSON. The bare environment has only torch, NumPy and TorchServe.",
+        *("Archive", "ms", "Times the full install", "Target"),
+    )
+    for name, time in times.items():
+        ratio = time / times[FULL]
+        report.row(name, time * 1e3, ratio, report.under(name, ratio, 1.1 if name == CARRIED else None))
