@@ -22,6 +22,7 @@ SECTIONS = (
     "refusals",
     "memory",
     "batch",
+    "replay",
     "photographs",
     "embeddings",
 )

@@ -56,6 +56,8 @@ FLAGS = {
     "serve": "model --server --host --port --workers",
     "invoke": "model file --content-type --accept -H --header",
     "check": "model",
+    "replay": "paths --url --against --rtol --atol --content-type --accept -H --header --allow-skipped"
+    " --json",
     "batch": "model input -o --output --keep --rejects --workers --chunk-rows --content-type --accept",
 }
 SETTINGS = """

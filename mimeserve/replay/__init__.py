@@ -1,0 +1,1 @@
+"""`mimeserve replay`: sends recorded requests again, and says how the replies differ."""

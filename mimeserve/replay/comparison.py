@@ -1,0 +1,144 @@
+"""How two replies differ. Only two finite floats may be close: all else must be equal."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..serializers.errors import json_path, quote
+from ..serializers.media import parse_media_type
+from .reading import read_reply
+from .records import Answer
+
+Steps = tuple[int | str, ...]
+
+
+class Difference(NamedTuple):
+    kind: str
+    place: str
+    old: str
+    new: str
+
+
+@dataclass
+class Comparison:
+    """Of one pair of replies."""
+
+    rtol: float
+    atol: float
+    finds_order: bool = True
+    absolute_error: float = 0
+    relative_error: float = 0
+    note: str = ""
+    """What is worth knowing, and is no difference."""
+
+    def of_answers(self, old: Answer, new: Answer) -> Iterator[Difference]:
+        if new.status != old.status and (old.status or not is_success(new)):
+            yield Difference("status", "", _outcome(old), _outcome(new))
+            return
+        old_type, new_type = old.content_type, new.content_type
+        if old.status is None and not old_type:
+            old_type, self.note = new_type, "the reply's type was not captured"
+        if parse_media_type(old_type).name != parse_media_type(new_type).name:
+            yield Difference("content type", "", quote(old_type), quote(new_type))
+        elif (old_type, old.body) != (new_type, new.body):
+            old_dtypes: list[str] = []
+            new_dtypes: list[str] = []
+            before = read_reply(old.body, old_type, old_dtypes)
+            after = read_reply(new.body, new_type, new_dtypes)
+            if isinstance(before, bytes) or isinstance(after, bytes):
+                before, after = old.body, new.body
+            elif sorted(old_dtypes) != sorted(new_dtypes):
+                self.note = "the numbers are stored in another dtype"
+            yield from self._of_values(before, after, ())
+
+    def _of_values(self, old: object, new: object, path: Steps) -> Iterator[Difference]:
+        if isinstance(old, list) and isinstance(new, list):
+            if len(old) == len(new):
+                yield from self._of_parts(old, new, range(len(old)), path)
+            else:
+                kind, unit = ("shape", "items") if _is_in_a_row(path) else ("row count", "rows")
+                yield Difference(kind, json_path(path), f"{len(old):,} {unit}", f"{len(new):,} {unit}")
+        elif isinstance(old, dict) and isinstance(new, dict):
+            if old.keys() != new.keys():
+                only = (quote([key for key in a if key not in b]) for a, b in ((old, new), (new, old)))
+                yield Difference("names", json_path(path), *only)
+            keys = [key for key in old if key in new]
+            yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
+        elif kind := self._kind(old, new):
+            yield _shown(kind, path, old, new)
+
+    def _of_parts(
+        self, old: list[object], new: list[object], steps: Sequence[int | str], path: Steps
+    ) -> Iterator[Difference]:
+        firsts: dict[str, Difference] = {}
+        for step, before, after in zip(steps, old, new, strict=True):
+            for difference in self._of_values(before, after, (*path, step)):
+                firsts.setdefault(difference.kind, difference)
+        if firsts and self.finds_order and self._is_reordered(old, new):
+            kind = "row order" if isinstance(steps, range) and not _is_in_a_row(path) else "column order"
+            yield next(iter(firsts.values()))._replace(kind=kind)
+        else:
+            yield from firsts.values()
+
+    def _is_reordered(self, old: list[object], new: list[object]) -> bool:
+        """This only names a difference that has been found."""
+        trial = Comparison(self.rtol, self.atol, finds_order=False)
+        pairs = zip(sorted(old, key=_rank), sorted(new, key=_rank), strict=True)
+        return not any(any(trial._of_values(before, after, ())) for before, after in pairs)
+
+    def _kind(self, old: object, new: object) -> str | None:
+        if isinstance(old, list) or isinstance(new, list):
+            return "shape"
+        if _is_missing(old) or _is_missing(new):
+            return None if _is_missing(old) and _is_missing(new) and type(old) is type(new) else "missing"
+        if type(old) is not type(new):
+            return "type"
+        if old == new:
+            return None
+        if not (isinstance(old, float) and isinstance(new, float)):
+            return "bytes" if isinstance(old, bytes) else "label"
+        if not math.isfinite(error := abs(new - old)):
+            return "number"
+        self.absolute_error = max(self.absolute_error, error)
+        if old:
+            self.relative_error = max(self.relative_error, min(error / abs(old), sys.float_info.max))
+        return None if error <= self.atol + self.rtol * abs(old) else "number"
+
+
+def is_success(answer: Answer) -> bool:
+    return answer.status is None or 200 <= answer.status < 300
+
+
+def _outcome(answer: Answer) -> str:
+    if is_success(answer):
+        return str(answer.status or "a reply")
+    return f"{answer.status} {answer.body[:300].decode(errors='replace')!r}"
+
+
+def _is_in_a_row(path: Steps) -> bool:
+    """The outermost list holds the rows, in an envelope too."""
+    return any(isinstance(step, int) for step in path)
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _rank(value: object) -> tuple[object, ...]:
+    """An order for values of any type, in which close floats lie together."""
+    if isinstance(value, dict):
+        return 0, sorted((str(key), _rank(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return 1, list(map(_rank, value))
+    return (2, value) if isinstance(value, float) and not math.isnan(value) else (3, repr(value))
+
+
+def _shown(kind: str, path: Steps, old: object, new: object) -> Difference:
+    place = json_path(path)
+    if isinstance(old, (str, bytes)) and isinstance(new, type(old)) and max(len(old), len(new)) > 50:
+        unequal = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+        start = next(unequal, min(len(old), len(new)))
+        place, old, new = f"{place}, from offset {start}", old[start : start + 40], new[start : start + 40]
+    return Difference(kind, place, quote(old), quote(new))

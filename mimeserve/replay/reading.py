@@ -1,0 +1,98 @@
+"""A reply as plain lists, dicts and scalars, with nothing lost that a client could see."""
+
+import csv
+import io
+import math
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from ..serializers.base import Options, Serializer
+from ..serializers.charsets import to_text
+from ..serializers.errors import RequestError
+from ..serializers.formats.arrow.ipc import ArrowFile, ArrowStream
+from ..serializers.formats.arrow.parquet import Parquet
+from ..serializers.formats.catalog import active
+from ..serializers.formats.csv.layout import delimiter_param
+from ..serializers.formats.csv.serializer import Csv, Tsv
+from ..serializers.formats.image import Image
+from ..serializers.formats.sound import Sound
+from ..serializers.media import parse_media_type
+from ..serializers.registries import UNTYPED
+from ..serializers.values import Table, Value, value_of
+from ..serializers.values.arrays import Array
+
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,400}", re.ASCII)
+_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]\d+)", re.ASCII)
+_NOT_FINITE = ("nan", "NaN", "inf", "-inf", "Infinity", "-Infinity")
+
+
+def read_reply(body: bytes, content_type: str, dtypes: list[str]) -> object:
+    """The body itself if no decoder reads it exactly. The dtypes of its arrays are added to `dtypes`."""
+    name, params = parse_media_type(content_type)
+    formats = active.get()
+    with suppress(RequestError, ValueError, csv.Error):
+        decoder = formats.decoder(name, body)
+        if isinstance(decoder, Csv):
+            return _rows(body, Options(params), "\t" if isinstance(decoder, Tsv) else ",")
+        if isinstance(decoder, (Parquet, ArrowFile, ArrowStream)):
+            return _arrow_rows(body, decoder, dtypes)
+        # Pictures and sounds are converted as they are read, which could hide a change.
+        if decoder.writes and name not in UNTYPED and not isinstance(decoder, (Image, Sound)):
+            options = Options(params, "json" if decoder.is_text else "any")
+            value = value_of(formats.read(decoder, body, options))
+            return value.json() if decoder.is_text else _plain(value, dtypes)
+    return body
+
+
+def _rows(body: bytes, options: Options, delimiter: str) -> list[list[object]]:
+    """Not as a request is read, which forgives titles, index columns and numerals such as 007."""
+    lines = io.StringIO(to_text(body, options), newline="")
+    rows = csv.reader(lines, delimiter=delimiter_param(options) or delimiter, strict=True)
+    return [list(map(_cell, row)) for row in rows]
+
+
+def _cell(text: str) -> object:
+    bare = text.strip(" ")
+    if _INTEGER.fullmatch(bare):
+        return int(bare)
+    if bare in _NOT_FINITE or (_FLOAT.fullmatch(bare) and math.isfinite(float(bare))):
+        return float(bare)
+    return text or None
+
+
+def _arrow_rows(body: bytes, decoder: Serializer, dtypes: list[str]) -> list[list[object]]:
+    """Not as a request is read, which drops pandas' index and makes floats of integers among nulls."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        if isinstance(decoder, Parquet):
+            table = pq.ParquetFile(pa.BufferReader(body)).read()
+        else:
+            table = (pa.ipc.open_file if body.startswith(b"ARROW1") else pa.ipc.open_stream)(body).read_all()
+        table.validate(full=True)
+        columns = [column.to_pylist() for column in table.columns]
+    except (pa.ArrowException, OSError, OverflowError) as error:
+        raise ValueError(error) from error
+    dtypes += map(str, table.schema.types)
+    return [table.column_names, *map(list, zip(*columns, strict=True))]
+
+
+def _plain(value: Value, dtypes: list[str]) -> object:
+    if isinstance(value, Table):
+        columns = [_cells(column, dtypes) for column in value.columns]
+        return [value.labels, *map(list, zip(*columns, strict=True))]
+    if (members := value.members()) is not None:
+        return {name: _plain(member, dtypes) for name, member in members.items()}
+    if isinstance(array := value.data, np.ndarray):
+        return _cells(array, dtypes) if array.size else f"no elements, in the shape {list(array.shape)}"
+    return value.json()
+
+
+def _cells(array: Array, dtypes: list[str]) -> list[object]:
+    dtypes.append(array.dtype.name if array.dtype.kind in "iuf" else "")
+    # `tolist` would turn some times into bare integers.
+    cells: list[object] = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
+    return cells

@@ -1,0 +1,94 @@
+"""Requests and their recorded replies, from SageMaker Data Capture or from plain files."""
+
+import base64
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..serializers.errors import quote
+from ..serializers.extensions import type_of_file
+
+_HEAD = 2**20
+_HEADERS = {
+    "inferenceId": "X-Amzn-SageMaker-Inference-Id",
+    "customAttributes": "X-Amzn-SageMaker-Custom-Attributes",
+}
+
+
+class Answer(NamedTuple):
+    content_type: str
+    body: bytes
+    status: int | None = None
+    """A capture holds neither this nor the time."""
+    seconds: float | None = None
+
+
+class Record(NamedTuple):
+    source: str
+    body: bytes
+    headers: dict[str, str]
+    recorded: Answer | None = None
+
+
+class Skip(NamedTuple):
+    source: str
+    reason: str
+
+
+def read(path: Path, takes_files: bool) -> Iterator[Record | Skip]:
+    """One at a time, by name. With `takes_files`, a file that is no capture is a request."""
+    if path.is_dir():
+        for entry in sorted(path.iterdir()):
+            if not entry.name.startswith("."):
+                yield from read(entry, takes_files)
+        return
+    with path.open("rb", buffering=_HEAD) as file:
+        if b'"captureData"' in file.peek():
+            yield from (_parse(f"{path}:{n}", line) for n, line in enumerate(file, 1) if line.strip())
+        elif takes_files:
+            yield Record(str(path), file.read(), {"Content-Type": type_of_file(path.name) or ""})
+        else:
+            yield Skip(str(path), "not a capture, and a request file needs --against")
+
+
+def _parse(source: str, line: bytes) -> Record | Skip:
+    try:
+        event = json.loads(line)
+        capture, metadata = _member(event, "captureData"), _member(event, "eventMetadata") or {}
+        request, reply = (_payload(_member(capture, name)) for name in ("endpointInput", "endpointOutput"))
+        if request is None:
+            return Skip(source, "no request was captured")
+        headers = {name: _header(_member(metadata, key)) for key, name in _HEADERS.items()}
+    except (ValueError, RecursionError) as error:
+        return Skip(f"{source} ({error})", "broken line")
+    # Accept is not captured, so ask for what the client got.
+    headers |= {"Content-Type": request.content_type, "Accept": reply.content_type if reply else ""}
+    return Record(source, request.body, headers, reply)
+
+
+def _member(holder: object, key: str) -> object:
+    if not isinstance(holder, dict):
+        raise ValueError(f"expected an object with {key}, found {quote(holder)}")
+    return holder.get(key)
+
+
+def _payload(part: object) -> Answer | None:
+    if part is None:
+        return None
+    data, encoding = _member(part, "data"), _member(part, "encoding")
+    if encoding not in ("CSV", "JSON", "BASE64"):
+        raise ValueError(f"expected the encoding CSV, JSON or BASE64, found {quote(encoding)}")
+    if not isinstance(data, str):
+        raise ValueError(f"expected the data as a string, found {quote(data)}")
+    body = base64.b64decode(data, validate=True) if encoding == "BASE64" else data.encode()
+    return Answer(_header(_member(part, "observedContentType")), body)
+
+
+def _header(value: object) -> str:
+    """Custom attributes are captured as a list."""
+    if isinstance(value, list):
+        return ",".join(map(_header, value))
+    if value is None or (isinstance(value, str) and value.isascii() and value.isprintable()):
+        return value or ""
+    raise ValueError(f"expected one line of ASCII text for a header, found {quote(value)}")

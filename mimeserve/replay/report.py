@@ -1,0 +1,115 @@
+"""What a replay has found, in memory that does not grow with the number of requests."""
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate
+
+from .comparison import Difference
+
+_MOST_NAMED = 20
+
+
+@dataclass
+class Group:
+    """The requests that have something in common."""
+
+    count: int = 0
+    sources: list[str] = field(default_factory=list)
+
+    def add(self, source: str) -> None:
+        self.count += 1
+        if self.count <= _MOST_NAMED:
+            self.sources.append(source)
+
+
+class Latencies(Counter[float]):
+    """How often each time was seen, in milliseconds to two digits."""
+
+    def add(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self[float(f"{seconds * 1000:.2g}")] += 1
+
+    def summary(self) -> dict[str, float] | None:
+        times = sorted(self)
+        ranks = list(zip(times, accumulate(map(self.__getitem__, times)), strict=True))
+        return {
+            name: next(time for time, rank in ranks if rank >= share * self.total())
+            for name, share in (("median", 0.5), ("p99", 0.99))
+            if ranks
+        } or None
+
+
+@dataclass
+class Report:
+    old: str
+    new: str
+    rtol: float
+    atol: float
+    allows_skipped: bool
+    same: int = 0
+    different: int = 0
+    absolute_error: float = 0
+    relative_error: float = 0
+    stopped: str | None = None
+    """Why the rest was not sent."""
+    differences: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
+    skipped: dict[str, Group] = field(default_factory=dict)
+    notes: dict[str, Group] = field(default_factory=dict)
+    old_times: Latencies = field(default_factory=Latencies)
+    new_times: Latencies = field(default_factory=Latencies)
+
+    @property
+    def failure(self) -> str | None:
+        if self.stopped:
+            return f"stopped at {self.stopped}"
+        if self.different:
+            return f"{self.different:,} of {self.same + self.different:,} replies differ"
+        if not self.same:
+            return "no usable record, so nothing was compared"
+        if self.skipped and not self.allows_skipped:
+            return "no reply differs, but not everything was compared. --allow-skipped accepts that"
+        return None
+
+    @property
+    def counts(self) -> str:
+        skipped = sum(group.count for group in self.skipped.values())
+        return f"{self.same:,} same, {self.different:,} different, {skipped:,} skipped"
+
+    def as_json(self) -> str:
+        summary = {
+            "passed": self.failure is None,
+            "failure": self.failure,
+            **{name: getattr(self, name) for name in ("old", "new", "rtol", "atol", "same", "different")},
+            "differences": {
+                kind: asdict(group) | {"place": first.place, "old": first.old, "new": first.new}
+                for kind, (group, first) in self.differences.items()
+            },
+            "skipped": self.skipped,
+            "notes": self.notes,
+            "largest_error": {"absolute": self.absolute_error, "relative": self.relative_error},
+            "latency_ms": {"old": self.old_times.summary(), "new": self.new_times.summary()},
+        }
+        return json.dumps(summary, indent=2, default=asdict) + "\n"
+
+    def as_text(self) -> str:
+        lines = [f"{self.new} against {self.old}: {self.counts}"]
+        for kind, (group, first) in self.differences.items():
+            where = ", ".join(filter(None, [group.sources[0], first.place]))
+            lines += ["", f"{kind}: {group.count:,}, first at {where}"]
+            lines += [f"  old: {first.old}", f"  new: {first.new}"]
+        for title, groups, most in (("Skipped", self.skipped, _MOST_NAMED), ("Note", self.notes, 3)):
+            for reason, group in groups.items():
+                lines += ["", f"{title}, {reason}: {group.count:,}"]
+                lines += [f"  {source}" for source in group.sources[:most]]
+                lines += [f"  and {group.count - most:,} more"] * (group.count > most)
+        errors = f"{self.absolute_error:.3g} absolute, {self.relative_error:.3g} relative"
+        lines += ["", f"Largest error: {errors} (--atol {self.atol:g}, --rtol {self.rtol:g})"]
+        for side, times in (("old", self.old_times.summary()), ("new", self.new_times.summary())):
+            shown = "median {median:g} ms, p99 {p99:g} ms".format(**times) if times else "not known"
+            lines.append(f"Latency, {side}: {shown}")
+        if not self.old_times:
+            lines.append(
+                "A capture has no status, latency or Accept: each recorded reply counts as a success."
+            )
+        return "\n".join([*lines, f"FAILED: {self.failure}" if self.failure else "PASSED", ""])

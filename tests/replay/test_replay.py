@@ -1,0 +1,162 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from mimeserve.replay.job import replay
+from mimeserve.replay.records import Answer
+from mimeserve.replay.report import Report
+from mimeserve.replay.senders import NoReplyError
+from tests.captures import captured
+from tests.folders import ROOT, write
+from tests.models import CSV, JSON, NPY, linear, make_folder
+
+GOOD = captured((JSON, "[1]"), (JSON, "[1]"))
+
+
+def echo(body, headers):
+    return Answer(JSON, body, 200, 0.001)
+
+
+def run(folder, files, new=echo, old=None, given=None, allows_skipped=False):
+    report = Report("old", "new", 0, 0, allows_skipped)
+    replay(write(folder, files), new, old, given or {}, report)
+    return report
+
+
+def command(folder, *arguments, env=None):
+    program = [sys.executable, "-m", "mimeserve", "replay", *arguments]
+    env = os.environ | (env or {})
+    return subprocess.run(program, cwd=folder, env=env, capture_output=True, text=True, timeout=120)
+
+
+def test_what_is_sent(tmp_path):
+    sent = []
+    files = {
+        "2025/02/01/00/b.jsonl": captured((NPY, b"\x93\xff"), (JSON, "1")),
+        "2025/01/31/23/a.jsonl": captured(
+            (CSV, "é\n"), (CSV, "1"), inferenceId="7", customAttributes=["a=1"]
+        ),
+        ".DS_Store": "",
+    }
+    report = run(tmp_path, files, lambda *request: sent.append(request) or echo(*request))
+    metadata = {"X-Amzn-SageMaker-Inference-Id": "7", "X-Amzn-SageMaker-Custom-Attributes": "a=1"}
+    assert not report.skipped
+    assert sent == [
+        ("é\n".encode(), {"Content-Type": CSV, "Accept": CSV, **metadata}),
+        (b"\x93\xff", {"Content-Type": NPY, "Accept": JSON}),
+    ]
+    run(tmp_path, {}, lambda *request: sent.append(request) or echo(*request), given={"accept": "*/*"})
+    assert sent[-1][1] == {"Content-Type": NPY, "accept": "*/*"}
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (GOOD[:50] + "\n", "broken line"),
+        ("[]\n", "broken line"),
+        ("{}\n", "broken line"),
+        (GOOD.replace('"JSON"', '"GZIP"'), "broken line"),
+        (GOOD.replace('"JSON"', '"BASE64"'), "broken line"),
+        (GOOD.replace('"[1]"', "null"), "broken line"),
+        (captured((JSON, "1"), (JSON, "1"), inferenceId="a\nb"), "broken line"),
+        (captured(None, (JSON, "1")), "no request was captured"),
+        (captured((JSON, "1"), None), "no reply was captured, so the request needs --against"),
+    ],
+    ids=range(9),
+)
+def test_a_skipped_line_is_named_and_makes_no_silent_pass(tmp_path, line, reason):
+    report = run(tmp_path, {"a.jsonl": GOOD + line + "\n" + GOOD})
+    assert (report.same, list(report.skipped)) == (2, [reason])
+    assert "a.jsonl:2" in report.as_text()
+    assert "--allow-skipped" in report.failure
+    assert run(tmp_path, {}, allows_skipped=True).failure is None
+    assert "no usable record" in run(tmp_path, {"a.jsonl": line}, allows_skipped=True).failure
+
+
+def test_all_are_counted_and_few_are_kept(tmp_path):
+    lines = ("x\n" + captured((JSON, "[1, 1]"), (JSON, "[2, 2]"))) * 50
+    found = json.loads(run(tmp_path, {"a.jsonl": lines}).as_json())
+    for group in (found["skipped"]["broken line"], found["differences"]["label"]):
+        assert (group["count"], len(group["sources"])) == (50, 20)
+
+
+def test_request_files_need_a_live_side_that_answers(tmp_path):
+    def refuse(body, headers):
+        return Answer(JSON, b"{}", 404, 0.001)
+
+    assert "no usable record" in run(tmp_path, {}).failure
+    assert "no usable record" in run(tmp_path, {"a.json": "[1]", "b.jsonl": "[1]\n[2]"}).failure
+    assert run(tmp_path, {"c.jsonl": captured((JSON, "1"), None)}, old=echo).same == 3
+    assert "no usable record" in run(tmp_path, {}, refuse, refuse, allows_skipped=True).failure
+
+
+def test_a_server_that_goes_away_fails_the_run(tmp_path):
+    def dying(body, headers):
+        if body == b"2":
+            raise NoReplyError("gone")
+        return echo(body, headers)
+
+    report = run(tmp_path, {"a.jsonl": GOOD + captured((JSON, "2"), (JSON, "2"))}, dying, allows_skipped=True)
+    assert report.same == 1
+    assert report.failure.endswith("a.jsonl:2: gone")
+
+
+def test_only_the_given_url_is_contacted(tmp_path):
+    paths = []
+
+    class Redirecting(BaseHTTPRequestHandler):
+        def do_POST(self):
+            paths.append(self.path)
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(307)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    write(tmp_path, {"a.jsonl": GOOD})
+    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        # As a proxy, the same server would be asked for the whole URL.
+        env = {"http_proxy": url, "HTTP_PROXY": url, "no_proxy": "", "NO_PROXY": ""}
+        result = command(tmp_path, "--url", url, "a.jsonl", "--json", env=env)
+        server.shutdown()
+    assert (result.returncode, paths) == (1, ["/invocations"])
+    assert json.loads(result.stdout)["differences"]["status"]["new"].startswith("307")
+
+
+def test_two_models_share_no_module(tmp_path):
+    code = """
+        import sys
+        def model_fn(folder):
+            sys.path.append(f"{folder}/deep/down")
+            import factor
+            print("noise")
+            return lambda rows: rows * factor.FACTOR
+    """
+    for name, factor in (("old", 2), ("new", 3)):
+        make_folder(tmp_path / name, inference=code, deep__down__factor_py=f"FACTOR = {factor}")
+    write(tmp_path, {"requests/a.csv": "0,0", "requests/b.json": "[[0, 1]]"})
+    result = command(tmp_path, "new", "requests", "--against", "old", "--json")
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["same"], found["different"]) == (1, 1, 1)
+    assert [(each["old"], each["new"]) for each in found["differences"].values()] == [("2", "3")]
+    assert all(times["median"] > 0 for times in found["latency_ms"].values())
+
+
+def test_the_manuals_example(tmp_path):
+    line, shown = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/replay.md").read_text("utf-8"), re.DOTALL)[:2]
+    changed = linear()
+    changed.weight.data[1, 0] += 0.5
+    make_folder(tmp_path / "model", changed)
+    lines = captured((CSV, "0,1,0"), (CSV, "10.0,1.0")) + captured((CSV, "1,2,3"), (JSON, "[[321.0, 6.0]]"))
+    write(tmp_path, {"capture/2025/01/31/09/events.jsonl": lines})
+    result = command(tmp_path, *shlex.split(line)[2:])
+    assert result.returncode == 1
+    assert re.sub(r"\S+ ms", "", result.stdout) == re.sub(r"\S+ ms", "", shown)
