@@ -66,8 +66,8 @@ class Comparison:
                 yield Difference("names", json_path(path), *only)
             keys = [key for key in old if key in new]
             yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
-        elif kind := self._kind(old, new):
-            yield _shown(kind, path, old, new)
+        elif changed := self._kind(old, new):
+            yield _shown(changed, path, old, new)
 
     def _of_parts(
         self, old: list[object], new: list[object], steps: Sequence[int | str], path: Steps

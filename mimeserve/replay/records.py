@@ -1,6 +1,7 @@
 """Requests and their recorded replies, from SageMaker Data Capture or from plain files."""
 
 import base64
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,7 +44,7 @@ def read(path: Path, takes_files: bool) -> Iterator[Record | Skip]:
             if not entry.name.startswith("."):
                 yield from read(entry, takes_files)
         return
-    with path.open("rb", buffering=_HEAD) as file:
+    with io.BufferedReader(io.FileIO(path), _HEAD) as file:
         if b'"captureData"' in file.peek():
             yield from (_parse(f"{path}:{n}", line) for n, line in enumerate(file, 1) if line.strip())
         elif takes_files:
