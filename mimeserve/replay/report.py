@@ -108,7 +108,7 @@ class Report:
         for side, times in (("old", self.old_times.summary()), ("new", self.new_times.summary())):
             shown = "median {median:g} ms, p99 {p99:g} ms".format(**times) if times else "not known"
             lines.append(f"Latency, {side}: {shown}")
-        if not self.old_times:
+        if self.new_times and not self.old_times:
             lines.append(
                 "A capture has no status, latency or Accept: each recorded reply counts as a success."
             )
