@@ -14,7 +14,7 @@ from benchmarks.workload import JSON, save_model
 from tests.folders import environment_with_only
 from tests.servers.support import Server
 
-FULL, CARRIED, PLAIN = "Full install", "Bare environment, with --wheels", "Bare environment, without"
+FULL, CARRIED = "Full install", "With --wheels"
 
 
 def run(report: Report) -> None:
@@ -28,7 +28,7 @@ def run(report: Report) -> None:
 
         def add(server: Server, name: str, *options: str) -> Endpoint:
             command = [sys.executable, "-m", "mimeserve", "package", model, "-o", f"{name}.mar", *options]
-            subprocess.run(command, cwd=folder, env=CURRENT.environment, check=True)
+            subprocess.check_output(command, cwd=folder, env=CURRENT.environment, stderr=subprocess.STDOUT)
             server.register(name, folder / f"{name}.mar")
             return Endpoint(server.port, f"/predictions/{name}")
 
@@ -36,15 +36,13 @@ def run(report: Report) -> None:
             FULL: add(full, "full"),
             CARRIED: add(bare, "carried", "--wheels", f"--platform=manylinux_2_28_{platform.machine()}"),
         }
-        latencies(endpoints, 1, JSON, JSON, report.rounds(400))  # until Java has compiled its hot paths
+        latencies(endpoints, 1, JSON, JSON, report.rounds(200))  # until Java has compiled its hot paths
         results = latencies(endpoints, 1000, JSON, JSON, report.rounds(101))
-        times = {name: results.median(name) for name in endpoints}
-        plain = latencies({PLAIN: add(bare, "plain")}, 1000, JSON, JSON, report.rounds(11))
-        times[PLAIN] = plain.median(PLAIN)
     report.table(
-        "Medians for 1,000 rows of JSON. The bare environment has only torch, NumPy and TorchServe.",
-        *("Archive", "ms", "Times the full install", "Target"),
+        "Median milliseconds for 1,000 rows of JSON. "
+        "With --wheels, the server has only torch, NumPy and TorchServe.",
+        *(FULL, CARRIED, "Times the full install", "Target"),
     )
-    for name, time in times.items():
-        ratio = time / times[FULL]
-        report.row(name, time * 1e3, ratio, report.under(name, ratio, 1.1 if name == CARRIED else None))
+    ratio = results.ratio(CARRIED, FULL)
+    verdict = report.under("an archive with wheels, against the full install", ratio, 1.1)
+    report.row(results.median(FULL) * 1e3, results.median(CARRIED) * 1e3, ratio, verdict)

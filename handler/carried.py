@@ -31,11 +31,14 @@ class Index(TypedDict):
     packages: dict[str, Package]
 
 
-@cache
 def use_carried(model: Path) -> None:
     """Put the model's packages at the end of the import path, where they hide nothing."""
-    if not (model / INDEX).is_file():
-        return
+    if (model / INDEX).is_file():
+        _use_once(model.resolve())  # TorchServe knows a folder by a link too
+
+
+@cache
+def _use_once(model: Path) -> None:
     with loading(f"reading {INDEX}"):
         index: Index = json.loads((model / INDEX).read_bytes())
         lacking = {name: package for name, package in index["packages"].items() if not _version(name)}
