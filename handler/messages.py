@@ -63,6 +63,13 @@ class Request:
 
     The first piece brings the status and the headers. The response that is returned is then the last piece.
     """
+    caller_id: str = ""
+    """The caller's name for it. Unlike `id`, it may repeat, so it is never a key."""
+
+    @property
+    def shown_id(self) -> str:
+        """For messages and the log."""
+        return self.caller_id or self.id
 
     @property
     def content_type(self) -> str:

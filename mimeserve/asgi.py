@@ -21,10 +21,10 @@ __all__ = ["ModelApp", "create_app"]
 class ModelApp(App):
     """It starts to load at once, since lifespan events do not reach a mounted application."""
 
-    def __init__(self, model: str | Path) -> None:
+    def __init__(self, model: str | Path, *, log_requests: bool = False) -> None:
         with ExitStack() as stack:
             folder = Folder.at(stack.enter_context(open_model(Path(model))))
-            super().__init__(Store([Pool(folder, Path(model).name, ThreadLink)]), Metrics())
+            super().__init__(Store([Pool(folder, Path(model).name, ThreadLink)]), Metrics(), log_requests)
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
         self._has_tried = threading.Event()
         self._closing: Future[None] = Future()
@@ -55,6 +55,6 @@ class ModelApp(App):
         await self._store.stop(None)
 
 
-def create_app(model: str | Path) -> ModelApp:
+def create_app(model: str | Path, *, log_requests: bool = False) -> ModelApp:
     """Serve `model`: a model folder, a lone model file, a .mar or a .tar.gz."""
-    return ModelApp(model)
+    return ModelApp(model, log_requests=log_requests)

@@ -53,7 +53,7 @@ CALLABLES = {
 NAMES = "CannotHold Options RequestError Serializer Table __version__ decode encode registry"
 FLAGS = {
     "package": "model -o --output --name --version --wheels --python --platform",
-    "serve": "model --server --host --port --workers",
+    "serve": "model --server --host --port --workers --log-level --log-format --log-requests",
     "invoke": "model file --content-type --accept -H --header",
     "check": "model",
     "replay": "paths --url --against --rtol --atol --content-type --accept -H --header --allow-skipped"
@@ -75,7 +75,7 @@ POST_ROUTES = """
 GET_ROUTES = """
     /ping /health /version /metrics /execution-parameters /openapi.json /swagger.json /v1/models/M /v2
     /v2/health/live /v2/health/ready /v2/models/M /v2/models/M/ready /v2/models/M/versions/V
-    /v2/models/M/versions/V/ready /models /models/M /models/M/V
+    /v2/models/M/versions/V/ready /models /models/M /models/M/V /docs /docs/F
 """
 ERRORS = {
     "arrow": "bad_column bad_header corrupt",
@@ -143,7 +143,9 @@ def test_settings():
 
 
 def test_routes():
-    found = {(route.methods[0], route.path.format(model_name="M", model_version="V")) for route in ROUTES}
+    found = {
+        (route.methods[0], route.path.format(model_name="M", model_version="V", file="F")) for route in ROUTES
+    }
     assert found == {("POST", path) for path in POST_ROUTES.split()} | {
         ("GET", path) for path in GET_ROUTES.split()
     }
@@ -155,7 +157,7 @@ def test_error_codes():
     )
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
-    others = re.compile(r".*\.(py|pkl|json|pt|pth|npy|safetensors)|(http|joblib|sklearn|torch)\..*")
+    others = re.compile(r".*\.(py|pkl|js|json|pt|pth|npy|safetensors)|(http|joblib|sklearn|torch)\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
         "arrow.bad_column",
         "parquet.bad_column",

@@ -29,6 +29,10 @@ Device: TypeAlias = "torch.device | None"
 Arrays = Array | dict[str, Array]
 
 
+SAMPLE_TEXT = "This is a good text."
+Medium = Literal["", "picture", "sound"]
+
+
 class Sent(NamedTuple):
     """What an envelope held, for a model whose own server reads it in its own way."""
 
@@ -66,6 +70,8 @@ class Model:
     # Its input, as far as the artifact knows it.
     signature: Signature | None = None
     example: object = None
+    medium: Medium = ""
+    """What the files hold, for a model that takes files."""
     wants: Wants = "any"
     """What decoders should make of a body if there is no signature."""
     text_columns: frozenset[str] = frozenset()
@@ -113,6 +119,10 @@ class Model:
     def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
         """A signature that was recorded beside the model, with what the model itself knows better."""
         return outer or self.signature
+
+    def sample(self) -> object:
+        """A made-up request for a model of texts, as a JSON value."""
+        return {"inputs": SAMPLE_TEXT} if self.wants == "text" else None
 
     def prepare(self) -> None:
         """Get ready to predict, or raise a `LoadError`."""

@@ -11,7 +11,7 @@ from typing import Any
 from ...serializers.errors import Misfit, RequestError, last_line, quote
 from ...serializers.values import Text
 from .attachments import attachments
-from .base import Device, Input, Model
+from .base import SAMPLE_TEXT, Device, Input, Model
 from .parameters import bad_parameters, refusing_parameters, require_known
 from .text.items import Item, Items, Job
 from .text.lengths import Lengths, too_long
@@ -60,6 +60,17 @@ class TextPipeline(Model):
         self.can_stream = self._task in _GENERATING
         if self._task == "text-classification":
             self.predict_each = self._predict_each
+
+    def sample(self) -> object:
+        if self._task == "question-answering":
+            return {"inputs": {"question": "What is this?", "context": SAMPLE_TEXT}}
+        if self._task == "zero-shot-classification":
+            return {"inputs": SAMPLE_TEXT, "parameters": {"candidate_labels": ["good", "bad"]}}
+        if self._task == "text-generation":
+            return {"inputs": SAMPLE_TEXT, "parameters": {"max_new_tokens": 8}}
+        if self._task == "fill-mask":
+            return {"inputs": SAMPLE_TEXT.replace("good", self.native.tokenizer.mask_token or "")}
+        return {"inputs": SAMPLE_TEXT} if self._task in TASKS else None
 
     @cached_property
     def _lengths(self) -> Lengths:

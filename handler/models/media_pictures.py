@@ -22,6 +22,7 @@ _VALUES_IN_A_PASS = 32 * 3 * 224 * 224  # it bounds the memory of a forward pass
 
 
 class PictureClassifier(MediaPipeline):
+    medium = "picture"
     parameters: Mapping[str, Parameter] = OF_CLASSIFIERS
 
     def from_file(self, content: bytes, budget: Budget) -> Array:

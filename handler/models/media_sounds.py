@@ -37,6 +37,8 @@ _LONGEST_WHOLE, _CHUNK = 120, 30
 
 
 class SoundPipeline(MediaPipeline):
+    medium = "sound"
+
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self.rate: int = native.feature_extractor.sampling_rate

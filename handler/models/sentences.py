@@ -9,7 +9,7 @@ import numpy as np
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.values import value_of
 from ...serializers.values.arrays import Array
-from .base import Input
+from .base import SAMPLE_TEXT, Input
 from .huggingface import TextPipeline
 from .parameters import bad_parameters, require_known
 from .text.items import Item, Job, Pairs
@@ -158,6 +158,9 @@ class CrossEncoder(_SentenceModel):
         self._activation, self._items = activation, Pairs()
         self.text_columns = self._items.column_names
         self._classifier = None if only_scores else TextPipeline(native, self.device)
+
+    def sample(self) -> object:
+        return {"inputs": [{"query": "What is this?", "document": SAMPLE_TEXT}]}
 
     def predict(self, given: Input) -> Any:
         if self._classifier and self._is_for_labels(self._classifier, given):

@@ -116,7 +116,7 @@ class Writer:
                     raise too_large("reply_bytes", self._most_bytes)
                 yield piece
         except (Exception, SystemExit) as error:
-            raise blame(error, call.stage, call.request.id) from None
+            raise blame(error, call.stage, call.request.shown_id) from None
 
     def _too_large(self, found: str, call: Call, value: Value | None) -> RequestError:
         error = too_large("reply_bytes", self._most_bytes, found)

@@ -1,15 +1,23 @@
 """A model's example request, and the warm-up that runs it."""
 
+import io
+import json
+import wave
+
+import numpy as np
+
 from ...serializers.base import Options, whole
 from ...serializers.errors import RequestError
 from ...serializers.extensions import type_of_file
-from ...serializers.values import ListValue, Table, Text, from_prediction
+from ...serializers.values import ListValue, Table, Text, Value, from_prediction
 from ..errors import LoadError, log
 from ..folder import Folder
 from ..messages import Part, Request
+from ..models.base import Medium
 from ..usercode.context import Context
 from .fault import Example
 from .runner import Pipeline
+from .sounds import transform_for
 
 
 def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
@@ -26,8 +34,38 @@ def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
 
 
 def make_up_example(pipeline: Pipeline) -> Part | None:
-    """A request that fits the signature, though the model may still refuse it."""
-    return _as_body(pipeline.signature.sample(), pipeline) if pipeline.signature else None
+    """A request of the kind that the model takes, though it may still refuse it."""
+    if (medium := medium_of(pipeline)) == "picture":
+        return _picture(pipeline)
+    if pipeline.signature and (sample := pipeline.signature.sample()) is not None:
+        return _as_body(sample, pipeline)
+    if medium == "sound":
+        return _sound()
+    is_ours = not (pipeline.hooks.reads or pipeline.hooks.predicts or pipeline.signature)
+    sample = pipeline.model.sample() if is_ours and not pipeline.settings.keep else None
+    return None if sample is None else Part(json.dumps(sample).encode(), "application/json")
+
+
+def medium_of(pipeline: Pipeline) -> Medium:
+    """What our own stages expect a file to hold."""
+    if pipeline.settings.image is not None:
+        return "picture"
+    if pipeline.hooks.reads or pipeline.hooks.predicts:
+        return ""
+    return pipeline.model.medium or ("sound" if transform_for(pipeline) else "")
+
+
+def _picture(pipeline: Pipeline) -> Part | None:
+    shades = np.indices((64, 64, 3), np.uint8).sum(0, np.uint8)
+    return _written(from_prediction(shades), "image/png", pipeline)
+
+
+def _sound() -> Part:
+    """One second of a tone."""
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes((8000 * np.sin(np.arange(8000) / 3)).astype(np.int16).tobytes())
+    return Part(file.getvalue(), "audio/wav")
 
 
 def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
@@ -40,6 +78,10 @@ def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
     accept = "text/plain" if is_text else "application/json;nonfinite=literal, application/octet-stream"
     if isinstance(value, Table) and pipeline.signature is None:
         value = ListValue(value.to_records())
+    return _written(value, accept, pipeline)
+
+
+def _written(value: Value, accept: str, pipeline: Pipeline) -> Part | None:
     try:
         body, label = pipeline.formats.write(value, pipeline.formats.offers(accept), Options())
         return Part(whole(body), label)

@@ -75,7 +75,7 @@ class Pipeline(Setup):
             try:
                 predictions.append(run_stages(self.stages.each_sample, Input(sample, "untyped"), call).data)
             except Exception as error:
-                raise in_sample(index, blame(error, call.stage, call.request.id)) from None
+                raise in_sample(index, blame(error, call.stage, call.request.shown_id)) from None
         call.input = None
         return predictions
 
@@ -127,7 +127,7 @@ class Pipeline(Setup):
 
 def _failure(error: BaseException, call: Call, as_toolkit: bool = False) -> Response:
     def respond(error: BaseException) -> Response:
-        failure = blame(error, call.stage, call.request.id)
+        failure = blame(error, call.stage, call.request.shown_id)
         failure = stock_toolkit.as_server_error(failure) if as_toolkit else failure
         own = call.envelope.error_fields(failure.status) if call.envelope else {}
         return Response.of_error(failure, **(own | error_fields(call.request)))

@@ -83,7 +83,7 @@ class Streamer:
             except BaseException as error:  # SystemExit too: a hook must not end the worker
                 # The response itself has no error, or a host would cut the stream off.
                 error = call.locate(error) if isinstance(error, Misfit) else error
-                failure = blame(error, call.stage, call.request.id)
+                failure = blame(error, call.stage, call.request.shown_id)
                 unsent += bodies.error_record(failure, type(offer.serializer) is EventStream, piece or b"")
         return replace(head, body=bytes(unsent))
 

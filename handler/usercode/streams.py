@@ -166,7 +166,7 @@ def judged(request: Request, response: Response) -> Response:
             if wants_more(context.stopping_criteria[0], context.turn_result):
                 response.headers[STREAM_NEXT] = "true"
         except Exception as error:
-            return Response.of_error(blame(error, "stopping_criteria", request.id))
+            return Response.of_error(blame(error, "stopping_criteria", request.shown_id))
     return response
 
 

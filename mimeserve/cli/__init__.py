@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from ..handler.errors import LoadError, log
+from ..handler.hosts.asgi.logs import Logging
 from ..handler.settings import OUTPUTS
 from ..handler.stopping import exit_despite_threads
 from ..handler.version import __version__
@@ -90,9 +91,29 @@ def package(
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option("--workers", type=click.IntRange(min=1), help="How many processes run the model.")
-def serve(model: Path, server: str | None, host: str, port: int, workers: int | None) -> None:
+@click.option(
+    "--log-level",
+    default="info",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    help="The least that the ASGI server logs.",
+)
+@click.option(
+    "--log-format", default="text", type=click.Choice(["text", "json"]), help="The form of its log."
+)
+@click.option("--log-requests", is_flag=True, help="Log every request, and not only those that fail.")
+def serve(
+    model: Path,
+    server: str | None,
+    host: str,
+    port: int,
+    workers: int | None,
+    log_level: str,
+    log_format: str,
+    log_requests: bool,
+) -> None:
     """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
-    sys.exit(serving.serve(model, server=server, host=host, port=port, workers=workers))
+    logs = Logging(log_level, log_format, log_requests)
+    sys.exit(serving.serve(model, server=server, host=host, port=port, workers=workers, logs=logs))
 
 
 def _parse_headers(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
@@ -197,8 +218,9 @@ def check(model: Path) -> None:
 
     The exit status is 1 if a pair fails.
     """
-    from .checking import report
+    from .checking import OnlyOnce, report
 
+    log.addFilter(OnlyOnce())
     _clean_up_on_sigterm()
     with _reserve_stdout() as stdout, _load(model) as client:
         text, passed = report(client)

@@ -13,6 +13,7 @@ from ..archives.stores import archives_in_store
 from ..handler.errors import LoadError, log
 from ..handler.folder import Folder
 from ..handler.hosts.asgi.links import Link, ProcessLink
+from ..handler.hosts.asgi.logs import Logging
 from ..handler.hosts.asgi.metrics import SHARED_FOLDER, Metrics
 from ..handler.hosts.asgi.pool import Pool
 from ..handler.hosts.asgi.server import serving
@@ -21,12 +22,15 @@ from ..handler.settings import whole_number
 
 
 @contextmanager
-def start(path: Path, sock: socket.socket, workers: int | None) -> Iterator[tuple[Store, Callable[[], None]]]:
+def start(
+    path: Path, sock: socket.socket, workers: int | None, logs: Logging
+) -> Iterator[tuple[Store, Callable[[], None]]]:
     """Enter once each model has loaded or failed, with what waits for a signal."""
+    logs.start()
     with ExitStack() as stack:
         shared = os.environ.get(SHARED_FOLDER)
         shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
-        link = partial(ProcessLink, shared)
+        link = partial(ProcessLink, shared, logs)
         pools: list[Pool] = []
         for archive in archives_in_store(path):
             pools.append(_stored(archive, pools, stack, link, workers))
@@ -34,7 +38,7 @@ def start(path: Path, sock: socket.socket, workers: int | None) -> Iterator[tupl
             folder = Folder.at(stack.enter_context(open_model(path)))
             pools.append(Pool(folder, path.resolve().name, link, workers or _count_workers(folder)))
         store = Store(pools)
-        yield store, stack.enter_context(serving(store, Metrics(shared), sock))
+        yield store, stack.enter_context(serving(store, Metrics(shared), sock, logs.requests))
 
 
 def _stored(

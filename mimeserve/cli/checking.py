@@ -1,8 +1,11 @@
 """`mimeserve check`: what was loaded, and how its example fares in each pair of formats."""
 
+import logging
+import re
+
 from ..handler.messages import Part
 from ..handler.models.estimator import estimator_in
-from ..handler.pipeline.examples import find_example, make_up_example
+from ..handler.pipeline.examples import find_example, make_up_example, medium_of
 from ..handler.pipeline.runner import Pipeline
 from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
@@ -13,6 +16,21 @@ from ..testing import Client, Reply
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
 _LEGEND = "Rows are Content-Type, columns are Accept. '-' means that the format cannot hold the prediction."
+_REQUEST_ID = re.compile(r" \(request [\w-]+\)")
+
+
+class OnlyOnce(logging.Filter):
+    """A broken model fails in the same way for every pair of formats."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        text = _REQUEST_ID.sub("", record.getMessage())
+        is_new = text not in self._seen
+        self._seen.add(text)
+        return is_new
 
 
 def report(client: Client) -> tuple[str, bool]:
@@ -32,19 +50,21 @@ def report(client: Client) -> tuple[str, bool]:
     if example is None:
         return "\n".join([*lines, _NO_EXAMPLE, ""]), True
     if given is None and (refusal := client.post(*example)).status == 422:
-        lines.append(f"The model refused a sample made up from the signature: {refusal.json()['message']}")
+        lines.append(f"The model refused a made-up sample: {refusal.json()['message']}")
         return "\n".join([*lines, "Add an example.json to the folder.", ""]), True
     accepts = ["*/*"] if pipeline.hooks.writes else [each.media_type for each in pipeline.formats.encoders]
-    table, failures = [["", *map(_short, accepts)]], {}
+    table = [["", *map(_short, accepts)]]
+    failures: dict[str, list[str]] = {}
     for body, content_type in _bodies(example, pipeline):
         replies = [client.post(body, content_type or None, accept) for accept in accepts]
         table.append([_short(content_type) or "(no type)", *map(_result, replies)])
         failed = [reply for reply in replies if _result(reply) not in ("ok", "-")]
         if failed or all(reply.status >= 400 for reply in replies):
-            failures[content_type] = (failed or replies)[0].body.decode(errors="replace")
+            error = _REQUEST_ID.sub("", (failed or replies)[0].body.decode(errors="replace"))
+            failures.setdefault(error, []).append(content_type)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    lines += ["", _LEGEND, *(f"FAILED {name}: {error}" for name, error in failures.items())]
+    lines += ["", _LEGEND, *(f"FAILED {', '.join(names)}: {error}" for error, names in failures.items())]
     return "\n".join([*lines, ""]), not failures
 
 
@@ -82,6 +102,8 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
     if hooks.reads or pipeline.decoder_options.wants in ("bytes", "files"):
         return [example]
     name, params = parse_media_type(example.content_type)
+    if name.startswith("audio/") and medium_of(pipeline):  # its samples would be thousands of columns
+        return [example]
     try:
         own = formats.decoder(name, example.body)
         options = pipeline.decoder_options._replace(params=params, keep=pipeline.settings.keep)

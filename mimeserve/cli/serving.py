@@ -12,12 +12,14 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from ..archives.stores import archives_in_store
 from ..handler.errors import LoadError
+from ..handler.hosts.asgi.logs import Logging
 from ..handler.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
@@ -25,6 +27,7 @@ from .torchserve import LOAD_ERROR, ServerError, TorchServe, has_java, listen
 
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
+_USUAL_LOGS = Logging()
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ROUTINE = re.compile(
     r"INFO (?!MODEL_LOG)|WARNING: sun\.|Model server st|Torchserve stopped|.* non-default JVM parameters"
@@ -101,12 +104,14 @@ def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> Abstr
 
 
 @contextmanager
-def _asgi(model: Path, host: str, port: int, workers: int | None) -> Iterator[Running]:
+def _asgi(
+    model: Path, host: str, port: int, workers: int | None, logs: Logging = _USUAL_LOGS
+) -> Iterator[Running]:
     if missing := [name for name in ("starlette", "uvicorn", "prometheus_client") if not is_installed(name)]:
         raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
     from .asgi import start
 
-    with listen(host, port) as sock, start(model, sock, workers) as (store, wait):
+    with listen(host, port) as sock, start(model, sock, workers, logs) as (store, wait):
         url = f"http://{f'[{host}]' if ':' in host else host}:{sock.getsockname()[1]}"
         for pool in store.pools:
             if pool.failure:
@@ -123,7 +128,9 @@ SERVERS: dict[str, Callable[[Path, str, int, int | None], AbstractContextManager
 }
 
 
-def serve(model: Path, *, server: str | None, host: str, port: int, workers: int | None) -> int:
+def serve(
+    model: Path, *, server: str | None, host: str, port: int, workers: int | None, logs: Logging = _USUAL_LOGS
+) -> int:
     """Serve `model` until a signal arrives, and return the exit status. Failures raise `LoadError`."""
     if server != "asgi" and archives_in_store(model):
         if server:
@@ -133,9 +140,12 @@ def serve(model: Path, *, server: str | None, host: str, port: int, workers: int
         print(NO_JAVA_NOTICE, flush=True)
         server = "asgi"
     server = server or "torchserve"
+    if server != "asgi" and logs != _USUAL_LOGS:
+        raise LoadError("--log-level, --log-format and --log-requests need --server asgi")
+    run = partial(_asgi, logs=logs) if server == "asgi" else SERVERS[server]
     with _until_signal(), nullcontext(model) if server == "asgi" else _staged(model) as source:
         print(f"Starting {server} with {model}", flush=True)
-        with SERVERS[server](source, host, port, workers) as running:
+        with run(source, host, port, workers) as running:
             print(f"ready on {running.url}\n{running.usage}\nStop with Ctrl-C.", flush=True)
             running.wait()
             raise ServerError(f"{server} stopped unexpectedly")

@@ -2,9 +2,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from mimeserve.cli.checking import report
 from mimeserve.testing import Client
+from tests import pictures, text_models
 from tests.models import linear, make_folder
 
 COLUMNS = {"handler": {"input": {"columns": {"a": "float32", "b": "float32", "c": "float32"}}}}
@@ -34,4 +36,31 @@ def test_a_failure_is_shown_and_exits_with_1(tmp_path):
     run = subprocess.run([sys.executable, "-m", "mimeserve", "check", folder], capture_output=True, text=True)
     assert run.returncode == 1
     assert rows(run.stdout)["csv"][:3] == ["500", "500", "500"]
-    assert "division by zero" in run.stdout
+    assert run.stdout.count("division by zero") == 1
+    assert "FAILED application/json, " in run.stdout
+    assert run.stderr.count("Traceback") == 1
+
+
+@pytest.mark.parametrize(
+    "task",
+    ["text-classification", "question-answering", "fill-mask", "zero-shot-classification", "text-generation"],
+)
+def test_a_text_is_made_up(tmp_path, task):
+    text_models.save(tmp_path, task, task=task)
+    text, passed = report(Client(tmp_path))
+    assert passed, text
+    assert rows(text)["json"][0] == "ok", text
+
+
+def test_a_picture_is_made_up(tmp_path):
+    config = {"handler": {"image": {"resize": [8, 8]}}}
+    text, passed = report(Client(make_folder(tmp_path, pictures.classifier(), config=config)))
+    assert passed, text
+    assert rows(text)["png"][0] == "ok"
+
+
+def test_a_sound_is_made_up(tmp_path):
+    config = {"handler": {"sample_rate": 16_000}}
+    text, passed = report(Client(make_folder(tmp_path, torch.nn.AdaptiveAvgPool1d(2), config=config)))
+    assert passed, text
+    assert rows(text)["wav"][0] == "ok"

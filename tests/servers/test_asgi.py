@@ -276,7 +276,8 @@ def test_openapi_lists_every_format_and_real_routes(server):
     document = server.endpoint("/openapi.json").get().json()
     assert server.endpoint("/swagger.json").get().json() == document
     operation = document["paths"]["/score"]["post"]
-    assert set(operation["requestBody"]["content"]) == {each.media_type for each in registry.decoders}
+    read = {each.media_type for each in registry.decoders}
+    assert set(operation["requestBody"]["content"]) == {*read, "multipart/form-data"}
     assert set(operation["responses"]["200"]["content"]) == {each.media_type for each in registry.encoders}
     for path, operations in document["paths"].items():
         endpoint = server.endpoint(path.format(model_name="sums", model_version="2.1"))

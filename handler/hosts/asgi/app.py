@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import uuid
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,20 +16,21 @@ from ....serializers.errors import RequestError, quote
 from ...errors import blame
 from ...settings import sagemaker_payload_mb
 from ...version import __version__
-from . import exchange, openai
+from . import exchange, openai, page
 from .jobs import Job
+from .logs import settle_id
 from .metrics import Metrics
 from .pool import Pool
 from .routes import ENDPOINT, ROUTES, Route
-from .store import Store, description
+from .store import Store, description, naming
 from .wire import Piece, Question
 
 
 class App:
     """Serves `store`, which somebody else loads. A bare router: no middleware slows a prediction."""
 
-    def __init__(self, store: Store, metrics: Metrics) -> None:
-        self._store, self._prometheus = store, metrics
+    def __init__(self, store: Store, metrics: Metrics, log_requests: bool = False) -> None:
+        self._store, self._prometheus, self._logs_all = store, metrics, log_requests
         endpoints = {
             route.path: _Endpoint(
                 partial(self._predict if route.action == "predict" else self._answer, route)
@@ -57,29 +58,34 @@ class App:
         if scope["type"] != "http":
             return await self._router.not_found(scope, receive, send)
         message = f"there is no route {quote(scope['path'])}: /openapi.json lists them"
-        await exchange.write(send, _refusal(RequestError(message, 404, type="route.unknown"), scope))
-        return None
+        headers = exchange.read_headers(scope)
+        reply = _refusal(RequestError(message, 404, type="route.unknown"), scope, headers)
+        await exchange.write(send, reply)
+        return exchange.log(scope, headers, reply)
 
     async def _answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = exchange.read_headers(scope)
         if scope["method"] not in route.methods:
             message = f"{route.path}: expected {' or '.join(route.methods)}, found {quote(scope['method'])}"
-            reply = _refusal(RequestError(message, 405, type="route.method"), scope)
-            reply = reply._replace(headers={"Allow": ", ".join(route.methods)})
+            reply = _refusal(RequestError(message, 405, type="route.method"), scope, headers)
+            reply = reply._replace(headers={**reply.headers, "Allow": ", ".join(route.methods)})
         else:
             try:
                 result = await getattr(self, f"_{route.action}")(scope)
                 reply = result if isinstance(result, Piece) else _json(result)
             except Exception as error:
-                reply = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
+                reply = _refusal(blame(error, route.path, settle_id(headers)), scope, headers)
         await exchange.write(send, reply)
+        if self._logs_all or reply.status >= 400:
+            exchange.log(scope, headers, reply)
 
     async def _predict(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in route.methods:
             return await self._answer(route, scope, receive, send)
-        job = watch = last = None
+        job = watch = last = body = None
+        start, headers = time.perf_counter(), exchange.read_headers(scope)
         try:
             try:
-                headers = exchange.read_headers(scope)
                 if route.kind == "openai":
                     pool, body = await openai.read_request(self._store, receive, headers)
                     settings = pool.admit().settings
@@ -95,7 +101,7 @@ class App:
                 watch = _DisconnectWatch(pool, job, receive)
                 first = await job.next_piece()
             except Exception as error:
-                first = _refusal(blame(error, route.path, str(uuid.uuid4())), scope)
+                first = _refusal(blame(error, route.path, settle_id(headers)), scope, headers)
             if route.kind == "openai":
                 first = openai.with_error_object(first)
             last = await exchange.write(send, first, job)
@@ -105,7 +111,12 @@ class App:
             if job and last is None:  # this task was cancelled
                 pool.withdraw(job)
         waited = {"queue": job.started_at - job.queued_at} if job and job.started_at else {}
-        return self._prometheus.record(first.status, last.error_type, {**waited, **last.seconds})
+        seconds = {**waited, **last.seconds}
+        if self._logs_all or first.status >= 400 or last.error_type:
+            times = {**seconds, "total": time.perf_counter() - start}
+            reply = first._replace(error_type=last.error_type, seconds=times)
+            exchange.log(scope, headers, reply, body, job.reply_bytes if job and not first.is_last else None)
+        return self._prometheus.record(first.status, last.error_type, seconds)
 
     def _pool_to_predict(self, route: Route, scope: Scope, headers: dict[str, str]) -> Pool:
         pools = self._store.pools
@@ -189,7 +200,11 @@ class App:
     async def _openapi(self, scope: Scope) -> object:
         name = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))).get("model")
         pool = self._store.find(name) if name and len(self._store.pools) > 1 else self._loaded_pool()
-        return {**pool.ready().openapi, "servers": [{"url": scope.get("root_path") or "/"}]}
+        document = {**pool.ready().openapi, "servers": [{"url": scope.get("root_path") or "/"}]}
+        return naming(pool, document) if len(self._store.pools) > 1 else document
+
+    async def _page(self, scope: Scope) -> object:
+        return await asyncio.to_thread(page.read, scope.get("path_params", {}).get("file"))
 
 
 class _Endpoint:
@@ -225,10 +240,11 @@ async def _check_health(pool: Pool) -> Piece | None:
     return answer if isinstance(answer, Piece) else None
 
 
-def _refusal(error: RequestError, scope: Scope) -> Piece:
+def _refusal(error: RequestError, scope: Scope, headers: dict[str, str]) -> Piece:
     # KServe's and Triton's clients read `error`.
     is_kserve = "/v2/" in scope["path"] or "/v1/models/" in scope["path"]
-    return Piece.of_error(error, **({"error": "{message}"} if is_kserve else {}))
+    reply = Piece.of_error(error, **({"error": "{message}"} if is_kserve else {}))
+    return reply._replace(headers={**reply.headers, "x-request-id": settle_id(headers)})
 
 
 def _json(value: Any) -> Piece:

@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
+
+from starlette.types import Scope
 
 from ....serializers.errors import RequestError
 from ...settings import Settings
+from . import exchange
 from .protocol import Protocol
+from .wire import Piece
 
 _HEAD_BYTES = 2**16
 _LINGER_SECONDS = 5
@@ -102,6 +106,8 @@ class Bounded(Protocol):
         if self._is_answering or (self.cycle and self.cycle.more_body and self.cycle.response_started):
             self.transport.close()
             return
+        scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
+        exchange.log(scope, exchange.read_headers(scope), Piece.of_error(error))
         if self.cycle and not self.cycle.response_complete:
             self.cycle.disconnected = True
             self.cycle.message_event.set()

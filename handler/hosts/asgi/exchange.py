@@ -1,4 +1,4 @@
-"""Between ASGI's events and a request's or a reply's bytes."""
+"""Between ASGI's events and a request's or a reply's bytes, and what the log says of them."""
 
 import re
 
@@ -7,6 +7,7 @@ from starlette.types import Receive, Scope, Send
 from ....serializers.errors import RequestError, unreadable
 from ....serializers.limits import Limits, too_large
 from .jobs import Job
+from .logs import caller_id, log_request
 from .wire import Piece
 
 _NO_BODY = (204, 304)
@@ -62,6 +63,32 @@ async def write(send: Send, first: Piece, job: Job | None = None) -> Piece:
             piece = await job.next_piece()
         except RequestError as error:
             piece = Piece.of_error(error)._replace(body=_error_record(error, first.content_type))
+
+
+def log(
+    scope: Scope,
+    headers: dict[str, str],
+    reply: Piece,
+    body: bytes | None = None,
+    streamed: int | None = None,
+) -> None:
+    """One line for a request. It has no query and no error's message, since those may hold the input."""
+    if scope.get("mimeserve_has_logged"):  # its connection was refused while we read its body
+        return
+    scope["mimeserve_has_logged"] = True
+    log_request(
+        reply.status,
+        id=reply.headers.get("x-request-id") or caller_id(headers),
+        method=scope.get("method"),
+        path=scope.get("path"),
+        error=reply.error_type,
+        content_type=headers.get("content-type"),
+        accept=headers.get("accept"),
+        reply_type=reply.content_type,
+        request_bytes=None if body is None else len(body),
+        reply_bytes=len(reply.body) if streamed is None else streamed,
+        **{f"{stage}_ms": round(seconds * 1000, 3) for stage, seconds in reply.seconds.items()},
+    )
 
 
 def _error_record(error: RequestError, content_type: str) -> bytes:

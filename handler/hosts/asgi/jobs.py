@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from ....serializers.errors import RequestError
 from ...errors import log
 from ...settings import Settings
+from .logs import settle_id
 from .wire import Piece, Question
 
 
@@ -32,6 +32,7 @@ class Job:
         self.may_retry = False
         """Whether it can go to another worker, if the one that has it fails."""
         self.goes_alone = False
+        self.reply_bytes = 0
         self._loop, self._room = asyncio.get_running_loop(), settings.max_reply_bytes
         self._replies: deque[Piece | RequestError] = deque()  # an asyncio.Queue is slow to make
         self._arrival: asyncio.Future[None] | None = None
@@ -42,7 +43,7 @@ class Job:
             call_on(self._loop, self._add, reply)
 
     def fail(self, problem: str, type: str) -> None:
-        message = f"predict failed (request {uuid.uuid4()}): {problem}"
+        message = f"predict failed (request {settle_id(self.question.headers)}): {problem}"
         self.reply(RequestError(message, 500, type=type))
         log.error("mimeserve: %s", message)
 
@@ -57,6 +58,7 @@ class Job:
         if isinstance(reply := self._replies.popleft(), RequestError):
             raise reply
         self._room += len(reply.body)
+        self.reply_bytes += len(reply.body)
         return reply
 
     def _add(self, reply: Piece | RequestError) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from prometheus_client.multiprocess import mark_process_dead
 
 from .lines import AsyncLine
+from .logs import Logging
 from .metrics import SHARED_FOLDER
 
 
@@ -74,8 +75,8 @@ class ProcessLink(Link):
 
     is_replaceable = True
 
-    def __init__(self, metrics: str) -> None:
-        self._metrics, self.pid = metrics, 0
+    def __init__(self, metrics: str, logs: Logging) -> None:
+        self._metrics, self._logs, self.pid = metrics, logs, 0
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -87,7 +88,7 @@ class ProcessLink(Link):
         code = f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.worker import main"
         with predictions, checks:
             process = subprocess.Popen(
-                [sys.executable, "-c", f"{code}; main({folder!r}, *{handles})"],
+                [sys.executable, "-c", f"{code}; main({folder!r}, {tuple(self._logs)}, *{handles})"],
                 env={**os.environ, SHARED_FOLDER: self._metrics, "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,

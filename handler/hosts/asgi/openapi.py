@@ -2,6 +2,7 @@
 
 import json
 import re
+from base64 import b64encode
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ....serializers.base import Serializer
 from ....serializers.media import parse_media_type
-from ...pipeline.examples import find_example, make_up_example
+from ...pipeline.examples import find_example, make_up_example, medium_of
 from ...pipeline.stage import Selection
 from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 from ...version import __version__
@@ -52,6 +53,17 @@ _V2_TENSOR = {
     },
 }
 _TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_BASE64 = {"type": "string", "contentEncoding": "base64", "description": "The bytes of a file"}
+_FILES_IN_JSON = {
+    "type": "object",
+    "required": ["inputs"],
+    "properties": {"inputs": {"anyOf": [_BASE64, {"type": "array", "minItems": 1, "items": _BASE64}]}},
+}
+_FORM = {
+    "type": "object",
+    "required": ["data"],
+    "properties": {"data": {"type": "string", "format": "binary"}},
+}
 _ASKED = {
     "input": {"anyOf": [_TEXT, {"type": "array", "minItems": 1, "items": _TEXT}]},
     "model": _TEXT,
@@ -73,7 +85,7 @@ def document(model: LocalModel) -> Json:
     paths = {
         route.path: {method.lower(): _operation(route, model) for method in route.methods if method != "HEAD"}
         for route in ROUTES
-        if route.kind != "openai" or model.gives_embeddings
+        if route.action != "page" and (route.kind != "openai" or model.gives_embeddings)
     }
     errors: Json = {
         status: {"description": text, "content": {_JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}}
@@ -81,17 +93,21 @@ def document(model: LocalModel) -> Json:
     }
     errors["503"]["headers"] = {"Retry-After": {"description": "Seconds", "schema": {"type": "integer"}}}
     signature = None if model.pipeline.hooks.reads else model.pipeline.signature
-    keep = model.pipeline.settings.keep
+    schema = _with_kept(_input(signature), model.pipeline.settings.keep)
+    takes = str(signature or "not declared")
+    if medium := medium_of(model.pipeline):
+        schema = {"anyOf": [_FILES_IN_JSON, schema]}
+        takes = f"a {medium}, as the body, in a form, or as base64 in JSON"
     return {
         "openapi": "3.1.0",
         "info": {
             "title": model.folder.name,
             "version": model.folder.version,
-            "description": f"Served by mimeserve {__version__}. Input: {signature or 'not declared'}.",
+            "description": f"Served by mimeserve {__version__}. Input: {takes}.",
         },
         "paths": paths,
         "components": {
-            "schemas": {"Input": _with_kept(_input(signature), keep), "Error": _ERROR},
+            "schemas": {"Input": schema, "Error": _ERROR},
             "responses": errors,
         },
     }
@@ -186,8 +202,14 @@ def _bodies(route: Route, model: LocalModel) -> Json:
     example = find_example(pipeline, model.folder)
     if example is None and not pipeline.hooks.reads:
         example = make_up_example(pipeline)
+    if not (pipeline.hooks.reads or model.has_own_handle or route.kind in ("v1", "v2")):
+        content["multipart/form-data"] = {"schema": _FORM}
     if example:
         name = parse_media_type(example.content_type).name
+        if name in content and route.kind not in ("v1", "v2"):  # a viewer opens on the first format
+            content = {name: content[name]} | content
+        if medium_of(pipeline) and name.startswith(("image/", "audio/")) and len(example.body) < 2**14:
+            content[_JSON]["example"] = {"inputs": b64encode(example.body).decode()}
         with suppress(ValueError, KeyError):  # a document holds neither binary data nor NaN
             value = json.loads(example.body) if name == _JSON else example.body.decode()
             json.dumps(value, allow_nan=False)

@@ -5,6 +5,8 @@ import io
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from .logs import log_request
+
 _LARGE_CHUNK, _MOST_GATHERED = 2**15, 2**23
 
 
@@ -56,6 +58,7 @@ class Protocol(Gathering):
                 self.parser.feed_data(data)
                 return
             except httptools.HttpParserError:
+                log_request(400)
                 self.send_400_response("Invalid HTTP request received.")
                 return
             except httptools.HttpParserUpgrade as upgrade:

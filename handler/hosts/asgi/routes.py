@@ -52,4 +52,6 @@ ROUTES = (
     Route("/metrics", "metrics", "Prometheus metrics"),
     Route("/openapi.json", "openapi", "This document"),
     Route("/swagger.json", "openapi", "This document (Azure ML)"),
+    Route("/docs", "page", "A page on which to try the model"),
+    Route("/docs/{file}", "page", "That page's scripts and styles"),
 )

@@ -5,6 +5,7 @@ This one imports neither the model nor NumPy.
 """
 
 import asyncio
+import logging
 import socket
 import threading
 import time
@@ -22,14 +23,15 @@ from .store import Store
 
 
 class Server(uvicorn.Server):
-    def __init__(self, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store, metrics: Metrics, log_requests: bool) -> None:
         self._store, self._uploads = store, Uploads()
         config = uvicorn.Config(
-            App(store, metrics),
+            App(store, metrics, log_requests),
             lifespan="off",
             http=partial(Bounded, uploads=self._uploads),  # type: ignore[arg-type]
             ws="none",
-            log_level="warning",
+            log_config=None,
+            log_level=max(logging.WARNING, logging.root.level),
             access_log=False,
             proxy_headers=False,
             server_header=False,
@@ -60,14 +62,16 @@ class Server(uvicorn.Server):
 
 
 @contextmanager
-def serving(store: Store, metrics: Metrics, sock: socket.socket) -> Iterator[Callable[[], None]]:
+def serving(
+    store: Store, metrics: Metrics, sock: socket.socket, log_requests: bool
+) -> Iterator[Callable[[], None]]:
     """Enter once each model has loaded or failed. What is yielded waits until a signal interrupts it."""
     # A reply is two writes, and the second must not wait for the client's acknowledgement.
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each body
     # is given fresh pages, which takes longer than receiving it.
     bytes(2**24)
-    server = Server(store, metrics)
+    server = Server(store, metrics, log_requests)
     thread = threading.Thread(target=server.run, args=([sock],), name="mimeserve-http")
 
     def wait(is_done: Callable[[], bool] = lambda: False) -> None:

@@ -1,6 +1,7 @@
 """The models of one server, by name and version."""
 
 import asyncio
+import copy
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -86,6 +87,20 @@ def description(pool: Pool) -> dict[str, Any]:
         "responseTimeout": loaded.timeout,
         "jobQueueStatus": {"remainingCapacity": room, "pendingRequests": len(pool.waiting)},
     }
+
+
+def naming(pool: Pool, document: dict[str, Any]) -> dict[str, Any]:
+    """A model's OpenAPI document for a store, in which each request must say which model it means."""
+    name, named = pool.folder.name, copy.deepcopy(document)
+    named["info"]["title"], schema = name, {"type": "string", "enum": [name], "default": name}
+    for path, operations in named["paths"].items():
+        for parameters in (operation["parameters"] for operation in operations.values()):
+            if "{model_name}" in path:
+                parameters[0]["schema"] = schema
+            elif path in ("/invocations", "/score"):
+                header = "X-Amzn-SageMaker-Target-Model"
+                parameters.append({"name": header, "in": "header", "required": True, "schema": schema})
+    return named
 
 
 def _order(pool: Pool) -> tuple[str, list[int]]:

@@ -17,6 +17,7 @@ from ...stopping import exit_despite_threads
 from ...transport import FORMS
 from ..local import LocalModel
 from .lines import BlockingLine
+from .logs import Logging, caller_id
 from .metadata import describe
 from .openapi import document
 from .timing import read_batching, read_timeout
@@ -32,8 +33,8 @@ class Worker:
 
     def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
         self._folder, self._line, self._checks = folder, BlockingLine(predictions), BlockingLine(checks)
-        self._open: dict[str, int] = {}
-        """The place in the batch of each request whose reply has not ended, by its id."""
+        self._open: dict[str, tuple[int, str]] = {}
+        """The place in the batch, and the shown id, of each request whose reply has not ended, by its id."""
         self._sending = threading.Lock()  # a handler may send pieces from threads of its own
         self._is_leaving = self.has_torchserve_handler = False
 
@@ -96,12 +97,13 @@ class Worker:
         while to_come:
             (to_come, *question), body = self._line.receive()
             requests.append(self._request(Question(*question), body))
-            self._open[requests[-1].id] = len(requests) - 1
+            self._open[requests[-1].id] = len(requests) - 1, requests[-1].shown_id
         return requests
 
     def _request(self, question: Question, body: bytes) -> Request:
         request = self._model.request(body, question.headers)
-        request.route, request.send_early = question.route, partial(self._send_early, request.id)
+        request.route, request.caller_id = question.route, caller_id(question.headers)
+        request.send_early = partial(self._send_early, request.id)
         # To our own stages, parts beside a form would stand for its fields.
         if question.query and (
             self._model.has_torchserve_handler or parse_media_type(request.content_type).name not in FORMS
@@ -114,24 +116,24 @@ class Worker:
         try:
             responses = self._model(requests)
         except Exception as error:
-            responses = [Response.of_error(blame(error, "predict", request.id)) for request in requests]
+            responses = [Response.of_error(blame(error, "predict", request.shown_id)) for request in requests]
         pairs = zip(requests, responses, strict=True)
         # Whole replies do not wait for streams.
         for request, response in sorted(pairs, key=lambda pair: not isinstance(pair[1].body, bytes)):
-            last = response.body if isinstance(response.body, bytes) else self._stream(request.id, response)
+            last = response.body if isinstance(response.body, bytes) else self._stream(request, response)
             self._send(request.id, response, last, is_last=True)
 
-    def _stream(self, request_id: str, response: Response) -> bytes:
+    def _stream(self, request: Request, response: Response) -> bytes:
         pieces = response.body
         assert not isinstance(pieces, bytes)
         try:
-            is_wanted = self._send(request_id, response, b"")
+            is_wanted = self._send(request.id, response, b"")
             while is_wanted and (piece := next(pieces, None)) is not None:
-                is_wanted = self._send(request_id, response, piece)
+                is_wanted = self._send(request.id, response, piece)
             if hasattr(pieces, "close"):
                 pieces.close()
         except Exception as error:
-            response.error = blame(error, "encode", request_id)
+            response.error = blame(error, "encode", request.shown_id)
         return b""
 
     def _send_early(self, request_id: str, response: Response) -> bool:
@@ -142,7 +144,6 @@ class Worker:
         error_type = _label(response.error) if response.error else ""
         # Plain types only, since the other side cannot import the user's.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
-        headers.setdefault("x-request-id", request_id)
         piece = (
             int(response.status),
             f"{response.content_type}",
@@ -152,8 +153,10 @@ class Worker:
             response.seconds,
         )
         with self._sending, suppress(OSError):
-            if (index := self._open.get(request_id)) is None:
+            if request_id not in self._open:
                 return False
+            index, shown_id = self._open[request_id]
+            headers.setdefault("x-request-id", shown_id)
             if is_last:
                 del self._open[request_id]
             self._line.send((index, len(self._open), self._is_leaving, *piece), body)
@@ -178,8 +181,9 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
     return bool(frames) and not str(frames[-1].f_globals.get("__name__")).startswith(f"{_OUR_PACKAGE}.")
 
 
-def main(folder: str, *handles: int) -> None:
+def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
     """The whole life of a worker's process."""
+    Logging(*logs).start()
     for handle in handles:
         os.set_inheritable(handle, False)
     worker = Worker(folder, *(socket.socket(fileno=handle) for handle in handles))

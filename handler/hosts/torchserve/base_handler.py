@@ -182,7 +182,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
                 text = described if isinstance(described, str) else json.dumps(described, indent=2)
                 return Response(200, "application/json", text.encode())
             except Exception as error:
-                return Response.of_error(blame(error, "describe_handle", request.id))
+                return Response.of_error(blame(error, "describe_handle", request.shown_id))
         if request.headers.get("explain") != "True":
             return None
         if not hasattr(self, "get_insights") and not self.overrides("explain_handle"):

@@ -115,7 +115,9 @@ class StockHandler:
             is_unlabelled = status < 300 and not response.content_type and STREAM_NEXT not in headers
             body = _as_torchserve_writes(result, is_unlabelled and self._names_a_format(request))
             if body is None:
-                own = Request(b"", request.headers, request.id, view(context, index))
+                own = Request(
+                    b"", request.headers, request.id, view(context, index), caller_id=request.caller_id
+                )
                 response = self._writer.encode_for_hook(result, own, None)
                 return _failure(response.error, request, True) if response.error else response
             if len(body) > most_bytes:
@@ -202,9 +204,11 @@ def _as_torchserve_writes(result: object, is_format_named: bool) -> bytes | None
 
 def _failure(error: BaseException, request: Request, is_alone: bool) -> Response:
     """With TorchServe's status, which its clients know."""
-    failure = blame(error, "handle", request.id)
+    failure = blame(error, "handle", request.shown_id)
     if failure.status == 500 and not hasattr(error, "error_code"):  # a PredictionException has its own
         failure.status = 507 if is_out_of_memory(error) or "CUDA" in failure.message else 503
         if not is_alone:  # the text may quote another client's data
-            failure.message = f"handle failed (request {request.id}): {type(error).__name__} in its batch"
+            failure.message = (
+                f"handle failed (request {request.shown_id}): {type(error).__name__} in its batch"
+            )
     return Response.of_error(failure)

@@ -1,0 +1,73 @@
+"""The log of the server's own processes, and the line for a request."""
+
+import json
+import logging
+import re
+import uuid
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+request_log = logging.getLogger("mimeserve").getChild("requests")
+
+_ID = re.compile(r"[ -~]{1,128}")
+_BARE = re.compile(r"[\w./*+:-]+", re.ASCII)
+_LONGEST_FIELD = 200
+
+
+class Logging(NamedTuple):
+    level: str = "info"
+    format: str = "text"
+    requests: bool = False
+    """Every request gets a line, and not only one that fails."""
+
+    def start(self) -> None:
+        """Only for a process that is ours. An application that mounts us keeps its own logging."""
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Formatter(self.format == "json"))
+        logging.basicConfig(level=self.level.upper(), handlers=[handler])
+        logging.captureWarnings(True)
+        if self.requests:
+            request_log.setLevel(min(logging.INFO, logging.root.level))
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
+        if not self._as_json:
+            return f"{time} {record.levelname} {super().format(record)}"
+        is_request = record.name == request_log.name
+        fields = vars(record)["fields"] if is_request else {"message": super().format(record)}
+        return json.dumps({"time": time, "level": record.levelname, "logger": record.name, **fields})
+
+
+def caller_id(headers: Mapping[str, str]) -> str:
+    """The id that the caller gave its request, if a reply's header can hold it."""
+    for name in ("x-request-id", "x-amzn-sagemaker-inference-id"):
+        if name in headers and _ID.fullmatch(headers[name]):
+            return headers[name]
+    return ""
+
+
+def settle_id(headers: dict[str, str]) -> str:
+    """For a request that no worker answers. A new id is kept in `headers`, so that all who ask agree."""
+    headers["x-request-id"] = caller_id(headers) or str(uuid.uuid4())
+    return headers["x-request-id"]
+
+
+def log_request(status: int, **known: str | float | None) -> None:
+    """Texts may be the client's, so they are cut short, and their line breaks are escaped."""
+    fields = {
+        name: value[:_LONGEST_FIELD] if isinstance(value, str) else value
+        for name, value in {"status": status, **known}.items()
+        if value not in (None, "")
+    }
+    line = " ".join(
+        f"{name}={value if _BARE.fullmatch(str(value)) else json.dumps(value)}"
+        for name, value in fields.items()
+    )
+    request_log.log(logging.WARNING if status >= 500 else logging.INFO, line, extra={"fields": fields})
