@@ -4,6 +4,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -32,12 +33,15 @@ def run(report: Report) -> None:
             server.register(name, folder / f"{name}.mar")
             return Endpoint(server.port, f"/predictions/{name}")
 
-        endpoints = {
-            FULL: add(full, "full"),
-            CARRIED: add(bare, "carried", "--wheels", f"--platform=manylinux_2_28_{platform.machine()}"),
-        }
+        wheels = ("--wheels", f"--platform=manylinux_2_28_{platform.machine()}")
+        with ThreadPoolExecutor() as pool:  # both load at once, which keeps the section short
+            loads = {
+                FULL: pool.submit(add, full, "full"),
+                CARRIED: pool.submit(add, bare, "carried", *wheels),
+            }
+        endpoints = {name: load.result() for name, load in loads.items()}
         latencies(endpoints, 1, JSON, JSON, report.rounds(200))  # until Java has compiled its hot paths
-        results = latencies(endpoints, 1000, JSON, JSON, report.rounds(101))
+        results = latencies(endpoints, 1000, JSON, JSON, report.rounds(61))
     report.table(
         "Median milliseconds for 1,000 rows of JSON. "
         "With --wheels, the server has only torch, NumPy and TorchServe.",
