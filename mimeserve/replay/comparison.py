@@ -2,16 +2,17 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..serializers.errors import json_path, quote
+from ..serializers.errors import json_path, quote, quote_all
 from ..serializers.media import parse_media_type
-from .reading import read_reply
+from .reading import Numeral, read_reply
 from .records import Answer
 
 Steps = tuple[int | str, ...]
+_NUMBERS = (Numeral, float)
 
 
 class Difference(NamedTuple):
@@ -38,15 +39,18 @@ class Comparison:
             yield Difference("status", "", _outcome(old), _outcome(new))
             return
         old_type, new_type = old.content_type, new.content_type
-        if old.status is None and not old_type:
-            old_type, self.note = new_type, "the reply's type was not captured"
+        if not old_type:  # as from TorchServe's own handlers, which write JSON
+            old_type = new_type = new_type or "application/json"
+            self.note = "the old reply names no type"
         if parse_media_type(old_type).name != parse_media_type(new_type).name:
             yield Difference("content type", "", quote(old_type), quote(new_type))
         elif (old_type, old.body) != (new_type, new.body):
             old_dtypes: list[str] = []
             new_dtypes: list[str] = []
-            before = read_reply(old.body, old_type, old_dtypes)
-            after = read_reply(new.body, new_type, new_dtypes)
+            # One separator is taken for both, so that a changed one shows.
+            mark = ";" if all(b";" in body and b"," not in body for body in (old.body, new.body)) else ","
+            before = read_reply(old.body, old_type, old_dtypes, mark)
+            after = read_reply(new.body, new_type, new_dtypes, mark)
             if isinstance(before, bytes) or isinstance(after, bytes):
                 before, after = old.body, new.body
             elif sorted(old_dtypes) != sorted(new_dtypes):
@@ -58,12 +62,11 @@ class Comparison:
             if len(old) == len(new):
                 yield from self._of_parts(old, new, range(len(old)), path)
             else:
-                kind, unit = ("shape", "items") if _is_in_a_row(path) else ("row count", "rows")
-                yield Difference(kind, json_path(path), f"{len(old):,} {unit}", f"{len(new):,} {unit}")
+                kind, unit = ("shape", "item") if _is_in_a_row(path) else ("row count", "row")
+                yield Difference(kind, json_path(path), _counted(old, unit), _counted(new, unit))
         elif isinstance(old, dict) and isinstance(new, dict):
             if old.keys() != new.keys():
-                only = (quote([key for key in a if key not in b]) for a, b in ((old, new), (new, old)))
-                yield Difference("names", json_path(path), *only)
+                yield Difference("names", json_path(path), _own_keys(old, new), _own_keys(new, old))
             keys = [key for key in old if key in new]
             yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
         elif changed := self._kind(old, new):
@@ -93,6 +96,10 @@ class Comparison:
             return "shape"
         if _is_missing(old) or _is_missing(new):
             return None if _is_missing(old) and _is_missing(new) and type(old) is type(new) else "missing"
+        if isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS) and type(old) is not type(new):
+            if old % 1 == new % 1 == 0 or max(abs(old), abs(new)) > 2**53:  # they may be ids
+                return None if old == new else "label"
+            old, new = float(old), float(new)
         if type(old) is not type(new):
             return "type"
         if old == new:
@@ -117,6 +124,16 @@ def _outcome(answer: Answer) -> str:
     return f"{answer.status} {answer.body[:300].decode(errors='replace')!r}"
 
 
+def _counted(items: list[object], unit: str) -> str:
+    """The first item shows a header row, or another separator."""
+    count = f"{len(items):,} {unit}{'s' * (len(items) != 1)}"
+    return f"{count}, starting with {quote(items[0])}" if items else count
+
+
+def _own_keys(keys: Iterable[object], others: Container[object]) -> str:
+    return f"keys that only it has: {quote_all(key for key in keys if key not in others)}"
+
+
 def _is_in_a_row(path: Steps) -> bool:
     """The outermost list holds the rows, in an envelope too."""
     return any(isinstance(step, int) for step in path)
@@ -132,7 +149,7 @@ def _rank(value: object) -> tuple[object, ...]:
         return 0, sorted((str(key), _rank(item)) for key, item in value.items())
     if isinstance(value, list):
         return 1, list(map(_rank, value))
-    return (2, value) if isinstance(value, float) and not math.isnan(value) else (3, repr(value))
+    return (2, value) if isinstance(value, _NUMBERS) and not _is_missing(value) else (3, repr(value))
 
 
 def _shown(kind: str, path: Steps, old: object, new: object) -> Difference:

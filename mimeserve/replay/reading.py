@@ -23,19 +23,23 @@ from ..serializers.registries import UNTYPED
 from ..serializers.values import Table, Value, value_of
 from ..serializers.values.arrays import Array
 
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,400}", re.ASCII)
+_INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,400})", re.ASCII)
 _FLOAT = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]\d+)", re.ASCII)
 _NOT_FINITE = ("nan", "NaN", "inf", "-inf", "Infinity", "-Infinity")
 
 
-def read_reply(body: bytes, content_type: str, dtypes: list[str]) -> object:
+class Numeral(int):
+    """A CSV cell such as `1`, which is also how some programs write the float 1.0."""
+
+
+def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str) -> object:
     """The body itself if no decoder reads it exactly. The dtypes of its arrays are added to `dtypes`."""
     name, params = parse_media_type(content_type)
     formats = active.get()
     with suppress(RequestError, ValueError, csv.Error):
         decoder = formats.decoder(name, body)
         if isinstance(decoder, Csv):
-            return _rows(body, Options(params), "\t" if isinstance(decoder, Tsv) else ",")
+            return _rows(body, Options(params), "\t" if isinstance(decoder, Tsv) else delimiter)
         if isinstance(decoder, (Parquet, ArrowFile, ArrowStream)):
             return _arrow_rows(body, decoder, dtypes)
         # Pictures and sounds are converted as they are read, which could hide a change.
@@ -50,13 +54,16 @@ def _rows(body: bytes, options: Options, delimiter: str) -> list[list[object]]:
     """Not as a request is read, which forgives titles, index columns and numerals such as 007."""
     lines = io.StringIO(to_text(body, options), newline="")
     rows = csv.reader(lines, delimiter=delimiter_param(options) or delimiter, strict=True)
-    return [list(map(_cell, row)) for row in rows]
+    table = [list(map(_cell, row)) for row in rows]
+    while table and not table[-1] and len(table[0]) > 1:  # in one column, a blank line may be a null
+        table.pop()
+    return table
 
 
 def _cell(text: str) -> object:
     bare = text.strip(" ")
     if _INTEGER.fullmatch(bare):
-        return int(bare)
+        return Numeral(bare)
     if bare in _NOT_FINITE or (_FLOAT.fullmatch(bare) and math.isfinite(float(bare))):
         return float(bare)
     return text or None

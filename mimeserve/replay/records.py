@@ -1,8 +1,10 @@
 """Requests and their recorded replies, from SageMaker Data Capture or from plain files."""
 
 import base64
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -44,9 +46,20 @@ def read(path: Path, takes_files: bool) -> Iterator[Record | Skip]:
             if not entry.name.startswith("."):
                 yield from read(entry, takes_files)
         return
+    try:
+        yield from _read_file(path, takes_files)
+    except (OSError, EOFError, zlib.error) as error:
+        yield Skip(f"{path} ({error})", "a file could not be read to its end")
+
+
+def _read_file(path: Path, takes_files: bool) -> Iterator[Record | Skip]:
     with io.BufferedReader(io.FileIO(path), _HEAD) as file:
-        if b'"captureData"' in file.peek():
-            yield from (_parse(f"{path}:{n}", line) for n, line in enumerate(file, 1) if line.strip())
+        head = file.peek()
+        if is_packed := head.startswith(b"\x1f\x8b\x08"):
+            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD)
+        if b'"captureData"' in head:
+            lines = gzip.GzipFile(fileobj=file) if is_packed else file
+            yield from (_parse(f"{path}:{n}", line) for n, line in enumerate(lines, 1) if line.strip())
         elif takes_files:
             yield Record(str(path), file.read(), {"Content-Type": type_of_file(path.name) or ""})
         else:

@@ -33,6 +33,10 @@ def differences(content_type, old, new, comparison=None):
         (JSON, "[NaN, null, Infinity]", "[NaN,null,Infinity]"),
         (LINES, '{"a": 1}\r\n{"a": 2}', '{"a":1}\n{"a":2}\n'),
         (CSV, '1.000000000000000000e+00, 2,"cat",nan,\r\n', "1.0,2,cat,NaN,"),
+        (CSV, "1.0,0,-0,1", "1,0.0,-0.0,0.99999994"),
+        (CSV, "1,2\r\n\r\n", "1,2"),
+        (CSV, "cat;0.10000000149\n", "cat;0.1"),
+        ("", "[\n  0.10000000149\n]", "[0.1]"),
         (NPY, npy(np.float32([0.1]), "f8"), npy([0.1], "f4")),
         (PARQUET, parquet(a=[0.1, None]), parquet(a=[0.10000001, None])),
         ("image/png", b"same", b"same"),
@@ -64,6 +68,11 @@ def test_what_does_not_count(content_type, old, new):
         (CSV, "007,0.5", "7,0.5", "type", "$[0][0]"),
         (CSV, "007", "07", "label", "$[0][0]"),
         (CSV, "1,0.5", "2,0.5", "label", "$[0][0]"),
+        (CSV, "1000000", "1000001.0", "label", "$[0][0]"),
+        (CSV, "9007199254740993", "9007199254740992.0", "label", "$[0][0]"),
+        (CSV, "9" * 400, "0.5", "label", "$[0][0]"),
+        (CSV, "1;2", "1,2", "shape", "$[0]"),
+        (CSV, "1\n\n", "1\n", "row count", "$"),
         (CSV, "true", "1", "type", "$[0][0]"),
         (CSV, "NA", "None", "label", "$[0][0]"),
         (CSV, "1e+999", "2e+999", "label", "$[0][0]"),
@@ -129,13 +138,28 @@ def test_tolerances_and_the_largest_error(rtol, atol, count):
         (Answer(JSON, b"1"), Answer(JSON, b"1", 307), ["status"]),
         (Answer(JSON, b"1", 500), Answer(JSON, b"1", 200), ["status"]),
         (Answer(JSON, b"1"), Answer(CSV, b"1", 200), ["content type"]),
-        (Answer("", b"1", 200), Answer(CSV, b"1", 200), ["content type"]),
+        (Answer(CSV, b"1", 200), Answer("", b"1", 200), ["content type"]),
+        (Answer("", b"[\n  1\n]", 200), Answer(JSON, b"[1]", 200), []),
+        (Answer("", b"[1]", 200), Answer(JSON, b"[2]", 200), ["label"]),
+        (Answer("", b"[1]", 200), Answer(CSV, b"1", 200), ["type"]),
         (Answer("", b"[ 1]"), Answer(JSON, b"[1]", 200), []),
         (Answer("Text/CSV; charset=utf-8", b"1"), Answer(CSV, b"1", 200), []),
     ],
 )
 def test_status_and_content_type(old, new, kinds):
     assert [each.kind for each in Comparison(0, 0).of_answers(old, new)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("content_type", "old", "new", "shown"),
+    [
+        (CSV, "a,b\n1,2", "1,2", ("2 rows, starting with ['a', 'b']", "1 row, starting with [1, 2]")),
+        (CSV, "1", "1.5", ("1", "1.5")),
+        (JSON, "{}", '{"b": 1}', ("keys that only it has: none", "keys that only it has: 'b'")),
+    ],
+)
+def test_both_values_show_the_cause(content_type, old, new, shown):
+    assert [(each.old, each.new) for each in differences(content_type, old, new)] == [shown]
 
 
 def test_latencies_are_kept_in_few_bins():

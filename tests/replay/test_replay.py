@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import re
@@ -78,6 +79,21 @@ def test_a_skipped_line_is_named_and_makes_no_silent_pass(tmp_path, line, reason
     assert "--allow-skipped" in report.failure
     assert run(tmp_path, {}, allows_skipped=True).failure is None
     assert "no usable record" in run(tmp_path, {"a.jsonl": line}, allows_skipped=True).failure
+
+
+@pytest.mark.parametrize("old", [None, echo])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_capture_that_was_saved_again(tmp_path, pack, old):
+    (tmp_path / "a").write_bytes(pack(("\ufeff" + GOOD * 3).replace("\n", "\r\n").encode()))
+    assert run(tmp_path, {}, old=old).counts == "3 same, 0 different, 0 skipped"
+
+
+def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_compared(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(GOOD.encode())[:-4])
+    (tmp_path / "b.jsonl").symlink_to("gone")
+    report = run(tmp_path, {"c.jsonl": GOOD})
+    assert report.counts == "2 same, 0 different, 2 skipped"
+    assert report.failure and all(name in report.as_text() for name in ("a.jsonl.gz", "b.jsonl"))
 
 
 def test_all_are_counted_and_few_are_kept(tmp_path):
