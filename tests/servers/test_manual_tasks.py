@@ -18,7 +18,7 @@ from sentence_transformers import SentenceTransformer
 from mimeserve.asgi import create_app
 from mimeserve.testing import Client
 from tests import sentence_models, text_models
-from tests.folders import train_iris, write
+from tests.folders import RECIPE, write
 from tests.handler.models.test_media import classifier, close_to, save, whisper  # noqa: F401
 from tests.models import make_folder
 from tests.pictures import picture
@@ -117,5 +117,8 @@ def test_speech(tmp_path, whisper):  # noqa: F811
 
 
 def test_an_archive_before_it_is_deployed(tmp_path):
-    train_iris(tmp_path / "iris")
+    (tmp_path / "model-archive").symlink_to(RECIPE)
+    shell(example("docs/packaging.md", "train.py"), tmp_path)
+    with Client("iris.mar") as client:
+        assert client.post("5.1,3.5,1.4,0.2", "text/csv").json() == [0]
     assert reply("docs/deploying.md", "model.tar.gz") == "[0]"
