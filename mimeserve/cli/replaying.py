@@ -1,0 +1,79 @@
+"""`mimeserve replay`."""
+
+import re
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from ..handler.stopping import exit_despite_threads
+from .common import clean_up_on_sigterm, load, parse_headers, reserve_stdout
+
+tolerance = click.FloatRange(0, float("inf"), max_open=True)
+
+
+def _check_url(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
+    if url is None or re.match(r"https?://[^/?#@]+([/?]|$)", url):
+        return url
+    if option.name == "against" and Path(url).exists():
+        return url
+    either = "a model that exists, or " if option.name == "against" else ""
+    raise click.BadParameter(f"expected {either}an http:// or https:// URL with no user name in it")
+
+
+@click.command()
+@click.argument("paths", metavar="[MODEL] CAPTURE", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--url", callback=_check_url, help="A running server to ask, in the place of MODEL.")
+@click.option(
+    "--against", metavar="OLD", callback=_check_url, help="A URL or a model whose live replies to expect."
+)
+@click.option("--rtol", default=1e-6, type=tolerance, help="How far a float may move, as a share of the old.")
+@click.option("--atol", default=0.0, type=tolerance, help="How far a float may move besides.")
+@click.option("--content-type", help="The format of the requests.  [default: as recorded, or by extension]")
+@click.option("--accept", help="The format to ask for.  [default: that of the recorded reply]")
+@click.option(
+    "-H", "--header", "headers", multiple=True, callback=parse_headers, help="'Name: value'; repeatable."
+)
+@click.option("--allow-skipped", is_flag=True, help="Pass even if some records could not be compared.")
+@click.option("--json", "as_json", is_flag=True, help="Write the report as JSON.")
+def replay(
+    paths: tuple[Path, ...],
+    url: str | None,
+    against: str | None,
+    rtol: float,
+    atol: float,
+    content_type: str | None,
+    accept: str | None,
+    headers: dict[str, str],
+    allow_skipped: bool,
+    as_json: bool,
+) -> None:
+    """Send recorded requests to MODEL, and compare its replies with the recorded ones.
+
+    CAPTURE is a file or a folder of SageMaker Data Capture. With --against, it may hold request files too.
+    The exit status is 1 if a reply differs, a record is skipped or nothing is compared.
+    """
+    if len(paths) != 2 and not (url and len(paths) == 1):
+        raise click.UsageError("expected MODEL CAPTURE, or --url URL CAPTURE")
+    if url and len(paths) == 2:
+        click.echo(f"{paths[0]} is not loaded, since --url answers in its place.", err=True)
+    from ..replay import job, senders
+    from ..replay.report import Report
+
+    named = {"Content-Type": content_type, "Accept": accept}
+    headers |= {name: value for name, value in named.items() if value is not None}
+    report = Report(against or "the capture", url or str(paths[0]), rtol, atol, allow_skipped)
+    clean_up_on_sigterm()
+    with reserve_stdout() as stdout, ExitStack() as stack:
+        old = None
+        if against:  # first, so that it inherits nothing that MODEL's code has changed
+            is_url = against.startswith(("http://", "https://"))
+            old = (
+                senders.to_url(against) if is_url else stack.enter_context(senders.to_process(Path(against)))
+            )
+        new = senders.to_url(url) if url else senders.to_client(stack.enter_context(load(paths[0])))
+        job.replay(paths[-1], new, old, headers, report)
+        stdout.write((report.as_json() if as_json else report.as_text()).encode(errors="backslashreplace"))
+    exit_despite_threads(status := 1 if report.failure else 0)
+    sys.exit(status)

@@ -1,0 +1,73 @@
+"""`mimeserve batch`."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from ..handler.settings import OUTPUTS
+from .common import clean_up_on_sigterm, model_argument
+
+new_file = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@model_argument
+@click.argument("input", type=click.Path(exists=True, path_type=Path))
+@click.option("-o", "file", required=True, type=new_file, help="The .csv, .tsv, .jsonl or .parquet to write.")
+@click.option(
+    "--output", metavar="NAMES", multiple=True, help="What to answer with, such as label,probabilities."
+)
+@click.option("--keep", metavar="NAMES", multiple=True, help="Input columns to repeat, such as customer_id.")
+@click.option("--rejects", type=new_file, help="Write bad rows here, and score the rest.")
+@click.option("--workers", default=1, type=click.IntRange(min=1), help="How many processes run the model.")
+@click.option("--chunk-rows", default=20_000, type=click.IntRange(min=1), help="The most rows in a piece.")
+@click.option("--content-type", help="The format of INPUT, or its parameters.  [default: by its extension]")
+@click.option("--accept", help="The format of the output, or its parameters.  [default: by its extension]")
+def batch(
+    model: Path,
+    input: Path,
+    file: Path,
+    output: tuple[str, ...],
+    keep: tuple[str, ...],
+    rejects: Path | None,
+    workers: int,
+    chunk_rows: int,
+    content_type: str | None,
+    accept: str | None,
+) -> None:
+    """Score INPUT, a file or a folder of CSV, JSON Lines or Parquet, without a server.
+
+    The output appears whole or not at all, with the rows in their order.
+    """
+    from ..batch.files import BatchError
+    from ..batch.job import Job
+
+    lists = {"output": output, "keep": keep}
+    settings = {name: ",".join(given) for name, given in lists.items() if given}
+    if unknown := [name for name in re.findall(r"[^,+\s]+", ",".join(output)) if name not in OUTPUTS]:
+        problem = f"expected some of {', '.join(OUTPUTS)}, found {unknown[0]!r}. The file to write is -o"
+        raise click.BadParameter(problem, param_hint="--output")
+    job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
+    clean_up_on_sigterm()
+    try:
+        scored, rejected = job.run(_progress)
+    except BatchError as error:
+        raise click.ClickException(str(error)) from error
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"{error}: Parquet and .zst need mimeserve[pyarrow]") from error
+    click.echo(f"Rows scored: {scored:,}, in {file}", err=True)
+    if rejects:
+        click.echo(f"Rows rejected: {rejected:,}, in {rejects}", err=True)
+
+
+@contextmanager
+def _progress(label: str, size: int) -> Iterator[Callable[[int], None]]:
+    if not (size and sys.stderr.isatty()):
+        yield lambda _: None
+        return
+    with click.progressbar(length=size, label=label, file=sys.stderr) as bar:
+        yield bar.update
