@@ -24,6 +24,8 @@ import logging, os
 def model_fn(_):
     logging.getLogger(__name__).info("the hook has loaded")
     logging.getLogger(__name__).debug("a detail")
+    logging.getLogger("own").setLevel(logging.DEBUG)
+    logging.getLogger("own").debug("a detail from a logger with its own level")
 
 def predict_fn(data, model):
     if data[0] == -1:
@@ -128,6 +130,13 @@ def test_by_default_failures_and_hooks_are_logged_as_text(folder):
 
 def test_the_level_reaches_the_workers(server):
     assert re.search(r'"level": "DEBUG".*"message": "a detail"', server.log)
+
+
+def test_requests_are_logged_at_any_level(folder):
+    with AsgiServer(folder, "--log-requests", "--log-format", "json", "--log-level", "error") as server:
+        reply = server.endpoint().post("[1]", JSON)
+        assert logged(server, id=reply.headers["x-request-id"])["status"] == 200
+        assert "a detail" not in server.log
 
 
 def test_the_flags_are_not_ignored_by_another_server(folder):

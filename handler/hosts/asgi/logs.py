@@ -25,7 +25,10 @@ class Logging(NamedTuple):
         """Only for a process that is ours. An application that mounts us keeps its own logging."""
         handler = logging.StreamHandler()
         handler.setFormatter(_Formatter(self.format == "json"))
-        logging.basicConfig(level=self.level.upper(), handlers=[handler])
+        least = getattr(logging, self.level.upper())
+        # A logger with a level of its own passes the root's, and many scripts set theirs to DEBUG.
+        handler.addFilter(lambda record: record.levelno >= least or record.name == request_log.name)
+        logging.basicConfig(level=least, handlers=[handler])
         logging.captureWarnings(True)
         if self.requests:
             request_log.setLevel(min(logging.INFO, logging.root.level))
