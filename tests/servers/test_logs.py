@@ -167,3 +167,14 @@ def test_an_application_keeps_its_logging(folder, caplog, log_requests, statuses
             client.post("/invocations", content=body, headers={"Content-Type": JSON})
     assert [each.fields["status"] for each in caplog.records if each.name == "mimeserve.requests"] == statuses
     assert (logging.root.level, logging.root.handlers) == before
+
+
+def test_a_hook_may_send_its_log_to_a_file(tmp_path):
+    code = (
+        f"import logging\nlogging.basicConfig(filename={str(tmp_path / 'own.log')!r}, format='%(message)s')\n"
+    )
+    code += "def model_fn(_): return lambda data: logging.info('asked') or 1"
+    with AsgiServer(write(tmp_path / "model", {"inference.py": code})) as server:
+        assert server.endpoint().post("[1]", JSON).status == 200
+        assert " INFO asked" in server.log
+    assert (tmp_path / "own.log").read_text() == "asked\n"

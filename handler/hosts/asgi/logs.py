@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import NamedTuple
 
@@ -32,6 +34,25 @@ class Logging(NamedTuple):
         logging.captureWarnings(True)
         if self.requests:
             request_log.setLevel(min(logging.INFO, logging.root.level))
+
+
+@contextmanager
+def open_to_hooks() -> Iterator[None]:
+    """Around a load. `logging.basicConfig` does nothing if the root has a handler, so ours steps aside."""
+    root, (ours, *_) = logging.root, logging.root.handlers
+    root.removeHandler(ours)
+    logging.lastResort = ours
+    logging.captureWarnings(False)  # their logger would never reach the last resort
+    try:
+        yield
+    finally:
+        # A handler on standard error, such as `logging.info` adds by itself, only does what ours does.
+        for handler in root.handlers[:]:
+            if type(handler) is logging.StreamHandler and handler.stream is sys.stderr:
+                root.removeHandler(handler)
+        if not any(type(handler) is logging.StreamHandler for handler in root.handlers):
+            root.addHandler(ours)
+        logging.captureWarnings(True)
 
 
 class _Formatter(logging.Formatter):

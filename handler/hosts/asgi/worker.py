@@ -5,7 +5,8 @@ import signal
 import socket
 import threading
 import traceback
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from urllib.parse import parse_qsl
 
@@ -17,7 +18,7 @@ from ...stopping import exit_despite_threads
 from ...transport import FORMS
 from ..local import LocalModel
 from .lines import BlockingLine
-from .logs import Logging, caller_id
+from .logs import Logging, caller_id, open_to_hooks
 from .metadata import describe
 from .openapi import document
 from .timing import read_batching, read_timeout
@@ -38,10 +39,11 @@ class Worker:
         self._sending = threading.Lock()  # a handler may send pieces from threads of its own
         self._is_leaving = self.has_torchserve_handler = False
 
-    def run(self) -> None:
+    def run(self, around_load: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
         with closing(self._line), suppress(OSError):
             try:
-                loaded = self._load()
+                with around_load():
+                    loaded = self._load()
             except LoadError as error:
                 self._line.send(f"cannot load the model: {error}")
                 return
@@ -196,6 +198,6 @@ def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
     signal.signal(signal.SIGTERM, worker.leave)
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     with suppress(KeyboardInterrupt):
-        worker.run()
+        worker.run(open_to_hooks)
     if worker.has_torchserve_handler:
         exit_despite_threads(0)
