@@ -1,6 +1,7 @@
 """Load errors, and what a client and the log are told of an exception."""
 
 import logging
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +43,11 @@ def logged_load() -> Iterator[None]:
                 "mimeserve: cannot load the model: %s", " ".join(str(error).split()), exc_info=error.__cause__
             )
         raise
+
+
+def hide_load_errors() -> None:
+    """For a command that reports them itself. They are logged with a traceback meant for a server's log."""
+    log.addFilter(lambda _: not isinstance(sys.exc_info()[1], LoadError))
 
 
 def blame(error: BaseException, stage: str, request_id: str) -> RequestError:

@@ -1,10 +1,8 @@
 """The processes that hold the model."""
 
-import logging
 import multiprocessing
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,7 +12,7 @@ from typing import Any, TypeVar
 
 import psutil
 
-from ..handler.errors import LoadError, log
+from ..handler.errors import LoadError, hide_load_errors
 from .files import BatchError
 from .scorer import Needs, Scorer, Task
 
@@ -93,7 +91,7 @@ def _work(pipe: Connection, load: Callable[[], Scorer], count: int) -> None:
     os.environ.pop("SAGEMAKER_BATCH", None)
     if count > 1:
         os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // count, 1)))
-    log.addFilter(_is_news)
+    hide_load_errors()
     with suppress(EOFError, ConnectionError):  # the command has ended
         try:
             scorer = load()
@@ -104,8 +102,3 @@ def _work(pipe: Connection, load: Callable[[], Scorer], count: int) -> None:
         except (BatchError, LoadError) as error:
             pipe.send(error)
             pipe.recv()
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A load error is logged as it passes, with a traceback meant for a server's log."""
-    return not isinstance(sys.exc_info()[1], LoadError)

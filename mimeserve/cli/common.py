@@ -1,6 +1,5 @@
 """What several commands need."""
 
-import logging
 import os
 import signal
 import sys
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from ..handler.errors import LoadError, log
+from ..handler.errors import hide_load_errors
 
 if TYPE_CHECKING:
     from ..testing import Client
@@ -30,11 +29,7 @@ def parse_headers(context: click.Context, option: click.Parameter, lines: tuple[
 def load(model: Path) -> "Client":
     from ..testing import Client
 
-    def is_news(record: logging.LogRecord) -> bool:
-        # A load error is logged as it passes, with a traceback meant for a server's log.
-        return not isinstance(sys.exc_info()[1], LoadError)
-
-    log.addFilter(is_news)
+    hide_load_errors()
     return Client(model)
 
 
