@@ -29,8 +29,11 @@ class Stages:
         self._model_imports = setup.scope.may_import_late
         self._format_imports = self._model_imports and setup.formats.has_user_formats
 
-        preparing = [*self._select(), *([] if self._hooks.reads else [*self._transform(), *self._conform()])]
-        self.reading = [*self._negotiate(), *self._decode(), *preparing, *self._ask_for_pieces()]
+        decoding = self._decode()
+        # Setting the kept columns aside ends the decoding, whether that is ours or a hook's.
+        selecting = [last.followed_by(self.selector.prepare) for last in decoding[-1:]]
+        preparing = [*selecting, *([] if self._hooks.reads else [*self._transform(), *self._conform()])]
+        self.reading = [*self._negotiate(), *decoding, *preparing, *self._ask_for_pieces()]
         """From the request to the model's input."""
         predict = self._predict()
         self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
@@ -63,10 +66,6 @@ class Stages:
             self._ours("decode", reader.decode, self._format_imports),
             self._ours("unwrap", reader.unwrap),
         ]
-
-    def _select(self) -> list[Stage]:
-        """It ends the decoding, whether that is ours or a hook's."""
-        return [last.followed_by(self.selector.prepare) for last in self._decode()[-1:]]
 
     def _transform(self) -> list[Stage]:
         if self._pictures:
