@@ -136,7 +136,7 @@ ray: .envs/ray.stamp
 # Serves SavedModels, in this process and on both servers. TensorFlow is too large for CI.
 tensorflow: .envs/tensorflow.stamp
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .envs/tensorflow/bin/python -m pytest --disable-warnings \
-		tests/handler/models/with_tensorflow.py tests/servers/with_tensorflow.py $(ARGS)
+		tests/handler/models/networks/with_tensorflow.py tests/servers/with_tensorflow.py $(ARGS)
 
 .envs/tensorflow.stamp: | .venv/dev.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/tensorflow

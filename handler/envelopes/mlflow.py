@@ -18,8 +18,8 @@ from ...serializers.values import (
 )
 from ...serializers.values.arrays import to_column
 from ..models.base import Sent
-from ..models.mlflow import PYFUNC, MLflowModel
-from ..models.mlflow_input import FRAME_KEYS
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel
+from ..models.wrappers.mlflow_input import FRAME_KEYS
 from ..signatures import Columns, Tensor, Tensors
 from .base import Envelope, Members, Target, malformed, read_params
 from .frames import read_split, require_list, stack_by_key

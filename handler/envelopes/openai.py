@@ -6,7 +6,7 @@ import numpy as np
 
 from ...serializers.errors import quote_all, unreadable
 from ...serializers.values import Value, value_of
-from ..models.sentences import Embedder
+from ..models.huggingface.sentences import Embedder
 from .base import Envelope, malformed, member
 
 _FIELDS = ("input", "model", "encoding_format", "dimensions", "user")

@@ -12,7 +12,7 @@ from ...serializers.values.arrays import Array, Path, to_column
 from ...serializers.values.base import SCALARS
 from ...serializers.values.names import fold
 from ..models.base import Sent
-from ..models.saved_model import DEFAULT
+from ..models.networks.saved_model import DEFAULT
 from .base import Envelope, Members, Target, malformed, member
 from .kserve import KServe
 

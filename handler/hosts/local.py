@@ -9,7 +9,7 @@ from pathlib import Path
 from ...serializers.base import is_installed
 from ..folder import Folder
 from ..messages import Headers, Request, Response
-from ..models.sentences import Embedder
+from ..models.huggingface.sentences import Embedder
 from ..pipeline.assembly import Assembly
 from ..pipeline.runner import Pipeline
 from ..usercode import streams

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...serializers.errors import last_line
 from ..errors import LoadError
-from ..models.adapters import adapt
+from .adapters import adapt
 from ..models.base import Model
-from ..models.estimator import Estimator
+from ..models.estimators.estimator import Estimator
 from .base import Deployment
 from .pickled import unpickle
 

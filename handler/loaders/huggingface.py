@@ -7,7 +7,7 @@ from typing import Any
 from ...serializers.errors import quote_all
 from ..errors import LoadError
 from ..models.base import Device, Model
-from ..models.huggingface import TASKS, TextPipeline, task_family
+from ..models.huggingface.texts import TASKS, TextPipeline, task_family
 from .base import Deployment
 from .pretrained import OFFLINE, asked_task, load_network
 
@@ -52,11 +52,11 @@ def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Dev
     """The library's own, or ours for a task that version 5 has dropped."""
     if not library.__version__.startswith("4."):
         if task == "question-answering":
-            from ..models.text.answering import Answering
+            from ..models.huggingface.text.answering import Answering
 
             return Answering(network, tokenizer, task=task, device=device)
         if TASKS[task_family(task)][0] == "AutoModelForSeq2SeqLM":
-            from ..models.text.seq2seq import Seq2Seq
+            from ..models.huggingface.text.seq2seq import Seq2Seq
 
             return Seq2Seq(network, tokenizer, task, device)
     return library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import LoadError
 from ..models.base import Model
-from ..models.media import MediaPipeline
+from ..models.huggingface.media import MediaPipeline
 from . import huggingface
 from .base import Deployment
 from .pretrained import OFFLINE, asked_task, load_network
@@ -64,7 +64,7 @@ def _infer_task(path: Path, architectures: list[str]) -> str:
 
 
 def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
-    from ..models.media_pictures import ObjectDetector, PictureClassifier, PictureEmbedder
+    from ..models.huggingface.pictures import ObjectDetector, PictureClassifier, PictureEmbedder
 
     try:
         network = load_network(path, _OF_PICTURES[task][0], task, _UNREAD)
@@ -81,7 +81,7 @@ def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> Med
     import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
     import soxr  # noqa: F401
 
-    from ..models.media_sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
+    from ..models.huggingface.sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
 
     kind: type[SoundPipeline]
     parts, kind, name = {"feature_extractor": "AutoFeatureExtractor"}, SoundClassifier, _OF_SOUND[task][0]

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..errors import LoadError
 from ..folder import Folder
-from ..models.adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
+from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from ..models.base import Device, Model
-from ..models.mlflow import PYFUNC, MLflowModel
-from ..models.mlmodel import MLmodel
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel
+from ..models.wrappers.mlmodel import MLmodel
 from ..settings import Settings
 from . import pytorch
 from .base import Deployment

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..errors import LoadError, loading
 from ..folder import Folder
-from ..models.adapters import adapt
+from .adapters import adapt
 from ..models.base import Device, Model
-from ..models.model_builder import BuilderModel
+from ..models.wrappers.model_builder import BuilderModel
 from .base import Deployment
 from .boosters import XGBOOST_CLASSES
 from .mlflow import load_flavor

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..models.base import Device, Model
-from ..models.onnx import Session
+from ..models.networks.onnx import Session
 from .base import Deployment
 
 PATTERNS = ("*.onnx",)

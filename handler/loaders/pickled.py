@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from ..models.adapters import adapt
+from .adapters import adapt
 from ..models.base import Model
 from .base import Deployment
 

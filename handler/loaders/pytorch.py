@@ -24,8 +24,8 @@ def recognises(path: Path) -> bool:
 def load(path: Path, deployment: Deployment) -> Model:
     import torch
 
-    from ..models.exported import Exported, module_on
-    from ..models.module import Module
+    from ..models.networks.exported import Exported, module_on
+    from ..models.networks.module import Module
     from ..models.tensors import default_device
     from . import state_dict
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..models.base import Model
-from ..models.saved_model import SavedModel, placed_on
+from ..models.networks.saved_model import SavedModel, placed_on
 from .base import Deployment
 
 _GRAPH = "saved_model.pb"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...serializers.errors import quote
-from ..models.text.pooling import MODES, Dense, Normalize, Pooling
+from ..models.huggingface.text.pooling import MODES, Dense, Normalize, Pooling
 from .pretrained import NotComputed, read_config
 
 # In older folders each mode has a flag. Their vectors are joined in this order.

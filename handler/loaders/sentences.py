@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ...serializers.errors import quote
 from ..errors import LoadError, log
 from ..models.base import Model
-from ..models.sentences import CrossEncoder, Embedder, Preparation
-from ..models.text.lengths import positions_of
+from ..models.huggingface.sentences import CrossEncoder, Embedder, Preparation
+from ..models.huggingface.text.lengths import positions_of
 from . import huggingface
 from .base import Deployment
 from .pretrained import NotComputed, asked_task, read_config

@@ -10,7 +10,7 @@ import torch
 from ...serializers.errors import last_line
 from ..errors import LoadError, loading
 from ..folder import Folder
-from ..models.adapters import adapt
+from .adapters import adapt
 from ..models.base import Model
 from ..settings import Settings
 from ..usercode.import_scope import import_file

@@ -13,10 +13,10 @@ from ..folder import Folder
 from ..loaders import huggingface
 from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
-from ..models.adapters import adapt
+from ..loaders.adapters import adapt
 from ..models.base import Model
-from ..models.class_scores import NAMES_FILE
-from ..models.estimator import estimator_in
+from ..models.networks.class_scores import NAMES_FILE
+from ..models.estimators.estimator import estimator_in
 from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from . import sounds, stock_toolkit
-from .encoding import Writer
+from .stages import sounds, stock_toolkit
+from .stages.encode import Writer
 from .fault import Judge
-from .hook_stages import HookStages
-from .huggingface_hooks import WholeObject
-from .pictures import Pictures
-from .presenting import Presenter
-from .reading import Reader
-from .selecting import Selector
-from .setup import Setup
-from .stage import Call, Place, Run, Stage
+from .hooks.toolkit import HookStages
+from .hooks.huggingface import WholeObject
+from .stages.pictures import Pictures
+from .outputs.presenting import Presenter
+from .stages.conform import Reader
+from .outputs.selecting import Selector
+from .stages.setup import Setup
+from .stages.base import Call, Place, Run, Stage
 
 
 class Stages:

@@ -17,7 +17,7 @@ from ..models.base import Medium
 from ..usercode.context import Context
 from .fault import Example
 from .runner import Pipeline
-from .sounds import transform_for
+from .stages.sounds import transform_for
 
 
 def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:

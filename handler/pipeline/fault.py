@@ -9,9 +9,9 @@ from ...serializers.values import Value
 from ..errors import is_out_of_memory
 from ..messages import Request
 from ..models.base import Input
-from ..models.dtype_hints import suggest_dtype
+from ..models.estimators.dtype_hints import suggest_dtype
 from ..models.library_errors import FRAMEWORKS, NOT_ABOUT_INPUT, is_argument_check, modules_of
-from .stage import Call, Stage, run_stages
+from .stages.base import Call, Stage, run_stages
 
 
 class Example(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
 from ..models.base import Input
-from ..models.estimator import estimator_in
+from ..models.estimators.estimator import estimator_in
 from .independence import Independence
-from .joining import bounds_of, cut, join, layout, outline
-from .setup import Setup
+from ...serializers.values.joining import bounds_of, cut, join, layout, outline
+from .stages.setup import Setup
 
 _MOST_LAYOUTS = 256
 

@@ -14,11 +14,11 @@ from ..messages import Request, Response
 from ..models.base import Input
 from ..transport import error_fields
 from ..usercode.hooks import Hooks
-from . import stock_toolkit
+from .stages import stock_toolkit
 from .choice import Stages
 from .merging import Merger
-from .setup import Setup
-from .stage import Call, Run, Samples, run_stages
+from .stages.setup import Setup
+from .stages.base import Call, Run, Samples, run_stages
 
 
 @dataclass

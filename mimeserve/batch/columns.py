@@ -7,7 +7,7 @@ import numpy as np
 from ..handler.messages import Body, Response
 from ..handler.models.base import Input
 from ..handler.pipeline.runner import Pipeline
-from ..handler.pipeline.stage import Call, Place, Run, Stage
+from ..handler.pipeline.stages.base import Call, Place, Run, Stage
 from ..handler.signatures import Columns
 from ..serializers.errors import RequestError, quote_all, unreadable
 from ..serializers.formats.csv.serializer import Csv

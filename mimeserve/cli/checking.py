@@ -4,7 +4,7 @@ import logging
 import re
 
 from ..handler.messages import Part
-from ..handler.models.estimator import estimator_in
+from ..handler.models.estimators.estimator import estimator_in
 from ..handler.pipeline.examples import find_example, make_up_example, medium_of
 from ..handler.pipeline.runner import Pipeline
 from ..handler.signatures import Columns

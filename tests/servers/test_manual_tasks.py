@@ -19,7 +19,7 @@ from mimeserve.asgi import create_app
 from mimeserve.testing import Client
 from tests import sentence_models, text_models
 from tests.folders import RECIPE, write
-from tests.handler.models.test_media import classifier, close_to, save, whisper  # noqa: F401
+from tests.handler.models.huggingface.test_media import classifier, close_to, save, whisper  # noqa: F401
 from tests.models import make_folder
 from tests.pictures import picture
 from tests.servers.test_manual_commands import ADDRESS, shell

@@ -11,7 +11,7 @@ import numpy as np
 from ....serializers.base import Serializer
 from ....serializers.media import parse_media_type
 from ...pipeline.examples import find_example, make_up_example, medium_of
-from ...pipeline.stage import Selection
+from ...pipeline.stages.base import Selection
 from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 from ...version import __version__
 from ..local import LocalModel

@@ -14,7 +14,7 @@ from ....serializers.formats.catalog import active
 from ...errors import LoadError, blame, logged_load
 from ...folder import Folder
 from ...messages import Request, Response
-from ...models.adapters import adapt
+from ...loaders.adapters import adapt
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...pipeline.runner import Pipeline

@@ -16,9 +16,9 @@ from ....serializers.values import value_of
 from ...errors import blame, logged_load
 from ...folder import Folder
 from ...messages import Request, Response
-from ...models.adapters import adapt
+from ...loaders.adapters import adapt
 from ...models.base import Input, Model
-from ...models.module import Module
+from ...models.networks.module import Module
 from ...pipeline.assembly import Assembly
 from ...pipeline.examples import warm_up
 from ...pipeline.runner import Pipeline

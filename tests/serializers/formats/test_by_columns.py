@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mimeserve import Options, RequestError
 from mimeserve.handler.hosts.local import LocalModel
-from mimeserve.handler.models.estimator import Estimator
+from mimeserve.handler.models.estimators.estimator import Estimator
 from mimeserve.serializers.formats.arrow import gate
 from mimeserve.serializers.formats.csv import arrow_sheet
 from mimeserve.serializers.formats.csv.serializer import Csv

@@ -16,7 +16,7 @@ import pytest
 from pyarrow import parquet
 
 from mimeserve import Options, Serializer, Table, encode
-from mimeserve.handler.pipeline.joining import cut
+from mimeserve.serializers.values.joining import cut
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.registries import Registry
 from mimeserve.serializers.values import from_prediction

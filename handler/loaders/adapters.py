@@ -1,0 +1,86 @@
+"""Which adapter calls an object. One that needs a framework is imported only for that framework's object."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from ..models.base import Device, Model
+from ..models.estimators.boosted import CatBoost, LightGBM, LightGBMBooster, XGBoost
+from ..models.estimators.boosted_classifiers import WrappedClassifier
+from ..models.estimators.boosters import library_of
+from ..models.classifier import EstimatorClassifier
+from ..models.estimators.estimator import Estimator, is_estimator
+from ..models.estimators.features import first_step
+from ..models.huggingface.texts import TextPipeline
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc
+from ..models.wrappers.mlmodel import MLmodel
+from ..models.networks.onnx import Session
+from ..models.networks.saved_model import SavedModel
+
+
+def adapt(native: Any, device: Device) -> Model:
+    """The way to call an object that is already loaded. Its classes are known by name, to import nothing."""
+    classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(native).__mro__}
+    is_exported = ("torch", "GraphModule") in classes and hasattr(native, "range_constraints")
+    if is_exported or ("torch", "ExportedProgram") in classes:
+        from ..models.networks.exported import Exported
+
+        return Exported(native, device)
+    if "torch" in sys.modules and all(hasattr(native, name) for name in ("to", "eval", "__call__")):
+        from ..models.networks.module import Module
+
+        return Module(native, device)
+    if ("onnxruntime", "InferenceSession") in classes:
+        return Session(native, device)
+    is_saved_model = ("tensorflow", "Trackable") in classes and hasattr(native, "signatures")
+    if is_saved_model and not callable(native) and not hasattr(native, "predict"):
+        return SavedModel(native, device)
+    if ("transformers", "Pipeline") in classes:
+        return TextPipeline(native, device)
+    if ("mlflow", "PyFuncModel") in classes:
+        return adapt_categorical(native, device) or MLflowModel(
+            adapt_pyfunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
+        )
+    if is_estimator(native) or classes & {("xgboost", "Booster"), ("lightgbm", "Booster")}:
+        return adapt_estimator(native, device)
+    return Model(native, device)
+
+
+def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
+    flavor = pyfunc.metadata.flavors.get(PYFUNC, {}).get("loader_module", "").removeprefix("mlflow.")
+    if flavor in ("sklearn", "xgboost", "lightgbm", "catboost"):
+        with suppress(Exception):  # the wrapper predicts all the same, and older ones do not give it up
+            return PyFunc(pyfunc, device, adapt_estimator(pyfunc.get_raw_model(), device))
+    return PyFunc(pyfunc, device)
+
+
+def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
+    """The XGBoost model inside, if it has categories, which MLflow's own wrapper cannot give it."""
+    config = pyfunc.metadata.flavors.get(PYFUNC, {})
+    flavor = config.get("loader_module", "").removeprefix("mlflow.")
+    if (
+        flavor not in ("xgboost", "sklearn")
+        or pyfunc.metadata.get_params_schema()
+        or not hasattr(pyfunc, "get_raw_model")
+    ):
+        return None
+    inner = adapt_estimator(pyfunc.get_raw_model(), device, config.get("predict_fn"))
+    if not inner.has_categories:
+        return None
+    model = MLflowModel(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)
+    model.native = pyfunc  # hooks are written for it
+    return model
+
+
+def adapt_estimator(native: Any, device: Device, method: str | None = None) -> Estimator:
+    kind = Estimator
+    if library_of(native) == "xgboost":
+        kind = XGBoost
+    elif library_of(native) == "lightgbm":
+        kind = LightGBM if is_estimator(native) else LightGBMBooster
+    elif library_of(first_step(native)) == "catboost":
+        kind = CatBoost
+    model = kind(native, device, method)
+    if isinstance(model.classifier, EstimatorClassifier) and library_of(model.classifier.final):
+        model.classifier = WrappedClassifier(native)
+    return model

@@ -1,0 +1,1 @@
+"""Adapters for scikit-learn, XGBoost, LightGBM and CatBoost."""

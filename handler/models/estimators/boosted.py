@@ -1,0 +1,202 @@
+"""Calling XGBoost, LightGBM and CatBoost, where they depart from scikit-learn's conventions."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....serializers.errors import Misfit, quote_all
+from ....serializers.values import ListValue, Table, Value
+from ....serializers.values.arrays import to_column
+from ....serializers.values.names import match_names
+from ...errors import LoadError
+from ...signatures import Columns, Signature
+from ...signatures.categories import codes_of
+from . import features
+from ..base import Device, Input
+from .boosted_classifiers import bare_classifier
+from .boosters import booster_of, columns_of, library_of
+from .estimator import Estimator
+from .features import Feature
+
+_UNPLACED = (
+    "LightGBM does not say which columns had ordered categories: declare the columns under "
+    "handler.input.columns, with the dtype category for each that had it in training"
+)
+
+
+class XGBoost(Estimator):
+    """A Booster, or one of its scikit-learn wrappers."""
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        is_bare = native is booster_of(native)
+        config = json.loads(native.save_config())["learner"] if is_bare else {}
+        self._is_linear = config.get("gradient_booster", {}).get("name") == "gblinear"
+        # A Booster's predict takes only a DMatrix, which no request can hold.
+        super().__init__(native, device, "inplace_predict" if is_bare else method)
+        if is_bare:
+            self.classifier = bare_classifier(native, self.function)
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        count, names = columns_of(self.native)
+        return names, features.describe(self.native, count)
+
+    def refuses_missing(self) -> bool:
+        return False
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self._predict_linear if self._is_linear else super().function
+
+    def _predict_linear(self, data: object, **params: Any) -> Any:
+        """Only trees predict in place."""
+        import xgboost
+
+        return self.native.predict(xgboost.DMatrix(data, feature_names=self.names or None), **params)
+
+    def _from_table(self, table: Table) -> object:
+        """Categories go in as their codes in training, which is quicker and needs no pandas."""
+        if not self.has_categories:
+            return super()._from_table(table)
+        if table.names not in (None, self.names) or len(table.columns) != len(self.features):
+            problem = f"expected the columns {quote_all(self.names)}, found {quote_all(table.labels)}"
+            raise Misfit("input.names", problem)
+        columns = self._with_missing_marked(table).columns
+        for place, feature in enumerate(self.features):
+            if feature.is_category:
+                codes = codes_of(columns[place], feature.categories, table.labels[place])
+                columns[place] = np.where(codes < 0, np.nan, codes)
+        return Table(columns, table.names).to_matrix("float64")
+
+
+class CatBoost(Estimator):
+    """Alone or as a pipeline's first step. Like the library, it does without columns that no tree reads."""
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self._has_own_names = bool(columns_of(features.first_step(native))[1])
+        if self._has_own_names and isinstance(self.signature, Columns) and (unread := self._unread()):
+            specs = self.signature.specs
+            spare = {name: replace(specs[name], default=self._filler(name)) for name in unread}
+            self.signature = Columns({**specs, **spare}, takes_fewer_unnamed=False)
+
+    def prepare(self) -> None:
+        if not self._has_own_names:
+            self.transform = lambda given: _by_position(given, self.names)
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        count, names = columns_of(features.first_step(self.native))
+        known = features.describe(self.native, count)
+        if not names and any(each.is_document for each in known):  # one array cannot say which are text
+            names = list(map(str, range(count)))
+        return names, known
+
+    def _filler(self, name: str) -> object:
+        return "" if self.by_name[name].is_document else 0.0
+
+    def _unread(self) -> list[str]:
+        """Those of no importance, if the library agrees to predict without them."""
+        if library_of(self.native) != "catboost":
+            return []
+        import catboost
+        import pandas
+
+        with suppress(catboost.CatBoostError):
+            weights = self.native.get_feature_importance(type="PredictionValuesChange")
+            unread = [name for name, weight in zip(self.names, weights, strict=True) if weight == 0]
+            row = {name: [self._filler(name)] for name in self.names if name not in unread}
+            texts = [name for name in row if self.by_name[name].takes_integers]
+            self.native.predict(catboost.Pool(pandas.DataFrame(row), cat_features=texts))
+            return unread
+        return []
+
+
+class LightGBM(Estimator):
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self._unplaced = [] if self.has_categories else booster_of(native).pandas_categorical or []
+        """Lists of categories, if the model does not tell which columns they belong to."""
+
+    def use_signature(self, signature: Signature | None) -> None:
+        """Only a column's categories say whether its cells are numbers or text."""
+        specs = signature.inputs if signature else {}
+        found = match_names(self.names, list(specs))
+        declared = [name for name in found if specs[found[name]].categories is not None]
+        if declared and len(declared) == len(self._unplaced):
+            for name, values in zip(declared, self._unplaced, strict=True):
+                self.by_name[name] = features.of_category(values, takes_unknown=True)
+            self.features = list(self.by_name.values())
+
+    def to_native(self, value: Value) -> Any:
+        data = super().to_native(value)
+        # Where a column is text, the library's own error leads to a message that names it.
+        if self._unplaced and hasattr(data, "dtypes") and all(each.kind in "biuf" for each in data.dtypes):
+            raise Misfit("model.refused", _UNPLACED)
+        return data
+
+    def refuses_missing(self) -> bool:
+        return False
+
+
+class LightGBMBooster(LightGBM):
+    """It knows its columns' names, but the library takes any frame of that width by position."""
+
+    takes_codes = True
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device, method)
+        self.classifier = bare_classifier(native, self.function)
+        if self._unplaced:
+            self.signature = None
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        count, names = columns_of(self.native)
+        return names, features.describe(self.native, count)
+
+    def prepare(self) -> None:
+        self.transform = self._placed  # only now, since a hook that predicts gets what was sent
+
+    def use_signature(self, signature: Signature | None) -> None:
+        super().use_signature(signature)
+        if self._unplaced and signature is None and not self.takes_codes:
+            raise LoadError(_UNPLACED)
+
+    def _placed(self, given: Input) -> Input:
+        value, width = given.value, len(self.features)
+        if width > 1 and len(members := value.members() or {}) == 1:
+            (value,) = members.values()
+        is_flat = value.shape == (width,) and width > 1
+        is_unnamed = not (value.names or value.first_record()) and (is_flat or value.shape[1:] == (width,))
+        if not (self.takes_codes and self.has_categories and is_unnamed):
+            return _by_position(given, self.names, takes_renamed=self.takes_codes)
+        columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
+        for place, feature in enumerate(self.features):
+            if feature.is_category and columns[place].ndim == 1:
+                spelled = {
+                    spelling: category
+                    for code, category in enumerate(feature.categories)
+                    for spelling in (str(code), f"{code}.0")
+                }
+                columns[place] = to_column([spelled.get(str(cell), cell) for cell in columns[place].tolist()])
+        row = ListValue([column.item() for column in columns]) if is_flat else None
+        return replace(given, value=Table(columns) if row is None else row)
+
+
+def _by_position(given: Input, names: list[str], takes_renamed: bool = False) -> Input:
+    """Drops names that are not the model's. With `takes_renamed`, some may be, if they are in place."""
+    value = given.value
+    sent = value.names or list(value.first_record() or value.members() or ())
+    if not sent or len(sent) != len(names):
+        return given
+    found = match_names(names, sent)
+    is_in_place = all(names.index(own) == sent.index(name) for own, name in found.items())
+    if found and not (takes_renamed and is_in_place and len(found) < len(sent)):
+        return given
+    if (members := value.members()) is not None:
+        value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])
+        is_even = all(each.shape == (len(value),) for each in members.values())
+        return replace(given, value=value) if is_even else given
+    return replace(given, value=(Table.from_input(value) or value).drop_names())

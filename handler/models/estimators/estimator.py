@@ -1,0 +1,244 @@
+"""Calling a fitted scikit-learn object, or one that follows its conventions."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, cast
+
+import numpy as np
+
+from ....serializers.base import is_installed
+from ....serializers.errors import Misfit, quote
+from ....serializers.values import ArrayValue, Json, Table, Value
+from ....serializers.values.arrays import Array, stack
+from ....serializers.values.sparse import SparseValue
+from ....serializers.values.table import TableOfParts
+from ...errors import LoadError
+from ...signatures import Columns, Signature, Spec, Tensor
+from ...signatures.categories import CategoryTable, TextOrInteger
+from . import features
+from ..base import Device, Input, Model, innermost
+from .boosters import library_of
+from ..classifier import EstimatorClassifier
+from .dtype_hints import require_text
+from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
+from .features import Feature
+from ..parameters import refusing_parameters
+
+
+def is_estimator(native: object) -> bool:
+    follows_conventions = hasattr(native, "get_params") or hasattr(native, "n_features_in_")
+    return follows_conventions and (hasattr(native, "predict") or hasattr(native, "transform"))
+
+
+class Estimator(Model):
+    takes_codes = False
+    """In rows without names a category may be its code, as in an array that is given to `predict`."""
+
+    def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
+        super().__init__(native, device)
+        self._method = method or ("predict" if hasattr(native, "predict") else "transform")
+        self.classifier = EstimatorClassifier(native) if EstimatorClassifier.suits(native) else None
+        self.reads_documents = features.reads_documents(native)
+        self.reads_records = features.reads_records(native)
+        self.reads_text = self.reads_documents or self.reads_records
+        self.names, self.features = self._describe()
+        self.has_categories = any(each.is_category for each in self.features)
+        self.by_name = dict(zip(self.names, self.features, strict=False))
+        self._own_steps, self._text_behind_code = features.text_behind_code(native)
+        if self.names:
+            specs = ((TextOrInteger if each.takes_integers else Spec)(each.dtype) for each in self.features)
+            self.signature = Columns(dict(zip(self.names, specs, strict=True)))
+        elif self.features:
+            self.signature = Tensor(Spec(features.common_dtype(self.features), (-1, len(self.features))))
+        elif self.reads_documents:
+            self.signature = Tensor(Spec("str", (-1,)))
+
+    def _describe(self) -> tuple[list[str], list[Feature]]:
+        steps = [step for _, step in getattr(self.native, "steps", ()) if step not in (None, "passthrough")]
+        reader = self.native if hasattr(self.native, "n_features_in_") or not steps else steps[0]
+        names = list(
+            map(str, getattr(reader, "feature_names_in_", getattr(self.native, "feature_names_in_", ())))
+        )
+        count = len(names) or getattr(reader, "n_features_in_", 0)
+        return names, features.describe(self.native, int(count)) if isinstance(count, Integral) else []
+
+    def refuses_missing(self) -> bool:
+        """Whether it refuses the row that empty cells would make. It is asked only once."""
+        return self._fails_on_blank_row
+
+    @cached_property
+    def _fails_on_blank_row(self) -> bool:
+        if not self.features:
+            return False
+        blanks = [_blank(each) for each in self.features]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.function(self._from_table(Table(blanks, self.names or None)))
+        except Exception as error:
+            return isinstance(error, ValueError) and "nan" in str(error).lower()
+        return False
+
+    def from_sparse(self, rows: SparseValue) -> Value:
+        rows = rows.widened(len(self.features)) if self.features else rows
+        if self._takes_sparse:
+            return rows
+        is_xgboost = library_of(features.first_step(self.native)) == "xgboost"
+        return ArrayValue(rows.filled(np.nan if is_xgboost else 0.0))
+
+    @cached_property
+    def _takes_sparse(self) -> bool:
+        """It is asked once, since a pipeline's tags do not cover the user's own steps."""
+        if not self.features or any(each.is_category or each.dtype == "str" for each in self.features):
+            return False
+        from scipy.sparse import csr_matrix
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.function(csr_matrix(([1.0], ([0], [0])), shape=(1, len(self.features))))
+        except Exception:
+            return False
+        return True
+
+    def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
+        own = self.by_name
+        common = Feature(features.common_dtype(self.features))
+
+        def choose(spec: Spec, feature: Feature) -> Spec:
+            # A sample's numbers may be whole by chance.
+            is_whole = is_sample and bool(self.features) and str(spec.dtype).startswith(("int", "uint"))
+            return replace(spec, dtype=feature.dtype) if is_whole or spec.dtype is None else spec
+
+        if isinstance(outer, Columns):
+            return Columns({name: choose(spec, own.get(name, common)) for name, spec in outer.specs.items()})
+        if isinstance(outer, Tensor) and self.features and len(outer.spec.shape or (-1, -1)) == 2:
+            if own:
+                return Columns({name: choose(Spec(outer.spec.dtype), each) for name, each in own.items()})
+            return Tensor(replace(choose(outer.spec, common), shape=(-1, len(self.features))), outer.name)
+        return outer or self.signature
+
+    def prepare(self) -> None:
+        if any(map(is_garbled, self.features)):
+            raise LoadError("XGBoost garbles categories that are not ASCII: encode them in a predict_fn")
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(self.native, self._method)
+        return function
+
+    def predict(self, given: Input) -> Any:
+        with refusing_parameters(given.params):  # around the conversion of the input too
+            return super().predict(given)
+
+    def to_native(self, value: Value) -> Any:
+        data = self._arranged(value)
+        if self._text_behind_code and hasattr(data, "columns"):
+            require_text(data, self._text_behind_code, self._own_steps)
+        return data
+
+    def _arranged(self, value: Value) -> Any:
+        if self.reads_records:
+            return _records(value)
+        if self.reads_documents and isinstance(value, (Table, ArrayValue)):
+            return _documents(value)
+        if isinstance(value, Table):
+            return self._from_table(self._in_trained_dtypes(self._in_order(value)))
+        if isinstance(value, ArrayValue) and value.data.ndim == 2 and value.data.size:
+            if self.has_categories:
+                return self._arranged(Table(list(value.data.T)))
+            if value.data.dtype == object or any(each.is_objects for each in self.features):
+                columns = self._with_missing_marked(
+                    self._in_trained_dtypes(Table(list(value.data.T)))
+                ).columns
+                return stack([column.astype(object) for column in columns], axis=1)
+        return super().to_native(value)
+
+    def for_hook(self, given: Input) -> Any:
+        is_declared = given.origin == "signature" and isinstance(given.value, Table)
+        if is_declared and not self.reads_text:
+            return self.to_frame(cast(Table, given.value))
+        return super().for_hook(given)
+
+    def to_frame(self, table: Table) -> Any:
+        """A DataFrame like the one in training. Without pandas, an array if that will do."""
+        table = self._in_order(table)
+        if not is_installed("pandas"):
+            return self._from_table(table)
+        import pandas
+
+        marked, known = self._with_missing_marked(table), self._features_of(table)
+        categories = dict(table.categories) if isinstance(table, CategoryTable) else {}
+        for label, feature in zip(table.labels, known, strict=True):
+            if feature.is_category:
+                categories[label] = () if feature.takes_unknown or is_garbled(feature) else feature.categories
+        frame = (CategoryTable(marked, categories) if categories else marked).to_pandas()
+        for key, column, feature in zip(frame.columns, marked.parts, known, strict=True):
+            if feature.is_objects:  # pandas has chosen a dtype, and made NaN of None
+                frame[key] = pandas.Series(column.data, dtype=object)
+        return frame
+
+    def _in_order(self, table: Table) -> Table:
+        sent = dict(zip(table.names or (), table.parts, strict=False))
+        if not self.names or table.names == self.names or any(name not in sent for name in self.names):
+            return table
+        return table.with_parts([sent[name] for name in self.names], self.names)
+
+    def _from_table(self, table: Table) -> Any:
+        if is_installed("pandas"):
+            return self.to_frame(table)
+        is_numeric = all(column.dtype.kind in "biuf" for column in table.columns)
+        # An array would skip the estimator's check of the names, and a ColumnTransformer picks by them.
+        is_in_order = not (self.names and table.names) or table.names == self.names
+        picks = hasattr(features.first_step(self.native), "transformers_")
+        is_enough = is_numeric and is_in_order and not picks and not self.has_categories
+        return table.to_matrix() if is_enough else super().to_native(table)
+
+    def _features_of(self, table: Table) -> list[Feature]:
+        if self.names and table.names:
+            return [self.by_name.get(name, Feature()) for name in table.names]
+        return self.features if len(self.features) == table.shape[1] else [Feature()] * table.shape[1]
+
+    def _in_trained_dtypes(self, table: Table) -> Table:
+        """Where a signature did not know the dtypes in training, an encoder would miss every category."""
+        known, columns = self._features_of(table), list(table.parts)
+        for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
+            if feature.categories and feature.dtype:
+                key = table.names[place] if table.names else place
+                columns[place] = as_trained(column, feature, key)
+        return table.with_parts(columns, table.names)
+
+    def _with_missing_marked(self, table: Table) -> Table:
+        """Missing values as in training, or else imputers and encoders take them for a new category."""
+        columns = zip(table.parts, self._features_of(table), table.labels, strict=True)
+        return TableOfParts([mark_missing(*each) for each in columns], table.names)
+
+
+def estimator_in(model: Model) -> Estimator | None:
+    return inner if isinstance(inner := innermost(model), Estimator) else None
+
+
+def _blank(feature: Feature) -> Array:
+    if feature.dtype == "str":
+        return np.array([""], object)
+    return (
+        np.array(["NaT"], feature.dtype) if feature.dtype and not feature.is_numeric else np.array([np.nan])
+    )
+
+
+def _documents(value: Value) -> Array:
+    """A vectorizer iterates over its input, which for a DataFrame gives the names."""
+    if len(value.shape) == 2 and value.shape[1] != 1:
+        raise Misfit("input.shape", f"expected one column of text, found {value.shape[1]} columns")
+    (column,) = fields.values() if (fields := value.fields()) else [value]
+    return without_nulls(column.read_array().reshape(-1))
+
+
+def _records(value: Value) -> list[Json]:
+    records = [value.json()] if value.members() is not None else value.json()
+    if not isinstance(records, list) or set(map(type, records)) != {dict}:
+        raise Misfit("input.names", f"expected records or named columns, found {quote(value.json())}")
+    return records

@@ -1,0 +1,79 @@
+"""A column's values in the form that they had in training."""
+
+from datetime import timezone
+
+from ....serializers.errors import Misfit
+from ....serializers.values import Value, value_of
+from ....serializers.values.arrays import Array, is_missing, to_column
+from ....serializers.values.table import cast_column
+from ....serializers.values.texts import TextColumn, in_arrow
+from .features import Feature, with_gaps
+
+
+def is_garbled(feature: Feature) -> bool:
+    """XGBoost stores bytes but counts characters, which shifts every later category."""
+    is_coded = feature.is_category and not feature.takes_unknown
+    return is_coded and not all(str(each).isascii() for each in feature.categories)
+
+
+def as_trained(column: Value, feature: Feature, key: int | str) -> Value:
+    if feature.dtype == "str" and isinstance(column := in_arrow(column), TextColumn):
+        return column
+    return value_of(_as_trained(column.data, feature, key))
+
+
+def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
+    if feature.dtype != "str":
+        if column.dtype.kind != "O":
+            return column
+        blanks = _mark_missing(column, Feature("str"), str(key))
+        return cast_column(blanks, with_gaps(feature).dtype, key)
+    try:
+        return cast_column(column, "str", key)
+    except Misfit as misfit:
+        cure = "the model was trained on text, so declare this column as str under handler.input.columns"
+        raise Misfit(misfit.type, f"{misfit.problem}: {cure}", misfit.path) from None
+
+
+def mark_missing(column: Value, feature: Feature, name: str) -> Value:
+    if isinstance(column, TextColumn) and not feature.is_objects:
+        if feature.is_document and not column.texts.null_count:
+            return column
+        marked = column.with_missing_as(feature.missing, blanks_too="" not in feature.categories)
+        if not feature.is_document and marked.has_text and is_missing(feature.missing):
+            return marked
+    return value_of(_mark_missing(column.data, feature, name))
+
+
+def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
+    if feature.is_objects:
+        column = _as_objects(column, feature)
+    if column.dtype.kind != "O":
+        return column
+    if feature.is_document:
+        return without_nulls(column, name)
+    knows_blank = "" in feature.categories
+    if set(map(type, items := column.tolist())) == {str} and all(items):  # the usual case, without a loop
+        return column
+    gaps = [is_missing(item) or (item == "" and not knows_blank) for item in items]
+    if not any(gaps):
+        return column
+    column = column.copy()
+    column[gaps] = feature.missing
+    return column if feature.dtype or feature.is_objects else to_column(column.tolist())
+
+
+def _as_objects(column: Array, feature: Feature) -> Array:
+    if column.dtype.kind != "M" or not feature.categories:
+        return column.astype(object)
+    times = column.astype(feature.dtype or "datetime64[us]").tolist()
+    if getattr(feature.categories[0], "tzinfo", None):
+        times = [time and time.replace(tzinfo=timezone.utc) for time in times]
+    return to_column(times)
+
+
+def without_nulls(column: Array, *name: str) -> Array:
+    for row, item in enumerate(column.tolist()):
+        if is_missing(item):
+            raise Misfit("input.dtype", "expected text, found a missing value", (row, *name))
+    return column

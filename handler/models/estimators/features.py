@@ -1,0 +1,237 @@
+"""What a fitted scikit-learn object knows about each column of its input."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....serializers.formats.csv.cells import is_number
+from ....serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
+from . import boosters
+
+# Where a wrapper keeps the estimators that get its input unchanged.
+_DELEGATES = (
+    "best_estimator_",
+    "regressor_",
+    "_preprocessor",
+    "calibrated_classifiers_",
+    "estimators_",
+    "estimator_",
+)
+
+
+class Feature(NamedTuple):
+    dtype: str | None = None
+    """None leaves the column as it was sent."""
+    missing: object = np.nan
+    """What stood for a missing value in training."""
+    categories: tuple[Any, ...] = ()
+    """The values that it had in training, if they were recorded."""
+    is_document: bool = False
+    is_category: bool = False
+    """It must have pandas' dtype of that name."""
+    is_objects: bool = False
+    """It must be Python's objects, whatever they are."""
+    takes_unknown: bool = False
+    """The model itself matches categories by value, and takes a new one for missing."""
+    takes_integers: bool = False
+    """It is text, and to the model an integer is the same as its digits."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype is not None and not self.dtype.startswith(("str", "datetime"))
+
+    @property
+    def has_numerals(self) -> bool:
+        """It is text, some of which could be taken for numbers."""
+        return self.dtype == "str" and any(each and is_number(each) for each in self.categories)
+
+
+DOCUMENT = Feature("str", is_document=True)
+_UNREAD = Feature()
+"""A column that no step reads. Compare it with `is`: any column of which nothing is known equals it."""
+
+
+def first_step(step: Any) -> Any:
+    step = getattr(step, "best_estimator_", step)
+    steps = getattr(step, "steps", None) or getattr(step, "transformer_list", None)
+    return first_step(steps[0][1]) if isinstance(steps, list) else step
+
+
+def reads_documents(step: object) -> bool:
+    return hasattr(first_step(step), "build_analyzer")
+
+
+def reads_records(step: Any) -> bool:
+    step = first_step(step)
+    return type(step).__name__ == "DictVectorizer" or getattr(step, "input_type", None) == "dict"
+
+
+def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Feature]:
+    """What the first step to read each column was fitted on. `after` describes the output of `step`."""
+    module = type(step).__module__
+    if reads_documents(step):
+        return [DOCUMENT] * count
+    if boosters.library_of(step):
+        return _of_booster(step)
+    if step in (None, "passthrough") or (_is_function(step) and step.func is None):
+        return list(after) if len(after) == count else [Feature()] * count
+    if _is_opaque(step) or module == "sklearn.dummy":
+        return [Feature()] * count
+    if hasattr(step, "steps"):
+        for _, each in reversed(step.steps[1:]):
+            after = describe(each, getattr(each, "n_features_in_", None) or len(after), after)
+        return describe(step.steps[0][1], count, after)
+    if hasattr(step, "categories_"):
+        return [_of_categories(categories) for categories in step.categories_]
+    if hasattr(step, "statistics_"):
+        return list(_of_imputer(step, iter(after)))
+    readers: list[list[Feature]] = [[] for _ in range(count)]
+    for part, positions, outputs in (parts := list(_parts(step, count))):
+        for position, feature in zip(positions, describe(part, len(positions), after[outputs]), strict=False):
+            readers[position].append(feature)
+    if parts:
+        return list(map(_for_all, readers))
+    # Clusterers and NMF that were fitted on float32 refuse anything else.
+    learned = "components_" if module.endswith("._nmf") else "cluster_centers_"
+    return [Feature(getattr(step, learned, np.empty(0)).dtype.name)] * count
+
+
+def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
+    """A pipeline's first steps, if they are the user's code, and the columns that the next takes as text."""
+    step = getattr(step, "best_estimator_", step)
+    steps = (
+        [each for _, each in step.steps]
+        if type(step).__module__ == "sklearn.pipeline" and hasattr(step, "steps")
+        else []
+    )
+    place = next((place for place, each in enumerate(steps) if not _is_opaque(each)), 0)
+    names = list(getattr(steps[place], "feature_names_in_", ())) if place else []
+    if not names:
+        return [], []
+    known = zip(names, describe(step[place:], len(names)), strict=False)
+    own = [each for each in steps[:place] if hasattr(each, "transform")]
+    return own, [name for name, each in known if each.has_numerals]
+
+
+def _is_function(step: object) -> bool:
+    return type(step).__module__ == "sklearn.preprocessing._function_transformer"
+
+
+def _is_opaque(step: object) -> bool:
+    return _is_function(step) or not type(step).__module__.startswith("sklearn.")
+
+
+def common_dtype(features: Sequence[Feature]) -> str | None:
+    dtypes = {each.dtype for each in features}
+    return dtypes.pop() if len(dtypes) == 1 else None
+
+
+def _parts(step: Any, count: int) -> Iterator[tuple[Any, Sequence[int], slice]]:
+    """The estimators inside `step`, each with the columns that it reads and those that it writes."""
+    if hasattr(step, "transformers_"):
+        for name, part, _ in step.transformers_:
+            # The public attribute has the columns as the user chose them: by name, mask, slice or function.
+            positions = getattr(step, "_transformer_to_input_indices", {}).get(name, ())
+            if len(positions) and part != "drop":
+                yield part, positions, step.output_indices_[name]
+    elif hasattr(step, "estimators_features_"):  # bagging
+        if hasattr(step.estimators_[0], "steps"):
+            for part, positions in zip(step.estimators_, step.estimators_features_, strict=True):
+                yield part, positions, slice(0)
+    else:
+        yield from ((part, range(count), slice(0)) for part in _delegates(step, count))
+
+
+def _delegates(step: Any, count: int) -> list[Any]:
+    if hasattr(step, "transformer_list"):
+        return [each for _, each in step.transformer_list if each != "drop"]
+    held: Any = next((each for name in _DELEGATES if (each := getattr(step, name, None)) is not None), [])
+    items = held if isinstance(held, list) else [held]
+    items = [each.estimator if hasattr(each, "calibrators") else each for each in items]
+    items = [each for each in items if getattr(each, "n_features_in_", None) == count]
+    return items[:1] if hasattr(step, "estimator") else items  # those are copies of one
+
+
+def _for_all(readers: Sequence[Feature]) -> Feature:
+    """One column's description for several readers. One that recorded its values knows best."""
+    readers = [each for each in readers if each is not _UNREAD] or [_UNREAD]
+    best = max(readers, key=lambda each: (each.is_category, each.is_document, bool(each.categories)))
+    if common_dtype(readers) == best.dtype:
+        return best
+    return with_gaps(best) if best.categories or best.is_document else Feature()
+
+
+def with_gaps(feature: Feature) -> Feature:
+    """Integers and booleans as floats, which can be missing, unless that would round a category."""
+    is_whole = feature.dtype in ("int64", "bool")
+    fits = is_whole and all(abs(each) < EXACT_INTEGERS for each in feature.categories)
+    return feature._replace(dtype="float64") if fits else feature
+
+
+def _of_imputer(imputer: Any, after: Iterator[Feature]) -> Iterator[Feature]:
+    """It passes values on as they are, so the next step knows them better than its fillers do."""
+    marker, fillers = imputer.missing_values, imputer.statistics_
+    for place, filler in enumerate(fillers.tolist()):
+        is_dropped = filler != filler and not getattr(imputer, "keep_empty_features", False)
+        feature = Feature() if is_dropped else next(after, Feature())
+        if feature.takes_integers:  # CatBoost refuses missing categories, but none will reach it
+            feature = feature._replace(is_document=False)
+        if fillers.dtype.kind != "O":
+            is_encoded = feature.is_numeric and feature.categories
+            feature = Feature(feature.dtype if is_encoded else "float64", categories=feature.categories)
+        elif not feature.dtype and isinstance(filler, str):
+            feature = Feature("str")
+        elif not feature.dtype and imputer.strategy != "constant":
+            feature = _of_categories(fillers[place : place + 1])
+        is_blank = marker is None or (isinstance(marker, str) and not marker)
+        yield with_gaps(feature._replace(missing=marker, is_objects=True) if is_blank else feature)
+
+
+def _of_categories(categories: Array) -> Feature:
+    items = categories.tolist()
+    known = tuple(each for each in items if not is_missing(each) and type(each).__name__ != "NaTType")
+    if categories.dtype.kind in "biufM":
+        return Feature("int64" if categories.dtype.kind in "iu" else categories.dtype.name, categories=known)
+    dtypes = set(map(_dtype_of, known))
+    dtype = "float64" if dtypes == {"int64", "float64"} else dtypes.pop() if len(dtypes) == 1 else None
+    missing = next((each for each in items if each is None or type(each).__name__ == "NaTType"), np.nan)
+    return with_gaps(Feature(dtype, missing, known, is_objects=dtype != "str" or missing is None))
+
+
+def _dtype_of(item: object) -> str | None:
+    kinds = {
+        str: "str",
+        datetime: "datetime64[us]",
+        date: "datetime64[D]",
+        (int, np.integer, np.bool_): "int64",
+        Real: "float64",
+    }
+    return next((dtype for kind, dtype in kinds.items() if isinstance(item, kind)), None)  # type: ignore[arg-type]
+
+
+def _of_booster(step: Any) -> list[Feature]:
+    library, booster = boosters.library_of(step), boosters.booster_of(step)
+    features = [Feature("float64")] * boosters.columns_of(step)[0]
+    if library == "catboost":  # it keeps only hashes of its categories
+        for place in step.get_cat_feature_indices():
+            features[place] = DOCUMENT._replace(takes_integers=True)
+        for place in step.get_text_feature_indices():
+            features[place] = DOCUMENT
+        for place in step.get_embedding_feature_indices():
+            features[place] = Feature()
+        return features
+    read = boosters.xgboost_categories if library == "xgboost" else boosters.lightgbm_categories
+    if (categories := read(booster)) is None:
+        return [Feature()] * len(features)
+    for place, values in categories.items():
+        features[place] = of_category(values, takes_unknown=library == "lightgbm")
+    return features
+
+
+def of_category(values: Sequence[object], takes_unknown: bool) -> Feature:
+    dtypes = set(map(_dtype_of, values))
+    dtype = dtypes.pop() if len(dtypes) == 1 else None
+    return with_gaps(Feature(dtype, categories=tuple(values), is_category=True, takes_unknown=takes_unknown))

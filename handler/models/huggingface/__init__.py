@@ -1,0 +1,1 @@
+"""Adapters for transformers and sentence-transformers."""

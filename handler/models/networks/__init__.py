@@ -1,0 +1,1 @@
+"""Adapters for torch modules, ONNX graphs and TensorFlow SavedModels."""

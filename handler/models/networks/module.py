@@ -1,0 +1,155 @@
+"""Calling a torch module."""
+
+import copy
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....serializers.base import Wants
+from ....serializers.errors import Misfit, RequestError, last_line
+from ....serializers.values import ArrayValue, Table, Value
+from ....serializers.values.arrays import Array, cast
+from ...signatures import Signature, Tensor, Tensors
+from ..base import Device, Input, Model, as_numbers, map_arrays, numeric
+from .forward import Forward
+from ..library_errors import refuses_dtype
+from ..tensors import choose_device, to_tensor
+
+_WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
+
+
+class Module(Model):
+    device: torch.device
+    wants: Wants = "numbers"
+    _signature_lacks_dtype = False
+    _takes_float32 = True
+    _parameter_of: dict[str, str] | None = None
+    """The parameter of `forward` for each input of the signature."""
+
+    def __init__(self, native: Any, device: Device = None) -> None:
+        super().__init__(native, choose_device(device))
+        self._forward = Forward.of(native)
+        tensors = [*native.parameters(), *native.buffers()] if isinstance(native, torch.nn.Module) else []
+        floats = (str(each.dtype).removeprefix("torch.") for each in tensors if each.is_floating_point())
+        # A traced or frozen model may have constants instead of parameters.
+        self._float_type = next(floats, "float32")
+        if self._forward.takes_text:
+            self.wants = "text"
+
+    def prepare(self) -> None:
+        self.native.to(self.device)
+        self.native.eval()
+
+    def predict(self, given: Input) -> Any:
+        if given.origin == "user":
+            return self._call(given.value.data, given)
+        if given.params:
+            given = replace(given, params=self._forward.keywords(given.params))
+        if self.wants == "text":
+            return self._call(self._forward.as_text(given.value), given)
+        if given.origin == "signature":
+            return self._predict_conformed(given)
+        return self._predict_trying_dtypes(given)
+
+    def to_native(self, value: Value) -> Any:
+        return self._to_device(self._stacked(value).data)
+
+    def _stacked(self, value: Value) -> Value:
+        """A table in its columns' dtype if they share one, else in the model's float type."""
+        dtypes = {column.dtype for column in value.columns} if isinstance(value, Table) else set()
+        is_integers = all(dtype.kind in "biu" for dtype in dtypes)
+        return value.stack_columns(None if len(dtypes) == 1 else "int64" if is_integers else self._float_type)
+
+    def use_signature(self, signature: Signature | None) -> None:
+        self._signature_lacks_dtype = isinstance(signature, Tensor) and signature.spec.dtype is None
+        self._parameter_of = (
+            self._forward.bind(list(signature.specs)) if isinstance(signature, Tensors) else None
+        )
+
+    def for_merging(self, given: Input) -> Input | None:
+        """Untyped numbers become float32, to join binary requests, unless the model has refused it."""
+        if given.origin == "signature" or self.wants == "text" or not self._takes_float32:
+            return super().for_merging(given)
+        try:
+            array = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
+        except RequestError:
+            return None
+        if not isinstance(array, np.ndarray) or array.ndim < 2:
+            return None
+        # As "user" it gets no second try, which would start from the rounded values.
+        return Input(ArrayValue(array), "user" if array.dtype == np.float32 else "client")
+
+    def _predict_conformed(self, given: Input) -> Any:
+        value = given.value
+        if value.names or self._signature_lacks_dtype:  # the signature does not give the tensor's dtype
+            return self._predict_trying_dtypes(Input(self._stacked(value), "client", given.params))
+        if self._parameter_of is None:
+            return self._call(value.data, given)
+        named = {self._parameter_of[name]: array for name, array in value.data.items()}
+        plain = {name: array.item() for name, array in named.items() if self._forward.scalar_dtype(name)}
+        return self._call(named | plain, given)
+
+    def _predict_trying_dtypes(self, given: Input) -> Any:
+        """Try the dtype that the toolkit would give, and if torch refuses it, one that the model may take.
+
+        Casting at once would break a model that scales uint8.
+        """
+        try:
+            first = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
+        except Misfit as misfit:
+            if misfit.type != "input.out_of_range" or self._float_type != "float64":
+                raise
+            first = self._inputs(given.value, "float64")
+        if given.origin == "client":  # the model may write to it, and the second try needs it whole
+            first = map_arrays(copy.copy, first)
+        try:
+            return self._call(first, given)
+        except Exception as error:
+            if not refuses_dtype(error):
+                raise
+            refusal = error
+        self._takes_float32 &= given.origin != "untyped"
+        arrays = first.values() if isinstance(first, dict) else [first]
+        tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
+        if _WANTS_INDICES.search(last_line(refusal)) and tried != {"int64"}:
+            return self._call(self._inputs(given.value, "int64"), given)
+        if tried != {self._float_type}:
+            return self._call(self._inputs(given.value, self._float_type), given)
+        try:
+            return self._call(self._inputs(given.value, "int64"), given)
+        except Exception as error:  # int64 was only a guess, so its refusal would mislead
+            raise refusal if isinstance(error, Misfit) or refuses_dtype(error) else error from None
+
+    def _inputs(self, value: Value, dtype: str | None) -> Any:
+        members = value.members() or {}
+        if not (len(members) > 1 and (self._forward.takes_dict or self._forward.fits(members))):
+            return self._forward.arrange(numeric(value, dtype))
+        return {name: self._argument(name, item.read_array([name]), dtype) for name, item in members.items()}
+
+    def _argument(self, name: str, array: Array, dtype: str | None) -> Any:
+        if scalar := self._forward.scalar_dtype(name):
+            if array.ndim:
+                raise Misfit(
+                    "input.shape", f"expected one number, found the shape {list(array.shape)}", [name]
+                )
+            return cast(array, scalar, [name]).item()
+        # Of several inputs, only those sent as integers can be the indices.
+        own = self._float_type if dtype == "int64" and array.dtype.kind == "f" else dtype
+        return as_numbers(ArrayValue(array), own, (name,))
+
+    def _to_device(self, data: Any) -> Any:
+        if isinstance(data, np.ndarray):
+            return to_tensor(data, self.device)
+        if isinstance(data, dict):
+            return {name: self._to_device(item) for name, item in data.items()}
+        return data.to(self.device) if hasattr(data, "to") else data
+
+    def _call(self, data: Any, given: Input) -> Any:
+        data = self._to_device(data)
+        with torch.set_grad_enabled(False):  # no_grad, at half the cost
+            if hasattr(data, "keys") and not self._forward.takes_dict and self._forward.fits(data):
+                return self.native(**data, **given.params)
+            return self.native(data, **given.params)

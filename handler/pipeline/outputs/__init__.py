@@ -1,0 +1,1 @@
+"""Replies that are a table of kept columns and of outputs such as probabilities."""

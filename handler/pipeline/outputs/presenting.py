@@ -1,0 +1,130 @@
+"""The reply as a table: the kept columns, and then the outputs that were asked for."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ....serializers.errors import CannotHold
+from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
+from ....serializers.values.arrays import Array
+from ....serializers.values.table import TableOfParts
+from ...models.base import Input
+from ...models.networks.class_scores import ClassScores, places_of, unavailable
+from ...models.classifier import Classifier, Results
+from .selecting import require_distinct
+from ..stages.base import Call, Selection
+
+Named = Iterator[tuple[str, Value]]
+
+
+class Presenter:
+    def __init__(self, source: Classifier | ClassScores | None) -> None:
+        self._source = source
+
+    def present(self, prediction: object, call: Call) -> object:
+        if (selection := call.selection) is None or (given := call.input) is None:
+            return prediction
+        rows = next((column.shape[0] for column in call.kept.values()), given.rows)
+        value = from_prediction(prediction)
+        made = self._outputs(value, selection, rows) if selection.wanted else self._plain(value, rows)
+        names, columns = zip(*call.kept.items(), *made, strict=True)
+        require_distinct(names)
+        lengths = {column.shape[0] for column in columns[len(call.kept) :]}
+        if not lengths or (lengths != {rows} and (call.kept or given.origin != "user")):
+            raise unavailable(
+                f"the request has {rows} rows, and the prediction has {min(lengths, default=0)}"
+            )
+        given.is_flat = given.is_flat or (rows == 1 and _is_undeclared_row(given))
+        return TableOfParts(columns, list(names))
+
+    def _plain(self, prediction: Value, rows: int | None) -> Named:
+        """What the model answers when no output is named."""
+        if isinstance(prediction, ListValue) and all(map(_is_lone_record, prediction.data)):
+            prediction = ListValue([row[0] for row in prediction.data])
+        try:
+            columns, names = prediction.as_columns(rows)
+        except CannotHold as error:
+            raise unavailable(f"keep makes the reply a table: {error}") from None
+        if names is None and len(columns) == 1:
+            names = ["label" if self._are_labels(columns[0]) else "prediction"]
+        return zip(names or [f"prediction_{place}" for place in range(len(columns))], columns, strict=True)
+
+    def _are_labels(self, column: Value) -> bool:
+        """A native booster answers with probabilities, though it has classes."""
+        classes = self._source.classes if isinstance(self._source, Classifier) else None
+        return classes is not None and (column.data.dtype.kind == "f") == (classes.dtype.kind == "f")
+
+    def _outputs(self, prediction: Value, selection: Selection, rows: int | None) -> Named:
+        source = self._source
+        assert source is not None  # or the selection would have been refused
+        if isinstance(source, ClassScores):
+            results, classes = source.read(prediction, selection.wanted, rows)
+            names = source.named(classes)
+            for name, column in _columns(results, classes, source.titles(classes), None, selection.output):
+                is_renamed = name == "label" and names is not classes
+                yield name, ArrayValue(names[places_of(results["label"], classes)]) if is_renamed else column
+            yield from _best(results, names, selection.top_k)
+        else:
+            results = {name: prediction.outputs("")[name].read_array() for name in selection.wanted}
+            yield from _columns(results, source.classes, source.classes, source.score_names, selection.output)
+            yield from _best(results, source.classes, selection.top_k)
+
+
+def _best(results: Results, names: Array | None, count: int) -> Named:
+    """The likeliest classes of each row. Of equals, the earlier class is first."""
+    if not count:
+        return
+    matrix = results["probabilities"]
+    for rank, places in enumerate(np.argsort(-matrix, axis=1, kind="stable").T[:count], 1):
+        yield f"label_{rank}", ArrayValue(places.copy() if names is None else names[places])
+        yield f"probability_{rank}", ArrayValue(matrix[np.arange(len(matrix)), places])
+
+
+def _columns(
+    results: Results,
+    classes: Array | None,
+    titles: Array | None,
+    score_names: list[str] | None,
+    output: Sequence[str],
+) -> Named:
+    for name in output:
+        if name == "label":
+            yield name, ArrayValue(_labels(results))
+        elif name == "probability":
+            matrix, labels = results["probabilities"], _labels(results)
+            places = places_of(labels, np.arange(matrix.shape[1]) if classes is None else classes)
+            yield name, ArrayValue(matrix[np.arange(len(matrix)), places])
+        elif name == "probabilities":
+            yield from _for_each("probability", results["probabilities"], titles)
+        elif (scores := results["score"]).shape[1:] in ((), (1,)):
+            yield name, ArrayValue(scores.reshape(-1))
+        else:
+            yield from _for_each(name, scores, score_names or titles)
+
+
+def _labels(results: Results) -> Array:
+    if (labels := results["label"]).shape[1:] not in ((), (1,)):
+        raise unavailable(
+            f"expected one label for each row, and the model gave the shape {list(labels.shape)}"
+        )
+    return labels.reshape(-1)
+
+
+def _for_each(prefix: str, matrix: Array, classes: Sequence[str] | Array | None) -> Named:
+    names = range(matrix.shape[-1]) if classes is None else classes
+    if matrix.shape[1:] != (len(names),):
+        found = f"the model gave the shape {list(matrix.shape)}"
+        raise unavailable(f"expected a {prefix} for each of {len(names)} classes, and {found}")
+    for name, column in zip(names, np.ascontiguousarray(matrix.T), strict=True):
+        yield f"{prefix}_{name}", ArrayValue(column)
+
+
+def _is_lone_record(row: object) -> bool:
+    """As text generation answers each prompt."""
+    return isinstance(row, list) and len(row) == 1 and isinstance(row[0], dict)
+
+
+def _is_undeclared_row(given: Input) -> bool:
+    """One flat row, which no signature has made a batch of."""
+    is_flat = isinstance(given.value, ArrayValue) and len(given.value.shape) == 1
+    return is_flat and given.origin in ("untyped", "client")
