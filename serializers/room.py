@@ -15,12 +15,11 @@ _FEWEST_ROWS = 256  # each block of a table takes a call for each column
 class NoRoom(Exception):
     """The reply takes `size` bytes or more. It is raised only once the format is known to hold the value."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.label = "application/json"
+    def __init__(self, size: int, label: str = "application/json", is_exact: bool = False) -> None:
+        self.size, self.label, self.is_exact = size, label, is_exact
 
     def __str__(self) -> str:
-        return f"at least {self.size:,} as {self.label}"
+        return f"{'' if self.is_exact else 'at least '}{self.size:,} as {self.label}"
 
 
 def require_room(size: int, room: int) -> None:

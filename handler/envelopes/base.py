@@ -9,7 +9,7 @@ from ...serializers.limits import Limits
 from ...serializers.room import UNLIMITED
 from ...serializers.values import Json, Value, value_of
 from ...serializers.values.arrays import Path
-from ..messages import Response, RouteKind
+from ..messages import Request, Response, RouteKind
 from ..models.base import Model, Sent
 from ..signatures import Signature, Spec
 from ..usercode.context import Context
@@ -45,6 +45,8 @@ class Envelope:
     is_per_sample = False
     """`open` returns samples that go to the model one at a time."""
     asks_for_stream = False
+    is_flat = False
+    """What it held was the numbers of one row, as the signature has found."""
     returned: object = None
     """The prediction before it became a value, unless the reply is only one row of it."""
 
@@ -67,6 +69,9 @@ class Envelope:
     @property
     def sent(self) -> Sent | None:
         return Sent(self.name, self.key, self.document[self.key])
+
+    def negotiate(self, request: Request) -> None:
+        """Learn what the headers say of the reply, in this dialect."""
 
     def open(self) -> Value:
         """The model's input. Also sets `params`."""

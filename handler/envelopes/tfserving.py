@@ -39,9 +39,6 @@ class TfServing(Envelope):
 class TfServingRows(KServe):
     """Without the route or `signature_name`, the request may be MLflow's, whose reply is not split."""
 
-    is_flat = False
-    """The instances were the numbers of one row."""
-
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
         return "signature_name" in document or target.route == "v1"

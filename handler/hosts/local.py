@@ -48,7 +48,7 @@ class LocalModel:
     def gives_embeddings(self) -> bool:
         """Whether our own stages take texts to vectors, with no user code in the place of one."""
         hooks = self.pipeline.hooks
-        is_replaced = hooks.reads or hooks.predicts or hooks.writes or hooks.postprocess
+        is_replaced = hooks.reads or hooks.shapes_reply
         return isinstance(self.pipeline.model, Embedder) and not (is_replaced or self.has_own_handle)
 
     def _start_handler(self) -> None:

@@ -5,17 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from ..models.base import Device, Model
+from ..models.classifier import EstimatorClassifier
 from ..models.estimators.boosted import CatBoost, LightGBM, LightGBMBooster, XGBoost
 from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
-from ..models.classifier import EstimatorClassifier
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
 from ..models.huggingface.texts import TextPipeline
-from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc
-from ..models.wrappers.mlmodel import MLmodel
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc
+from ..models.wrappers.mlmodel import MLmodel
 
 
 def adapt(native: Any, device: Device) -> Model:

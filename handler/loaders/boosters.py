@@ -7,9 +7,9 @@ from typing import Any
 
 from ...serializers.errors import last_line
 from ..errors import LoadError
-from .adapters import adapt
 from ..models.base import Model
 from ..models.estimators.estimator import Estimator
+from .adapters import adapt
 from .base import Deployment
 from .pickled import unpickle
 

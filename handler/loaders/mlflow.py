@@ -8,12 +8,12 @@ from typing import Any
 
 from ..errors import LoadError
 from ..folder import Folder
-from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from ..models.base import Device, Model
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel
 from ..models.wrappers.mlmodel import MLmodel
 from ..settings import Settings
 from . import pytorch
+from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from .base import Deployment
 from .packages import explaining_failure
 from .pickled import unpickle

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..errors import LoadError, loading
 from ..folder import Folder
-from .adapters import adapt
 from ..models.base import Device, Model
 from ..models.wrappers.model_builder import BuilderModel
+from .adapters import adapt
 from .base import Deployment
 from .boosters import XGBOOST_CLASSES
 from .mlflow import load_flavor

@@ -4,8 +4,8 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-from .adapters import adapt
 from ..models.base import Model
+from .adapters import adapt
 from .base import Deployment
 
 PATTERNS = ("*.pkl", "*.pickle", "*.joblib", "*.cloudpickle")

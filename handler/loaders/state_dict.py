@@ -10,10 +10,10 @@ import torch
 from ...serializers.errors import last_line
 from ..errors import LoadError, loading
 from ..folder import Folder
-from .adapters import adapt
 from ..models.base import Model
 from ..settings import Settings
 from ..usercode.import_scope import import_file
+from .adapters import adapt
 from .base import Deployment
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")

@@ -11,12 +11,12 @@ from ..carried import use_carried
 from ..errors import LoadError, loading, log
 from ..folder import Folder
 from ..loaders import huggingface
+from ..loaders.adapters import adapt
 from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
-from ..loaders.adapters import adapt
 from ..models.base import Model
-from ..models.networks.class_scores import NAMES_FILE
 from ..models.estimators.estimator import estimator_in
+from ..models.networks.class_scores import NAMES_FILE
 from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins
@@ -85,7 +85,7 @@ class Assembly:
             self._prepare(model)
         _tune_process(self.settings)
         pipeline = self.unprepared(model)
-        pipeline.stages.selector.check_settings()
+        pipeline.selector.check_settings()
         if warms_up:
             warm_up(pipeline, self.folder)
         return pipeline

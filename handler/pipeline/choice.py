@@ -1,184 +1,156 @@
-"""Choosing the stages, once for each model."""
+"""Choosing the stages, once for each model. The functions stand in the order that their stages run."""
 
-import numpy as np
+from functools import partial
 
-from .stages import sounds, stock_toolkit
-from .stages.encode import Writer
+from . import stock_toolkit
 from .fault import Judge
-from .hooks.toolkit import HookStages
-from .hooks.huggingface import WholeObject
-from .stages.pictures import Pictures
+from .hooks import huggingface, methods, toolkit
+from .hooks.cortex import SampleHooks
 from .outputs.presenting import Presenter
-from .stages.conform import Reader
 from .outputs.selecting import Selector
+from .stages import model, sounds, streaming
+from .stages.base import Place, Run, Stage
+from .stages.conform import conform
+from .stages.decode import decode
+from .stages.encode import collect, encode, wrap
+from .stages.negotiate import check_size, negotiate
+from .stages.pictures import Pictures, conform_each
 from .stages.setup import Setup
-from .stages.base import Call, Place, Run, Stage
+from .stages.unwrap import as_input, unwrap
 
 
 class Stages:
-    """One method for each place, in the order that they run. Each gives our stage, or the hook for it."""
+    """One list in three parts, since merged requests share the middle one."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._model, self._hooks = setup, setup.model, setup.hooks
-        self._reader, self._writer = Reader(setup), Writer(setup)
-        self.selector = Selector(setup)
-        self._user = HookStages(setup, self._writer)
-        self._whole = WholeObject(setup, self._reader) if WholeObject.suits(setup) else None
-        self._pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
-        # A model or a format from the folder is user code too, but takes a turn only if it imports late.
-        self._model_imports = setup.scope.may_import_late
-        self._format_imports = self._model_imports and setup.formats.has_user_formats
-
-        decoding = self._decode()
+    def __init__(self, setup: Setup, selector: Selector) -> None:
+        pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
+        decoding = _decode(setup)
         # Setting the kept columns aside ends the decoding, whether that is ours or a hook's.
-        selecting = [last.followed_by(self.selector.prepare) for last in decoding[-1:]]
-        preparing = [*selecting, *([] if self._hooks.reads else [*self._transform(), *self._conform()])]
-        self.reading = [*self._negotiate(), *decoding, *preparing, *self._ask_for_pieces()]
+        setting_aside = [last.followed_by(selector.prepare) for last in decoding[-1:]]
+        fitting = [*_transform(setup, pictures), *_conform(setup, pictures)]
+        preparing = setting_aside if setup.hooks.reads else [*setting_aside, *fitting]
+        self.reading = [*_negotiate(setup, selector), *decoding, *preparing]
         """From the request to the model's input."""
-        predict = self._predict()
-        self.judge = Judge(self.reading, predict, in_hook=self._hooks.predicts)
-        judged = self._pictures.around_predict(self.judge.predict) if self._pictures else self.judge.predict
+        if setup.model_streams:
+            self.reading.append(_ours("conform", streaming.ask_model))
+
+        predict = _predict(setup)
+        self.judge = Judge(self.reading, predict.run)
+        judged = partial(pictures.predict_each, self.judge.predict) if pictures else self.judge.predict
         self.predict = predict.followed_by(judged)
-        self._table = self._present_table()
-        presenting = [*self._present(), self._table]
-        self.writing = [*presenting, *self._postprocess(), *self._encode()]
+
+        presenting = _present(setup, selector)
+        self.writing = [*presenting, *_encode(setup, self.predict)]
         """From the prediction to the response."""
-        self.each_sample = self._around_sample([*preparing, self.predict, *presenting, self._collect()])
+
+        middle = [*preparing, self.predict, *presenting, self.predict.followed_by(collect)]
+        self.each_sample = _around_sample(setup, middle)
+        """What an envelope's samples go through, one at a time."""
+        self.for_our_input_fn = [
+            _ours("negotiate", check_size),
+            _ours("decode", decode),
+            _ours("unwrap", as_input),
+            *fitting,
+        ]
+        """For user code that calls it. No hook takes part, and no envelope is opened."""
+
+    def add_after(self, place: Place, run: Run) -> None:
+        """One more stage on the way to the model, behind the last of its place."""
+        last = max(index for index, stage in enumerate(self.reading) if stage.place == place)
+        self.reading.insert(last + 1, _ours(place, run))
 
     def __str__(self) -> str:
-        writing = [each for each in self.writing if each is not self._table or self.selector.default]
-        return ", ".join(dict.fromkeys(map(str, [*self.reading, self.predict, *writing])))
+        return ", ".join(dict.fromkeys(map(str, [*self.reading, self.predict, *self.writing])))
 
-    def _negotiate(self) -> list[Stage]:
-        # A hook that writes the reply has formats of its own, so Accept is left to it.
-        first = self._reader.check_size if self._hooks.writes else self._reader.negotiate
-        return [self._ours("negotiate", first), self._ours("negotiate", self.selector.select)]
 
-    def _decode(self) -> list[Stage]:
-        if self._hooks.preprocess:
-            return [self._hook("decode", "preprocess", self._user.preprocess)]
-        if self._hooks.input_fn:
-            return [self._hook("decode", "input_fn", self._user.input_fn)]
-        if self._hooks.reads:
-            return []
-        reader = self._whole or self._reader
-        return [
-            self._ours("decode", reader.decode, self._format_imports),
-            self._ours("unwrap", reader.unwrap),
-        ]
+def _negotiate(setup: Setup, selector: Selector) -> list[Stage]:
+    # A hook that writes the reply has formats of its own, so Accept is left to it.
+    runs: list[Run] = [check_size] if setup.hooks.writes else [check_size, negotiate]
+    return [_ours("negotiate", run) for run in (*runs, selector.select)]
 
-    def _transform(self) -> list[Stage]:
-        if self._pictures:
-            return [self._ours("transform", self._pictures.transform)]
-        if (transform := self._model.transform or sounds.transform_for(self._setup)) is None:
-            return []
-        return [self._ours("transform", lambda given, _: transform(given), self._model_imports)]
 
-    def _conform(self) -> list[Stage]:
-        if self._pictures:
-            return [self._ours("conform", self._pictures.around_conform(self._reader.conform))]
-        flattens = self._setup.settings.stock_toolkit and self._setup.is_undeclared
-        runs: list[Run] = (
-            [stock_toolkit.flatten_csv, self._reader.conform] if flattens else [self._reader.conform]
-        )
-        return [self._ours("conform", run) for run in runs]
+def _decode(setup: Setup) -> list[Stage]:
+    if setup.hooks.preprocess:
+        return [_hook("decode", methods.preprocess)]
+    if setup.hooks.input_fn:
+        return [_hook("decode", toolkit.input_fn)]
+    if setup.hooks.reads:
+        return []
+    if huggingface.suits(setup):
+        return [_ours("decode", huggingface.decode), _ours("unwrap", huggingface.unwrap)]
+    return [_ours("decode", decode), _ours("unwrap", unwrap)]
 
-    def _ask_for_pieces(self) -> list[Stage]:
-        return [self._ours("conform", self._writer.streamer.ask_model)] if self._setup.model_streams else []
 
-    def _predict(self) -> Stage:
-        hooks, user = self._hooks, self._user
-        if hooks.handle:
-            return Stage("predict", "handle", user.handle)
-        if hooks.transform_fn:
-            return Stage("predict", "transform_fn", user.transform_fn)
-        if hooks.explain:
-            return self._hook("predict", "explain_handle", user.explain)
-        if hooks.inference:
-            return self._hook("predict", "inference", user.inference)
-        if hooks.predict_fn:
-            run = self._whole.around(user.predict_fn) if self._whole else user.predict_fn
-            return self._hook("predict", "predict_fn", run)
-        return self._ours("predict", lambda given, _: self._model.predict(given), self._model_imports)
+def _transform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
+    if pictures:
+        return [_ours("transform", pictures.transform)]
+    if setup.model.transform:
+        return [_ours("transform", model.transform)]
+    return [_ours("transform", sounds.transform)] if sounds.suits(setup) else []
 
-    def _present(self) -> list[Stage]:
-        if self._hooks.predicts or (present := self._model.present) is None:
-            return []
 
-        def run(prediction: object, call: Call) -> object:
-            # Samples have no one input, and have been presented one by one. Outputs have their own names.
-            return (
-                present(prediction)
-                if call.input and not (call.selection and call.selection.wanted)
-                else prediction
-            )
+def _conform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
+    if setup.settings.stock_toolkit and setup.is_undeclared:
+        return [_ours("conform", stock_toolkit.flatten_csv), _ours("conform", conform)]
+    return [_ours("conform", conform_each if pictures else conform)]
 
-        return [self._ours("present", run, self._model_imports)]
 
-    def _present_table(self) -> Stage:
-        # It may read a hook's generator.
-        run = self._turn(Presenter(self.selector.source).present, self._hooks.predicts or self._model_imports)
-        return self._ours("present", lambda it, call: run(it, call) if call.selection else it)
+def _predict(setup: Setup) -> Stage:
+    hooks = setup.hooks
+    if hooks.handle:
+        return _hook("predict", methods.handle)
+    if hooks.transform_fn:
+        return _hook("predict", toolkit.transform_fn)
+    if hooks.explain:
+        return _hook("predict", methods.explain_handle)
+    if hooks.inference:
+        return _hook("predict", methods.inference)
+    if hooks.predict_fn:
+        return _hook("predict", huggingface.predict_fn if huggingface.suits(setup) else toolkit.predict_fn)
+    return _ours("predict", model.predict)
 
-    def _postprocess(self) -> list[Stage]:
-        return (
-            [self._hook("present", "postprocess", self._user.postprocess)] if self._hooks.postprocess else []
-        )
 
-    def _collect(self) -> Stage:
-        """A generator's code runs when it is read, so reading a prediction counts as part of making it."""
-        is_users = self._hooks.predicts or self._model_imports
-        return self.predict.followed_by(self._turn(self._writer.collect, is_users))
+def _present(setup: Setup, selector: Selector) -> list[Stage]:
+    stages = [_ours("present", model.present)] if setup.model.present and not setup.hooks.predicts else []
+    return (
+        stages
+        if selector.hook_in_the_way
+        else [*stages, _ours("present", Presenter(selector.source).present)]
+    )
 
-    def _encode(self) -> list[Stage]:
-        hooks, writer = self._hooks, self._writer
-        if hooks.output_fn:
-            stage = Stage("encode", "output_fn", self._user.output_fn)
-            return [stage.followed_by(_lone_result), stage] if self._model.wants == "files" else [stage]
-        if hooks.writes:
-            return []
-        collect = (
-            self._hook("present", "postprocess", writer.collect) if hooks.postprocess else self._collect()
-        )
-        # These may answer before the prediction is collected.
-        early: list[Run] = [writer.streamer.stream_prediction]
-        if self._setup.settings.stock_toolkit:
-            early.append(stock_toolkit.encode(writer))
-        return [
-            *(collect.followed_by(run) for run in early),
-            collect,
-            self._ours("wrap", writer.wrap, self._format_imports),
-            self._ours("encode", writer.encode, self._format_imports),
-        ]
 
-    def _around_sample(self, stages: list[Stage]) -> list[Stage]:
-        if self._hooks.pre_inference:
-            stages.insert(0, self._hook("transform", "pre_inference", self._user.pre_inference))
-        if self._hooks.post_inference:
-            stages.append(self._hook("present", "post_inference", self._user.post_inference))
+def _encode(setup: Setup, predict: Stage) -> list[Stage]:
+    hooks = setup.hooks
+    stages = [_hook("present", methods.postprocess)] if hooks.postprocess else []
+    if hooks.output_fn:
+        last = _hook("encode", toolkit.output_fn)
+        if setup.model.wants == "files":
+            stages.append(last.followed_by(huggingface.lone_result))
+        return [*stages, last]
+    if hooks.writes:
         return stages
-
-    def our_reading(self) -> list[Stage]:
-        """For user code that calls our `input_fn`. No hook takes part, and no envelope is opened."""
-        return [
-            self._ours("negotiate", self._reader.check_size),
-            self._ours("decode", self._reader.decode, self._format_imports),
-            self._ours("unwrap", self._reader.leave_wrapped),
-            *self._transform(),
-            *self._conform(),
-        ]
-
-    def _ours(self, place: Place, run: Run, takes_turn: bool = False) -> Stage:
-        return Stage(place, place, self._turn(run, takes_turn))
-
-    def _hook(self, place: Place, name: str, run: Run) -> Stage:
-        return Stage(place, name, self._turn(run, True))
-
-    def _turn(self, run: Run, takes_turn: bool) -> Run:
-        return self._setup.scope.in_turn(run) if takes_turn else run
+    # A generator's code runs when it is read, so what reads a prediction is blamed on its maker.
+    maker = stages[-1] if stages else predict
+    if hooks.postprocess:
+        stages.append(maker.followed_by(methods.send_if_encoded))
+    stages.append(maker.followed_by(streaming.stream_if_asked))
+    if setup.settings.stock_toolkit:
+        stages.append(maker.followed_by(stock_toolkit.encode))
+    return [*stages, maker.followed_by(collect), _ours("wrap", wrap), _ours("encode", encode)]
 
 
-def _lone_result(results: object, call: Call) -> object:
-    """A Hugging Face pipeline puts its result for one file in no list, and its hooks expect that."""
-    is_one = call.input and call.input.is_flat and not call.selection
-    return results[0] if is_one and isinstance(results, (list, np.ndarray)) else results
+def _around_sample(setup: Setup, stages: list[Stage]) -> list[Stage]:
+    if setup.hooks.pre_inference:
+        stages.insert(0, _hook("transform", SampleHooks(setup).pre_inference))
+    if setup.hooks.post_inference:
+        stages.append(_hook("present", SampleHooks(setup).post_inference))
+    return stages
+
+
+def _ours(place: Place, run: Run) -> Stage:
+    return Stage(place, place, run)
+
+
+def _hook(place: Place, run: Run) -> Stage:
+    """`run` has the name of the hook that it calls."""
+    return Stage(place, run.__name__, run)

@@ -17,7 +17,7 @@ from ..models.base import Medium
 from ..usercode.context import Context
 from .fault import Example
 from .runner import Pipeline
-from .stages.sounds import transform_for
+from .stages import sounds
 
 
 def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
@@ -52,7 +52,7 @@ def medium_of(pipeline: Pipeline) -> Medium:
         return "picture"
     if pipeline.hooks.reads or pipeline.hooks.predicts:
         return ""
-    return pipeline.model.medium or ("sound" if transform_for(pipeline) else "")
+    return pipeline.model.medium or ("sound" if sounds.suits(pipeline) else "")
 
 
 def _picture(pipeline: Pipeline) -> Part | None:
@@ -73,7 +73,7 @@ def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
         return None
     value = from_prediction(sample)
     if keep := pipeline.settings.keep:
-        value = pipeline.stages.selector.keeper.join(value, keep)
+        value = pipeline.selector.keeper.join(value, keep)
     is_text = isinstance(value, Text) and pipeline.model.raw_text
     accept = "text/plain" if is_text else "application/json;nonfinite=literal, application/octet-stream"
     if isinstance(value, Table) and pipeline.signature is None:

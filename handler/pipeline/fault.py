@@ -11,7 +11,8 @@ from ..messages import Request
 from ..models.base import Input
 from ..models.estimators.dtype_hints import suggest_dtype
 from ..models.library_errors import FRAMEWORKS, NOT_ABOUT_INPUT, is_argument_check, modules_of
-from .stages.base import Call, Stage, run_stages
+from .stages.base import Call, Run, Stage, run_stages
+from .stages.setup import Setup
 
 
 class Example(NamedTuple):
@@ -24,8 +25,8 @@ class Example(NamedTuple):
 class Judge:
     """Runs the predict stage, and tells its failures apart."""
 
-    def __init__(self, reading: Sequence[Stage], predict: Stage, in_hook: bool) -> None:
-        self._reading, self._predict, self._in_hook = reading, predict.run, in_hook
+    def __init__(self, reading: Sequence[Stage], predict: Run) -> None:
+        self._reading, self._predict = reading, predict
         self._has_answered = False
         self.example: Example | None = None
 
@@ -46,9 +47,11 @@ class Judge:
         has_own_status = bool(vars(error).keys() & {"error_code", "status_code"})
         if isinstance(error, NOT_ABOUT_INPUT) or is_out_of_memory(error) or has_own_status:
             return None
-        if self._in_hook and not any(module.startswith(FRAMEWORKS) for module in modules_of(error)):
+        if call.setup.hooks.predicts and not any(
+            module.startswith(FRAMEWORKS) for module in modules_of(error)
+        ):
             return None  # the hook failed, and not its call of the model
-        is_healthy = self._example_passes()
+        is_healthy = self._example_passes(call.setup)
         if is_healthy is False:
             return None
         if is_argument_check(error) or (is_healthy and not self._passes(given, call)):
@@ -56,11 +59,11 @@ class Judge:
             return RequestError(message, type="model.refused")
         return None
 
-    def _example_passes(self) -> bool | None:
+    def _example_passes(self, setup: Setup) -> bool | None:
         """Whether the model answers its example now. None if there is no example, or it is itself wrong."""
         if self.example is None or (self._has_answered and not self.example.has_passed):
             return None
-        call = Call(self.example.make())
+        call = Call(self.example.make(), setup)
         try:
             given = run_stages(self._reading, call.request, call)
         except (Exception, SystemExit):

@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
+from ...serializers.values.joining import bounds_of, cut, join, layout, outline
 from ..models.base import Input
 from ..models.estimators.estimator import estimator_in
 from .independence import Independence
-from ...serializers.values.joining import bounds_of, cut, join, layout, outline
 from .stages.setup import Setup
 
 _MOST_LAYOUTS = 256
@@ -16,13 +16,12 @@ _MOST_LAYOUTS = 256
 
 class Merger:
     def __init__(self, setup: Setup) -> None:
-        model, hooks, scope = setup.model, setup.hooks, setup.scope
-        self._model = model
+        model, hooks = setup.model, setup.hooks
+        self._model, self._model_turn = model, setup.model_turn
         self._keep_native = bool(
             hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
         )
         """What comes next expects the model's own kind of object, such as a tensor."""
-        self._predict_in_turn = scope.in_turn(self._predict) if scope.may_import_late else self._predict
         self._splits_by_rows: dict[Hashable, bool] = {}
         self._names: dict[Hashable, list[str] | None] = {}
         self._independence = Independence()
@@ -49,7 +48,8 @@ class Merger:
         if len(group) < 2 or self._independence.is_refuted:
             return alone
         try:
-            return self._predict_in_turn(group) or alone
+            with self._model_turn:
+                return self._predict(group) or alone
         except BaseException:
             # Halving finds a guilty request in a few passes, if rows are known not to affect each other.
             if not self._independence.is_shown:

@@ -14,11 +14,12 @@ from ..messages import Request, Response
 from ..models.base import Input
 from ..transport import error_fields
 from ..usercode.hooks import Hooks
-from .stages import stock_toolkit
+from . import stock_toolkit
 from .choice import Stages
 from .merging import Merger
-from .stages.setup import Setup
+from .outputs.selecting import Selector
 from .stages.base import Call, Run, Samples, run_stages
+from .stages.setup import Setup
 
 
 @dataclass
@@ -26,15 +27,16 @@ class Pipeline(Setup):
     """A setup with its stages, ready to answer."""
 
     def __post_init__(self) -> None:
-        self.stages = Stages(self)
+        super().__post_init__()
+        self.selector = Selector(self)
+        self.stages = Stages(self, self.selector)
         # User code is called once for each request.
         self.merges = self.settings.merge_batches and not (self.hooks.reads or self.hooks.predicts)
         self._merger = Merger(self)
-        self._our_reading = self.stages.our_reading()
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One response for each request. Never raises."""
-        calls = [Call(request) for request in requests]
+        calls = [Call(request, self) for request in requests]
         token = active.set(self.formats)
         try:
             return self._merged(calls) if self.merges and len(calls) > 1 else list(map(self._alone, calls))
@@ -106,19 +108,19 @@ class Pipeline(Setup):
 
     def decode_for_hook(self, request: Request) -> tuple[object, Input]:
         """What `predict_fn` would get, and the input that it was made of."""
-        call = Call(request)
+        call = Call(request, self)
         try:
-            given = run_stages(self._our_reading, request, call)
+            given = run_stages(self.stages.for_our_input_fn, request, call)
             return self.for_hook(given), given
         except Misfit as misfit:
             raise call.locate(misfit) from None
 
     def encode_for_hook(self, prediction: object, request: Request, given: Input | None) -> Response:
-        call = Call(request, input=given)
+        call = Call(request, self, input=given)
         try:
-            call.offers = self.formats.offers(request.headers.get("accept", ""), self.reply_type)
+            call.offers = self.formats.offers(call.accept, self.reply_type)
             if active not in copy_context():  # or else a pipeline is running, and has seen to them
-                self.stages.selector.require_none(call)
+                self.selector.require_none(call)
             response: Response = run_stages(self.stages.writing, prediction, call)
         except BaseException as error:
             return _failure(error, call)

@@ -84,6 +84,11 @@ class Hooks:
     def writes(self) -> bool:
         return bool(self.output_fn or self.transform_fn or self.handle)
 
+    @property
+    def shapes_reply(self) -> bool:
+        """A hook makes the prediction, or has it on its way to the reply."""
+        return self.predicts or self.writes or bool(self.postprocess)
+
     def with_defaults(self, defaults: "Hooks") -> "Hooks":
         return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
 

@@ -14,7 +14,6 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable
 from contextvars import Token
 from functools import cached_property
 from pathlib import Path
@@ -73,15 +72,6 @@ class ImportScope:
     def __exit__(self, *_: object) -> None:
         active.reset(self._tokens.pop())
         ImportScope._lock.release()
-
-    def in_turn(self, function: Callable[_P, _T]) -> Callable[_P, _T]:
-        """`function`, to run with this model's modules in place while other models' user code waits."""
-
-        def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-            with self:
-                return function(*args, **kwargs)
-
-        return run
 
     @cached_property
     def may_import_late(self) -> bool:

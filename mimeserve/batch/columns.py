@@ -7,7 +7,7 @@ import numpy as np
 from ..handler.messages import Body, Response
 from ..handler.models.base import Input
 from ..handler.pipeline.runner import Pipeline
-from ..handler.pipeline.stages.base import Call, Place, Run, Stage
+from ..handler.pipeline.stages.base import Call
 from ..handler.signatures import Columns
 from ..serializers.errors import RequestError, quote_all, unreadable
 from ..serializers.formats.csv.serializer import Csv
@@ -47,11 +47,9 @@ class Settler:
         self.found: Survey | None = None
         """While it is set, requests are only read, and what they show is added to it."""
         self._seen = Survey()
-        stages = pipeline.stages.reading
-        steps: dict[Place, Run] = {"decode": self._keep_text, "unwrap": self._arrange, "conform": self._widen}
-        for place, run in steps.items():
-            last = max(index for index, stage in enumerate(stages) if stage.place == place)
-            stages.insert(last + 1, Stage(place, place, run))
+        pipeline.stages.add_after("decode", self._keep_text)
+        pipeline.stages.add_after("unwrap", self._arrange)
+        pipeline.stages.add_after("conform", self._widen)
 
     def _keep_text(self, body: object, call: Call) -> object:
         """In a piece of a column of text, every cell may look like a number."""

@@ -69,7 +69,7 @@ def report(client: Client) -> tuple[str, bool]:
 
 
 def _reply(pipeline: Pipeline) -> list[str]:
-    selector = pipeline.stages.selector
+    selector = pipeline.selector
     lines = [f"outputs    {', '.join(selector.outputs)}"] if selector.outputs else []
     if chosen := selector.default:
         made = [*chosen.output, *([f"the best {chosen.top_k} labels"] if chosen.top_k else [])]
@@ -116,7 +116,7 @@ def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
 
 def _conformed(decoded: object, pipeline: Pipeline) -> Value:
     value, signature = value_of(decoded), pipeline.signature
-    keeper, keep = pipeline.stages.selector.keeper, pipeline.settings.keep
+    keeper, keep = pipeline.selector.keeper, pipeline.settings.keep
     value = keeper.split(value, keep)[1] if keep else value
     value = from_prediction(
         signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data

@@ -133,11 +133,7 @@ def _operation(route: Route, model: LocalModel) -> Json:
         operation["requestBody"] = {"required": True, "content": _bodies(route, model)}
         content = _content(model.pipeline.formats.encoders)
         description = _describe_reply(model)
-        if (
-            (chosen := model.pipeline.stages.selector.default)
-            and not hooks.writes
-            and "/models/" not in route.path
-        ):
+        if (chosen := model.pipeline.selector.default) and not hooks.writes and "/models/" not in route.path:
             content[_JSON] = {"schema": _reply(chosen)}
         if hooks.writes or hooks.postprocess or model.has_own_handle:
             content["*/*"] = {}
@@ -153,7 +149,7 @@ def _operation(route: Route, model: LocalModel) -> Json:
 
 def _describe_reply(model: LocalModel) -> str:
     """OpenAPI has no place for the parameters of Accept."""
-    selector, sentences = model.pipeline.stages.selector, ["Success"]
+    selector, sentences = model.pipeline.selector, ["Success"]
     if not (model.pipeline.hooks.writes or model.has_own_handle):
         if selector.outputs:
             sentences.append(

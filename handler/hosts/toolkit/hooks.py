@@ -13,8 +13,8 @@ from ....serializers.base import is_installed
 from ....serializers.formats.catalog import active
 from ...errors import LoadError, blame, logged_load
 from ...folder import Folder
-from ...messages import Request, Response
 from ...loaders.adapters import adapt
+from ...messages import Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...pipeline.runner import Pipeline

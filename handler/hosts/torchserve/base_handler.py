@@ -15,8 +15,8 @@ from ....serializers.errors import RequestError
 from ....serializers.values import value_of
 from ...errors import blame, logged_load
 from ...folder import Folder
-from ...messages import Request, Response
 from ...loaders.adapters import adapt
+from ...messages import Request, Response
 from ...models.base import Input, Model
 from ...models.networks.module import Module
 from ...pipeline.assembly import Assembly

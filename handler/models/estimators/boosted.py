@@ -15,8 +15,8 @@ from ....serializers.values.names import match_names
 from ...errors import LoadError
 from ...signatures import Columns, Signature
 from ...signatures.categories import codes_of
-from . import features
 from ..base import Device, Input
+from . import features
 from .boosted_classifiers import bare_classifier
 from .boosters import booster_of, columns_of, library_of
 from .estimator import Estimator

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....serializers.values.arrays import Array
-from .boosters import library_of
 from ..classifier import Classifier, EstimatorClassifier, Result, Results
+from .boosters import library_of
 
 _MARGIN: dict[str | None, dict[str, object]] = {
     "xgboost": {"output_margin": True},

@@ -18,14 +18,14 @@ from ....serializers.values.table import TableOfParts
 from ...errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
 from ...signatures.categories import CategoryTable, TextOrInteger
-from . import features
 from ..base import Device, Input, Model, innermost
-from .boosters import library_of
 from ..classifier import EstimatorClassifier
+from ..parameters import refusing_parameters
+from . import features
+from .boosters import library_of
 from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
 from .features import Feature
-from ..parameters import refusing_parameters
 
 
 def is_estimator(native: object) -> bool:

@@ -19,9 +19,9 @@ from ....serializers.values.arrays import Array
 from ...signatures import Columns
 from ...signatures.base import in_order
 from ..base import Input, numeric
+from ..library_errors import FRAMEWORKS, modules_of, refuses_dtype
 from .estimator import Estimator
 from .features import Feature, common_dtype, with_gaps
-from ..library_errors import FRAMEWORKS, modules_of, refuses_dtype
 
 
 class EstimatorHook:

@@ -15,8 +15,8 @@ from ....serializers.formats.pictures import opened, upright
 from ....serializers.values import Value
 from ....serializers.values.arrays import Array
 from ..base import as_numbers
-from .media import FLAG, OF_CLASSIFIERS, Item, MediaPipeline, Parameter, number
 from ..parameters import bad_parameters
+from .media import FLAG, OF_CLASSIFIERS, Item, MediaPipeline, Parameter, number
 
 _VALUES_IN_A_PASS = 32 * 3 * 224 * 224  # it bounds the memory of a forward pass
 

@@ -10,11 +10,11 @@ from ....serializers.errors import Misfit, quote, quote_all
 from ....serializers.values import value_of
 from ....serializers.values.arrays import Array
 from ..base import SAMPLE_TEXT, Input
-from .texts import TextPipeline
 from ..parameters import bad_parameters, require_known
 from .text.items import Item, Job, Pairs
 from .text.lengths import too_long
 from .text.padding import in_batches
+from .texts import TextPipeline
 
 if TYPE_CHECKING:
     from torch import Tensor, nn

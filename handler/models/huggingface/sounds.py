@@ -12,7 +12,17 @@ from ....serializers.formats.sound import read_sound
 from ....serializers.values import Value
 from ....serializers.values.arrays import Array
 from ..base import Device, Input, as_numbers
-from .media import COUNT, FLAG, OF_CLASSIFIERS, Item, MediaPipeline, Parameter, check_parameters, number, one_of
+from .media import (
+    COUNT,
+    FLAG,
+    OF_CLASSIFIERS,
+    Item,
+    MediaPipeline,
+    Parameter,
+    check_parameters,
+    number,
+    one_of,
+)
 from .text.lengths import SEND_LESS
 
 _GENERATION = {

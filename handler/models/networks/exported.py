@@ -9,10 +9,10 @@ from torch.utils._pytree import tree_unflatten
 from ....serializers.values import ArrayValue, DictValue
 from ...signatures import Signature, Spec
 from ..base import Device, Input
-from .graph_inputs import by_name, require_equal_lengths, signature_of
-from .module import Module
 from ..parameters import require_known
 from ..tensors import to_tensor
+from .graph_inputs import by_name, require_equal_lengths, signature_of
+from .module import Module
 
 
 def module_on(program: Any, device: torch.device) -> Any:

@@ -14,9 +14,9 @@ from ....serializers.values import ArrayValue, Table, Value
 from ....serializers.values.arrays import Array, cast
 from ...signatures import Signature, Tensor, Tensors
 from ..base import Device, Input, Model, as_numbers, map_arrays, numeric
-from .forward import Forward
 from ..library_errors import refuses_dtype
 from ..tensors import choose_device, to_tensor
+from .forward import Forward
 
 _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 

@@ -10,8 +10,8 @@ from ....serializers.values.arrays import Array, to_column
 from ...errors import LoadError
 from ...signatures import Spec
 from ..base import Device, Input, Model
-from .graph_inputs import feed, require_equal_lengths, signature_of
 from ..parameters import require_known
+from .graph_inputs import feed, require_equal_lengths, signature_of
 
 _TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
 _DTYPES = {"float": "float32", "double": "float64", "string": "str"}

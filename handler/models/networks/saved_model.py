@@ -12,8 +12,8 @@ from ....serializers.values.arrays import Array, Path
 from ...errors import LoadError
 from ...signatures import Signature, Spec
 from ..base import Device, Input, Model
-from .graph_inputs import feed, signature_of
 from ..parameters import bad_parameters, require_known
+from .graph_inputs import feed, signature_of
 
 if TYPE_CHECKING:
     import tensorflow as tf

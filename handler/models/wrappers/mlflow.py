@@ -8,8 +8,8 @@ import numpy as np
 from ....serializers.errors import RequestError, last_line
 from ....serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
 from ....serializers.values.sparse import SparseValue
-from . import mlflow_input
 from ..base import Device, Input, Model, Wrapper
+from . import mlflow_input
 from .mlmodel import MLmodel
 
 PYFUNC = "python_function"

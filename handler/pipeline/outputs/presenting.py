@@ -9,10 +9,10 @@ from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ....serializers.values.arrays import Array
 from ....serializers.values.table import TableOfParts
 from ...models.base import Input
-from ...models.networks.class_scores import ClassScores, places_of, unavailable
 from ...models.classifier import Classifier, Results
-from .selecting import require_distinct
+from ...models.networks.class_scores import ClassScores, places_of, unavailable
 from ..stages.base import Call, Selection
+from .selecting import require_distinct
 
 Named = Iterator[tuple[str, Value]]
 
@@ -25,7 +25,8 @@ class Presenter:
         if (selection := call.selection) is None or (given := call.input) is None:
             return prediction
         rows = next((column.shape[0] for column in call.kept.values()), given.rows)
-        value = from_prediction(prediction)
+        with call.setup.prediction_turn:
+            value = from_prediction(prediction)
         made = self._outputs(value, selection, rows) if selection.wanted else self._plain(value, rows)
         names, columns = zip(*call.kept.items(), *made, strict=True)
         require_distinct(names)

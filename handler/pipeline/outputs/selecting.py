@@ -12,15 +12,15 @@ from ....serializers.values.names import fold
 from ...errors import LoadError
 from ...messages import Request
 from ...models.base import Input, innermost
-from ...models.networks.class_scores import ClassScores, LabelledScores, unavailable
 from ...models.classifier import Classifier, Result
-from ...models.huggingface.texts import TextPipeline
 from ...models.huggingface.media import MediaPipeline
+from ...models.huggingface.texts import TextPipeline
+from ...models.networks.class_scores import ClassScores, LabelledScores, unavailable
 from ...models.networks.onnx import Session
 from ...settings import OUTPUTS
-from .keeping import Keeper, is_one_record
-from ..stages.setup import Setup
 from ..stages.base import Call, Selection
+from ..stages.setup import Setup
+from .keeping import Keeper, is_one_record
 
 _NEEDS: dict[str, set[Result]] = {
     "label": {"label"},
@@ -50,12 +50,12 @@ class Selector:
     @property
     def outputs(self) -> list[str]:
         """Those that a request may ask for."""
-        results = set(self.source.results) if self.source and not self._hook_in_the_way() else set()
+        results = set(self.source.results) if self.source and not self.hook_in_the_way else set()
         return [name for name in OUTPUTS if _NEEDS[name] <= results]
 
     @property
     def can_keep(self) -> bool:
-        return not (self._hooks.reads or self._settings.raw_bytes or self._hook_in_the_way())
+        return not (self._hooks.reads or self._settings.raw_bytes or self.hook_in_the_way)
 
     def check_settings(self) -> None:
         if self._settings.top_k and self._is_for_text:
@@ -72,7 +72,7 @@ class Selector:
         call.selection = self.default
         params = call.offers[0].params if call.offers else None
         if params and ("output" in params or "keep" in params or "top_k" in params):
-            if lost := _COMMA_IN_LIST.search(request.headers.get("accept", "")):
+            if lost := _COMMA_IN_LIST.search(call.accept):
                 raise bad_parameter(lost[1].lower(), "names with + between them", lost[2])
             output = _names(params["output"].lower()) if "output" in params else self._settings.output
             keep = _names(params["keep"]) if "keep" in params else self._settings.keep
@@ -114,7 +114,7 @@ class Selector:
         return Selection(output, keep, wanted, top_k)
 
     def _check(self, selection: Selection) -> Selection:
-        if hook := self._hook_in_the_way():
+        if hook := self.hook_in_the_way:
             raise unavailable(f"{hook} decides what the reply holds, so output and keep cannot")
         if selection.keep and not self.can_keep:
             raise unavailable("keep needs the request's columns, and the model's own code reads the body")
@@ -129,7 +129,9 @@ class Selector:
         require_distinct(names)
         return selection
 
-    def _hook_in_the_way(self) -> str | None:
+    @property
+    def hook_in_the_way(self) -> str | None:
+        """A hook that decides what the reply holds."""
         names = ("transform_fn", "handle", "postprocess", "pre_inference", "post_inference", "explain")
         return next((name for name in names if getattr(self._hooks, name)), None)
 

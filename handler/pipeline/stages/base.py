@@ -12,6 +12,7 @@ from ...envelopes import Envelope
 from ...messages import Body, Request, Response
 from ...models.base import Input
 from ...models.classifier import Result
+from .setup import Setup
 
 Place = Literal[
     "negotiate", "decode", "unwrap", "transform", "conform", "predict", "present", "wrap", "encode"
@@ -30,9 +31,10 @@ class Selection(NamedTuple):
 
 @dataclass(slots=True)
 class Call:
-    """What earlier stages have learned about one request, and later ones need."""
+    """One request to one model, and what earlier stages have learned of it that later ones need."""
 
     request: Request
+    setup: Setup
     stage: str = "decode"
     """What is running, and so what an exception is blamed on."""
     offers: Sequence[Offer] = ()
@@ -40,11 +42,17 @@ class Call:
     kept: Mapping[str, Value] = field(default_factory=dict)
     body: Body | None = None
     envelope: Envelope | None = None
+    for_json: Callable[[Value], Value] | None = None
+    """Puts the envelope around the reply, if that turns out to be JSON."""
     input: Input | None = None
     """What the model is given. There is none for `Samples`, or where a hook takes the whole request."""
     budgets: tuple[Budget, Budget] | None = None
     """What all its pictures have unpacked to, and what they were resized to."""
     seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def accept(self) -> str:
+        return self.request.headers.get("accept", "")
 
     def locate(self, misfit: Misfit) -> RequestError:
         """Say where in the body a fault in the model's input is."""

@@ -1,7 +1,7 @@
-"""From a request to the value in it."""
+"""Decode: from a request to the value in it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ....serializers.base import Options, Serializer
@@ -11,16 +11,25 @@ from ....serializers.registries import UNTYPED, Registry
 from ....serializers.values import DictValue, value_of
 from ...messages import Body, Part, Request
 from ...transport import fields, inflate, is_json_from_curl, json_length, split_binary
+from .base import Call
+from .setup import Setup
 
 
 class _Form(Serializer):
     media_type = "multipart/form-data"
 
 
-def read_body(
-    request: Request, formats: Registry, options: Options, of_input: Callable[[str], Options]
-) -> Body:
-    """`of_input` gives the options for one part of a form whose parts are named inputs."""
+def decode(request: Request, call: Call) -> Body:
+    setup, options = call.setup, call.setup.decoder_options
+    if call.selection:
+        options = options._replace(keep=call.selection.keep)
+    with setup.format_turn:
+        call.body = _read_request(request, setup, options)
+    return call.body
+
+
+def _read_request(request: Request, setup: Setup, options: Options) -> Body:
+    formats = setup.formats
     if is_json_from_curl(request):
         request = replace(request, headers={**request.headers, "content-type": "application/json"})
     parts = fields(request, options.limits, may_repeat=options.wants == "files")
@@ -33,11 +42,17 @@ def read_body(
     if len(parts) == 1:
         (part,) = parts.values()
         return _read(_retyped(part, formats, options, is_alone=True), formats, options)
+    return _read_named_inputs(parts, setup, options)
+
+
+def _read_named_inputs(parts: Mapping[str, Part], setup: Setup, options: Options) -> Body:
+    formats, signature = setup.formats, None if options.wants == "files" else setup.signature
     values, form = {}, _Form()
     form.is_text = True
     for name, part in parts.items():
         try:
-            own = of_input(name)._replace(limits=options.limits, sample_rate=options.sample_rate)
+            own = signature.options_of(name) if signature else setup.decoder_options
+            own = own._replace(limits=options.limits, sample_rate=options.sample_rate)
             body = _read(_retyped(part, formats, own, is_alone=False), formats, own)
             values[name] = body.value.stack_columns()
         except RequestError as error:

@@ -9,14 +9,15 @@ from ....serializers.base import is_installed
 from ....serializers.budget import Budget
 from ....serializers.errors import Misfit
 from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
+from ....serializers.values.joining import join, layout
 from ...errors import LoadError
 from ...models.attachments import attachments
 from ...models.base import Input
 from ...models.image_steps import ImageSteps
 from ...signatures import Spec
-from ....serializers.values.joining import join, layout
-from .setup import Setup
 from .base import Call, Run
+from .conform import conform
+from .setup import Setup
 
 
 class _Singles(ListValue):
@@ -36,7 +37,7 @@ class Pictures:
         declared, *others = [spec for spec in inputs if spec.is_required] or [Spec()]
         if others:
             raise LoadError(f"the setting image makes one tensor, and the model takes {setup.signature}")
-        self._steps, self._limits = ImageSteps.read(setting, declared), setup.settings.limits
+        self._steps, self._limits = ImageSteps.read(setting, declared), setup.limits
         self._has_batch_axis = "N" in self._steps.layout
         self._takes_batches = self._has_batch_axis and (declared.shape or ())[:1] != (1,)
 
@@ -65,27 +66,22 @@ class Pictures:
             problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"
             raise Misfit("input.dtype", problem)
 
-    def around_conform(self, conform: Run) -> Run:
-        def run(given: Input, call: Call) -> Input:
-            if not isinstance(given.value, _Singles):
-                conformed: Input = conform(given, call)
-                return replace(conformed, is_flat=conformed.is_flat or given.is_flat)
-            singles = [conform(replace(given, value=each), call) for each in given.value.items()]
-            return replace(given, value=_Singles([each.value for each in singles]), origin=singles[0].origin)
+    def predict_each(self, predict: Run, given: Input, call: Call) -> object:
+        if not isinstance(given.value, _Singles):
+            return predict(given, call)
+        each = [from_prediction(predict(replace(given, value=one), call)) for one in given.value.items()]
+        call.input = given
+        if not (self._has_batch_axis or call.selection):
+            return [one.data for one in each]
+        are_rows = all(one.count_rows(flat_is_one=False) == 1 and layout(one) for one in each)
+        if are_rows and len(set(map(layout, each))) == 1:
+            return join(each)
+        return [one.only_row().data for one in each]
 
-        return run
 
-    def around_predict(self, predict: Run) -> Run:
-        def run(given: Input, call: Call) -> object:
-            if not isinstance(given.value, _Singles):
-                return predict(given, call)
-            each = [from_prediction(predict(replace(given, value=one), call)) for one in given.value.items()]
-            call.input = given
-            if not (self._has_batch_axis or call.selection):
-                return [one.data for one in each]
-            are_rows = all(one.count_rows(flat_is_one=False) == 1 and layout(one) for one in each)
-            if are_rows and len(set(map(layout, each))) == 1:
-                return join(each)
-            return [one.only_row().data for one in each]
-
-        return run
+def conform_each(given: Input, call: Call) -> Input:
+    if not isinstance(given.value, _Singles):
+        conformed = conform(given, call)
+        return replace(conformed, is_flat=conformed.is_flat or given.is_flat)
+    singles = [conform(replace(given, value=each), call) for each in given.value.items()]
+    return replace(given, value=_Singles([each.value for each in singles]), origin=singles[0].origin)

@@ -1,11 +1,13 @@
 """What a load has found, and what follows from it for every request."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from typing import get_args
 
 from ....serializers.base import Options
-from ....serializers.registries import Registry
+from ...envelopes import Target
+from ...messages import RouteKind
 from ...models.base import Input, Model
 from ...models.estimators.estimator import estimator_in
 from ...models.estimators.for_hooks import EstimatorHook
@@ -25,9 +27,32 @@ class Setup:
     class_names: bytes | None = None
     """What index_to_name.json holds."""
 
-    @property
-    def formats(self) -> Registry:
-        return self.scope.formats
+    def __post_init__(self) -> None:
+        model, hooks, settings, scope = self.model, self.hooks, self.settings, self.scope
+        self.formats, self.limits = scope.formats, settings.limits
+        self.reply_type = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
+        """The format of a reply when the client takes any."""
+        self.sends_raw_text = model.raw_text and settings.raw_text
+        self.estimator_hook = self._estimator_hook()
+        self.decoder_options, self.encoder_options = self._decoder_options(), self._encoder_options()
+        has_sample_hooks = bool(hooks.pre_inference or hooks.post_inference)
+        self.targets = {
+            route: Target(
+                model, self.signature, self.limits, has_sample_hooks, settings.max_reply_bytes, route
+            )
+            for route in get_args(RouteKind)
+        }
+        """What an envelope may know, on each kind of route."""
+
+        # A hook always runs in `scope`, which holds the import lock. Other code from the folder takes such
+        # a turn only if it may import late.
+        def turn_if(is_needed: object) -> AbstractContextManager[None]:
+            return scope if is_needed else nullcontext()
+
+        self.model_turn = turn_if(scope.may_import_late)
+        self.format_turn = turn_if(scope.may_import_late and self.formats.has_user_formats)
+        self.prediction_turn = turn_if(scope.may_import_late or hooks.shapes_reply)
+        """For reading a prediction, since a generator's code runs only then."""
 
     @property
     def is_undeclared(self) -> bool:
@@ -37,22 +62,7 @@ class Setup:
     @property
     def model_streams(self) -> bool:
         """The model can answer in pieces, and no hook expects its whole answer."""
-        hooks = self.hooks
-        has_hooks = hooks.reads or hooks.predicts or hooks.writes or hooks.postprocess
-        return self.model.can_stream and not has_hooks
-
-    @cached_property
-    def reply_type(self) -> str:
-        """The format of a reply when the client takes any."""
-        return os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or self.model.reply_type
-
-    @cached_property
-    def estimator_hook(self) -> EstimatorHook | None:
-        """Set if a hook predicts with an estimator, which alone knows what the input is."""
-        estimator = estimator_in(self.model)
-        if estimator and self.hooks.predicts and self.is_undeclared:
-            return EstimatorHook(estimator, self.settings.limits)
-        return None
+        return self.model.can_stream and not (self.hooks.reads or self.hooks.shapes_reply)
 
     def for_hook(self, given: Input) -> object:
         """The argument of `predict_fn`."""
@@ -60,8 +70,26 @@ class Setup:
             return self.estimator_hook.argument(given)
         return (estimator_in(self.model) or self.model).for_hook(given)
 
-    @cached_property
-    def decoder_options(self) -> Options:
+    def _estimator_hook(self) -> EstimatorHook | None:
+        """For a hook that predicts with an estimator, which alone knows what the input is."""
+        estimator = estimator_in(self.model)
+        if estimator and self.hooks.predicts and self.is_undeclared:
+            return EstimatorHook(estimator, self.limits)
+        return None
+
+    def _encoder_options(self) -> Options:
+        settings = self.settings
+        params = {"nonfinite": settings.nonfinite, "formulas": settings.formulas}
+        if settings.stock_toolkit:
+            params = {"nonfinite": "literal", "formulas": "keep"}
+        return Options(
+            {**params, **self.model.reply_params},
+            line_per_row=settings.is_batch_transform,
+            room=settings.max_reply_bytes,
+            sample_rate=settings.sample_rate,
+        )
+
+    def _decoder_options(self) -> Options:
         settings, hooks = self.settings, self.hooks
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
         options = self.signature.options if self.signature else Options(wants=wants)
@@ -71,7 +99,7 @@ class Setup:
             options = Options(wants="bytes")
         options = self.estimator_hook.options(options) if self.estimator_hook else options
         return options._replace(
-            limits=settings.limits,
+            limits=self.limits,
             sample_rate=settings.sample_rate,
             line_per_row=settings.is_batch_transform,
             refuses_missing=self._refuses_missing(),

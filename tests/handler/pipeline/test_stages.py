@@ -20,14 +20,14 @@ HANDLER = "from mimeserve.handler import Handler\nclass Own(Handler):\n def {}(s
 @pytest.mark.parametrize(
     ("folder", "stages"),
     [
-        ({}, "negotiate, decode, unwrap, conform, predict, wrap, encode"),
+        ({}, "negotiate, decode, unwrap, conform, predict, present, wrap, encode"),
         (
             {"inference": "def input_fn(a, b): pass\ndef output_fn(a, b): pass"},
-            "negotiate, decode (input_fn), predict, encode (output_fn)",
+            "negotiate, decode (input_fn), predict, present, encode (output_fn)",
         ),
         (
             {"inference": "def predict_fn(a, b): pass"},
-            "negotiate, decode, unwrap, conform, predict (predict_fn), wrap, encode",
+            "negotiate, decode, unwrap, conform, predict (predict_fn), present, wrap, encode",
         ),
         ({"inference": "def transform_fn(a, b, c, d): pass"}, "negotiate, predict (transform_fn)"),
         (

@@ -16,10 +16,10 @@ import pytest
 from pyarrow import parquet
 
 from mimeserve import Options, Serializer, Table, encode
-from mimeserve.serializers.values.joining import cut
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.registries import Registry
 from mimeserve.serializers.values import from_prediction
+from mimeserve.serializers.values.joining import cut
 from tests.serializers.bodies import refusal
 
 BIG, REFUSED = 2**53 + 1, (406, "media.cannot_hold")

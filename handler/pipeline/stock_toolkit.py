@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ....serializers.errors import RequestError
-from ....serializers.values import ArrayValue
-from ...models.base import Input
-from .encode import Writer
-from .base import Call, Run
+from ...serializers.errors import RequestError
+from ...serializers.values import ArrayValue
+from ..models.base import Input
+from .hooks.calling import send_encoded
+from .stages.base import Call
+from .stages.encode import collect
 
 
 def flatten_csv(given: Input, call: Call) -> Input:
@@ -23,21 +24,17 @@ def flatten_csv(given: Input, call: Call) -> Input:
     return given
 
 
-def encode(writer: Writer) -> Run:
+def encode(prediction: Any, call: Call) -> object:
     """What the toolkit could not write goes on to our own stages."""
-
-    def run(prediction: Any, call: Call) -> object:
-        offer = call.offers[0]
-        if call.envelope or offer.params or offer.label not in _ENCODERS or isinstance(prediction, Iterator):
-            return prediction
-        data = writer.collect(prediction, call).data if call.input and call.input.is_flat else prediction
-        try:
-            body = _ENCODERS[offer.label](data.tolist() if hasattr(prediction, "detach") else data)
-        except (TypeError, ValueError, RuntimeError):
-            return prediction
-        return writer.send_encoded((body, offer.label), offer.label, call)
-
-    return run
+    offer = call.offers[0]
+    if call.envelope or offer.params or offer.label not in _ENCODERS or isinstance(prediction, Iterator):
+        return prediction
+    data = collect(prediction, call).data if call.input and call.input.is_flat else prediction
+    try:
+        body = _ENCODERS[offer.label](data.tolist() if hasattr(prediction, "detach") else data)
+    except (TypeError, ValueError, RuntimeError):
+        return prediction
+    return send_encoded((body, offer.label), offer.label, call)
 
 
 def as_server_error(error: RequestError) -> RequestError:

@@ -1,0 +1,27 @@
+"""Unwrap: from a body, which may be a client's envelope, to the input in it."""
+
+from ...envelopes import find_envelope
+from ...messages import Body
+from ...models.base import Input
+from ...transport import triton_as_json
+from .base import Call, Samples
+
+
+def unwrap(body: Body, call: Call) -> Input | Samples:
+    request, setup = call.request, call.setup
+    envelope = find_envelope(body, setup.settings, setup.targets[request.route], request.context)
+    if envelope is not None:
+        call.envelope = envelope
+        envelope.negotiate(request)
+    if triton_as_json(call.accept) != call.accept:  # it was let through for V2, and this is not V2
+        call.offers = setup.formats.offers(call.accept, setup.reply_type)
+    if envelope is None:
+        return as_input(body, call)
+    value = envelope.open()
+    if envelope.is_per_sample:
+        return Samples(value.items())
+    return Input(value, "client" if envelope.has_dtypes else "untyped", envelope.params, sent=envelope.sent)
+
+
+def as_input(body: Body, call: Call) -> Input:
+    return Input(body.value, "client" if body.has_dtypes else "untyped")
