@@ -3,6 +3,8 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
+# The tests need some 200 packages, which uv installs in a sixth of pip's time. It does not read pip's settings.
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Python compiles the few installed modules that are used on their first import, and has to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -34,29 +36,28 @@ soak: .venv/dev.stamp
 	$(BIN)/python -m tests.soak --requests $(REQUESTS) $(ARGS)
 
 # torch goes in first, so that no other package picks its version.
-.venv/package.stamp: setup.cfg pyproject.toml
+.venv/torch.stamp:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) "$(TORCH)"
-	$(PIP) --editable .
+	$(PIP) "$(TORCH)" uv
 	touch $@
 
-.venv/demo.stamp: .venv/package.stamp
-	$(PIP) scikit-learn
+.venv/demo.stamp: .venv/torch.stamp setup.cfg pyproject.toml
+	$(PIP) --editable . scikit-learn
 	touch $@
 
-.venv/dev.stamp: .venv/package.stamp requirements-dev.txt
-	$(PIP) --requirement requirements-dev.txt
-	$(PIP) --no-deps catboost  # what it needs beyond the above is only for its plots
+.venv/dev.stamp: .venv/torch.stamp setup.cfg pyproject.toml requirements-dev.txt
+	$(UV) --requirement requirements-dev.txt
+	$(UV) --no-deps catboost  # what it needs beyond the above is only for its plots
 	touch $@
 
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.
 .envs/sagemaker-inference.stamp: | .venv/dev.stamp
-	$(PIP) --no-deps --upgrade --target .envs/sagemaker-inference sagemaker-inference==1.10.1
+	$(UV) --no-deps --target .envs/sagemaker-inference sagemaker-inference==1.10.1
 	touch $@
 
 # What serves requests in SageMaker's scikit-learn images.
 .envs/sagemaker-containers.stamp: | .venv/dev.stamp
-	$(PIP) --no-deps --upgrade --target .envs/sagemaker-containers sagemaker-containers==2.8.6.post2 \
+	$(UV) --no-deps --target .envs/sagemaker-containers sagemaker-containers==2.8.6.post2 \
 		inotify_simple==1.2.1 paramiko bcrypt pynacl invoke
 	touch $@
 
@@ -74,8 +75,7 @@ BORROW = echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 
 .envs/sdk%.stamp: | .venv/dev.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/sdk$*
-	$(BIN)/python -m pip --python .envs/sdk$*/bin/python install --quiet --no-deps --no-compile \
-		$(SDK_$*) $(SDK_IMPORTS)
+	$(BIN)/uv pip install --quiet --python .envs/sdk$*/bin/python --no-deps $(SDK_$*) $(SDK_IMPORTS)
 	$(BORROW)
 	touch $@
 
@@ -106,7 +106,7 @@ fuzz: .venv/dev.stamp .envs/fuzz.stamp
 	PYTHONPATH=.envs/atheris $(BIN)/python -m tests.fuzz --seconds $(SECONDS) $(ARGS)
 
 # atheris runs in .venv's Python. schemathesis has an environment of its own, as its needs clash with MLflow's.
-.envs/fuzz.stamp: | .venv/package.stamp
+.envs/fuzz.stamp: | .venv/dev.stamp
 	$(PIP) --no-deps --upgrade --target .envs/atheris atheris==3.0.0
 	$(BIN)/python -m venv --clear --without-pip .envs/schemathesis
 	$(BIN)/python -m pip --python .envs/schemathesis/bin/python install --quiet --no-compile schemathesis==4.32.5
