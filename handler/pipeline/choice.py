@@ -16,43 +16,36 @@ from .stages.encode import collect, encode, wrap
 from .stages.negotiate import check_size, negotiate
 from .stages.pictures import Pictures, conform_each
 from .stages.setup import Setup
-from .stages.unwrap import as_input, unwrap
+from .stages.unwrap import unwrap
 
 
 class Stages:
-    """One list in three parts, since merged requests share the middle one."""
+    """`reading`, `predict` and `writing` are one list, cut so that merged requests can share the middle."""
 
     def __init__(self, setup: Setup, selector: Selector) -> None:
         pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
+        self.fitting = [*_transform(setup, pictures), *_conform(setup, pictures)]
         decoding = _decode(setup)
         # Setting the kept columns aside ends the decoding, whether that is ours or a hook's.
-        setting_aside = [last.followed_by(selector.prepare) for last in decoding[-1:]]
-        fitting = [*_transform(setup, pictures), *_conform(setup, pictures)]
-        preparing = setting_aside if setup.hooks.reads else [*setting_aside, *fitting]
+        preparing = [last.also(selector.prepare) for last in decoding[-1:]]
+        if not setup.hooks.reads:
+            preparing += self.fitting
         self.reading = [*_negotiate(setup, selector), *decoding, *preparing]
-        """From the request to the model's input."""
         if setup.model_streams:
             self.reading.append(_ours("conform", streaming.ask_model))
 
         predict = _predict(setup)
         self.judge = Judge(self.reading, predict.run)
         judged = partial(pictures.predict_each, self.judge.predict) if pictures else self.judge.predict
-        self.predict = predict.followed_by(judged)
+        self.predict = predict._replace(run=judged)
 
         presenting = _present(setup, selector)
-        self.writing = [*presenting, *_encode(setup, self.predict)]
-        """From the prediction to the response."""
+        self.writing = [*presenting, *_encode(setup, predict)]
 
-        middle = [*preparing, self.predict, *presenting, self.predict.followed_by(collect)]
-        self.each_sample = _around_sample(setup, middle)
-        """What an envelope's samples go through, one at a time."""
-        self.for_our_input_fn = [
-            _ours("negotiate", check_size),
-            _ours("decode", decode),
-            _ours("unwrap", as_input),
-            *fitting,
-        ]
-        """For user code that calls it. No hook takes part, and no envelope is opened."""
+        self.each_sample = _around_sample(
+            setup, [*preparing, self.predict, *presenting, predict.also(collect)]
+        )
+        """The part of the list that an envelope's samples go through one at a time."""
 
     def add_after(self, place: Place, run: Run) -> None:
         """One more stage on the way to the model, behind the last of its place."""
@@ -112,11 +105,9 @@ def _predict(setup: Setup) -> Stage:
 
 def _present(setup: Setup, selector: Selector) -> list[Stage]:
     stages = [_ours("present", model.present)] if setup.model.present and not setup.hooks.predicts else []
-    return (
-        stages
-        if selector.hook_in_the_way
-        else [*stages, _ours("present", Presenter(selector.source).present)]
-    )
+    if not selector.hook_in_the_way:
+        stages.append(_ours("present", Presenter(selector.source).present))
+    return stages
 
 
 def _encode(setup: Setup, predict: Stage) -> list[Stage]:
@@ -125,18 +116,18 @@ def _encode(setup: Setup, predict: Stage) -> list[Stage]:
     if hooks.output_fn:
         last = _hook("encode", toolkit.output_fn)
         if setup.model.wants == "files":
-            stages.append(last.followed_by(huggingface.lone_result))
+            stages.append(last.also(huggingface.lone_result))
         return [*stages, last]
     if hooks.writes:
         return stages
     # A generator's code runs when it is read, so what reads a prediction is blamed on its maker.
     maker = stages[-1] if stages else predict
     if hooks.postprocess:
-        stages.append(maker.followed_by(methods.send_if_encoded))
-    stages.append(maker.followed_by(streaming.stream_if_asked))
+        stages.append(maker.also(methods.send_if_encoded))
+    stages.append(maker.also(streaming.stream_if_asked))
     if setup.settings.stock_toolkit:
-        stages.append(maker.followed_by(stock_toolkit.encode))
-    return [*stages, maker.followed_by(collect), _ours("wrap", wrap), _ours("encode", encode)]
+        stages.append(maker.also(stock_toolkit.encode))
+    return [*stages, maker.also(collect), _ours("wrap", wrap), _ours("encode", encode)]
 
 
 def _around_sample(setup: Setup, stages: list[Stage]) -> list[Stage]:

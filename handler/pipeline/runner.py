@@ -1,24 +1,20 @@
 """Taking requests down the stages. It does no I/O: hosts are adapters around it."""
 
 from collections.abc import Sequence
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from ...serializers.errors import Misfit
 from ...serializers.formats.catalog import active
-from ..envelopes.cortex import in_sample
-from ..errors import blame
 from ..messages import Request, Response
 from ..models.base import Input
-from ..transport import error_fields
 from ..usercode.hooks import Hooks
-from . import stock_toolkit
 from .choice import Stages
+from .failures import respond_to
 from .merging import Merger
 from .outputs.selecting import Selector
 from .stages.base import Call, Run, Samples, run_stages
+from .stages.samples import predict_samples
 from .stages.setup import Setup
 
 
@@ -69,17 +65,10 @@ class Pipeline(Setup):
         return given
 
     def _predict(self, given: object, call: Call) -> object:
-        if not isinstance(given, Samples):
-            call.stage = self.stages.predict.name
-            return self.stages.predict.run(given, call)
-        predictions = []
-        for index, sample in enumerate(given.items):
-            try:
-                predictions.append(run_stages(self.stages.each_sample, Input(sample, "untyped"), call).data)
-            except Exception as error:
-                raise in_sample(index, blame(error, call.stage, call.request.shown_id)) from None
-        call.input = None
-        return predictions
+        if isinstance(given, Samples):
+            return predict_samples(self.stages.each_sample, given, call)
+        call.stage = self.stages.predict.name
+        return self.stages.predict.run(given, call)
 
     def _write(self, prediction: object, call: Call) -> object:
         return run_stages(self.stages.writing, prediction, call)
@@ -97,7 +86,7 @@ class Pipeline(Setup):
         try:
             return step(result, call)
         except BaseException as error:  # SystemExit too: a hook must not end the worker
-            return _failure(error, call, as_toolkit=self.settings.stock_toolkit)
+            return respond_to(error, call, as_toolkit=self.settings.stock_toolkit)
         finally:
             call.seconds[name] = perf_counter() - start
 
@@ -105,36 +94,3 @@ class Pipeline(Setup):
         pipeline = replace(self, hooks=hooks)
         pipeline.stages.judge.example = self.stages.judge.example
         return pipeline
-
-    def decode_for_hook(self, request: Request) -> tuple[object, Input]:
-        """What `predict_fn` would get, and the input that it was made of."""
-        call = Call(request, self)
-        try:
-            given = run_stages(self.stages.for_our_input_fn, request, call)
-            return self.for_hook(given), given
-        except Misfit as misfit:
-            raise call.locate(misfit) from None
-
-    def encode_for_hook(self, prediction: object, request: Request, given: Input | None) -> Response:
-        call = Call(request, self, input=given)
-        try:
-            call.offers = self.formats.offers(call.accept, self.reply_type)
-            if active not in copy_context():  # or else a pipeline is running, and has seen to them
-                self.selector.require_none(call)
-            response: Response = run_stages(self.stages.writing, prediction, call)
-        except BaseException as error:
-            return _failure(error, call)
-        return response
-
-
-def _failure(error: BaseException, call: Call, as_toolkit: bool = False) -> Response:
-    def respond(error: BaseException) -> Response:
-        failure = blame(error, call.stage, call.request.shown_id)
-        failure = stock_toolkit.as_server_error(failure) if as_toolkit else failure
-        own = call.envelope.error_fields(failure.status) if call.envelope else {}
-        return Response.of_error(failure, **(own | error_fields(call.request)))
-
-    try:
-        return respond(call.locate(error) if isinstance(error, Misfit) else error)
-    except BaseException as second:  # a user's exception may break whatever looks at it
-        return respond(RuntimeError(f"{type(error).__name__} could not be reported: {type(second).__name__}"))

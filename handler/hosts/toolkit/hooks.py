@@ -17,6 +17,7 @@ from ...loaders.adapters import adapt
 from ...messages import Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
+from ...pipeline.halves import read_request, write_response
 from ...pipeline.runner import Pipeline
 from ...usercode import worker_rows
 from ...usercode.context import Context
@@ -52,7 +53,7 @@ def input_fn(input_data: Any, content_type: str | None, context: Any = None) -> 
     pipeline = _codec_pipeline(context)
     request = _request(input_data, content_type, "", context, _batch.next_index(context))
     try:
-        data, _batch.input = pipeline.decode_for_hook(request)
+        data, _batch.input = read_request(pipeline, request)
     except Exception as error:
         raise _toolkit_error(Response.of_error(blame(error, "decode", request.id))) from None
     return data
@@ -63,7 +64,7 @@ def output_fn(prediction: Any, accept: str, context: Any = None) -> Any:
     index = _replies.next_index(context)
     given, _batch.input = _batch.input, None
     request = _request(b"", None, accept, context, index)
-    return _reply(_codec_pipeline(context).encode_for_hook(prediction, request, given), context, index)
+    return _reply(write_response(_codec_pipeline(context), prediction, request, given), context, index)
 
 
 class _Batch:

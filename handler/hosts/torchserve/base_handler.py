@@ -21,6 +21,7 @@ from ...models.base import Input, Model
 from ...models.networks.module import Module
 from ...pipeline.assembly import Assembly
 from ...pipeline.examples import warm_up
+from ...pipeline.halves import read_request
 from ...pipeline.runner import Pipeline
 from ...usercode import streams, worker_rows
 from ...usercode.context import Context
@@ -207,7 +208,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if not (isinstance(data, list) and data and isinstance(data[0], dict)):
             return super().preprocess(data)
         request = worker_rows.to_request(data[0], self.context, 0)
-        return self.finish_loading(self.context).decode_for_hook(request)[0]
+        return read_request(self.finish_loading(self.context), request)[0]
 
     def inference(self, data: Any, *args: Any, **kwargs: Any) -> Any:
         if args:

@@ -21,6 +21,7 @@ from ...folder import Folder
 from ...messages import STREAM_NEXT, Headers, Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
+from ...pipeline.halves import write_response
 from ...usercode import bodies
 from ...usercode.context import view
 from ...usercode.hooks import Hooks
@@ -118,7 +119,7 @@ class StockHandler:
                 own = Request(
                     b"", request.headers, request.id, view(context, index), caller_id=request.caller_id
                 )
-                response = self._writer.encode_for_hook(result, own, None)
+                response = write_response(self._writer, result, own, None)
                 return _failure(response.error, request, True) if response.error else response
             if len(body) > most_bytes:
                 raise too_large("reply_bytes", most_bytes, f"{len(body):,}")

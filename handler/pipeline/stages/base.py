@@ -77,8 +77,8 @@ class Stage(NamedTuple):
     """The place's own name, or that of the hook which has taken it."""
     run: Run
 
-    def followed_by(self, run: Run) -> "Stage":
-        """More work under this stage's name, which is blamed if the work fails."""
+    def also(self, run: Run) -> "Stage":
+        """A further stage under this one's name, so that this one is blamed if it fails."""
         return Stage(self.place, self.name, run)
 
     def __str__(self) -> str:

@@ -1,0 +1,37 @@
+"""Half a pipeline, for user code that calls our `input_fn` or `output_fn` and does the rest itself."""
+
+from contextvars import copy_context
+
+from ...serializers.errors import Misfit
+from ...serializers.formats.catalog import active
+from ..messages import Request, Response
+from ..models.base import Input
+from .failures import respond_to
+from .runner import Pipeline
+from .stages.base import Call, run_stages
+from .stages.decode import decode
+from .stages.negotiate import check_size
+from .stages.unwrap import as_input
+
+
+def read_request(pipeline: Pipeline, request: Request) -> tuple[object, Input]:
+    """What `predict_fn` would get, and the input that it was made of. No envelope is opened."""
+    call = Call(request, pipeline)
+    try:
+        sent = as_input(decode(check_size(request, call), call), call)
+        given = run_stages(pipeline.stages.fitting, sent, call)
+        return pipeline.for_hook(given), given
+    except Misfit as misfit:
+        raise call.locate(misfit) from None
+
+
+def write_response(pipeline: Pipeline, prediction: object, request: Request, given: Input | None) -> Response:
+    call = Call(request, pipeline, input=given)
+    try:
+        call.offers = pipeline.formats.offers(call.accept, pipeline.reply_type)
+        if active not in copy_context():  # or else a pipeline is running, and has seen to them
+            pipeline.selector.require_none(call)
+        response: Response = run_stages(pipeline.stages.writing, prediction, call)
+    except BaseException as error:
+        return respond_to(error, call)
+    return response
