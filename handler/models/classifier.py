@@ -19,10 +19,12 @@ _METHODS: dict[Result, str] = {
     "score": "decision_function",
 }
 # These call predict_proba and take the argmax. Others, such as SVC, may choose another class.
-_ARGMAX = {
-    ("sklearn.ensemble._forest", "ForestClassifier.predict"),
-    ("sklearn.ensemble._bagging", "BaggingClassifier.predict"),
-}
+_ARGMAX = ("RandomForestClassifier", "ExtraTreesClassifier", "BaggingClassifier")
+
+
+def sklearn_name(step: object) -> str:
+    """The name of its class if that is scikit-learn's own, and not a subclass. It imports nothing."""
+    return type(step).__name__ if type(step).__module__.startswith("sklearn.") else ""
 
 
 class Classifier(ABC):
@@ -49,10 +51,7 @@ class EstimatorClassifier(Classifier):
         self.results = [result for result in _METHODS if self.can_give(result)]
         classes = getattr(self.final, "classes_", None)
         self.classes = None if classes is None else np.asarray(classes)
-        predict = self.final.predict
-        self._label_is_argmax = (
-            tuple(getattr(predict, key, "") for key in ("__module__", "__qualname__")) in _ARGMAX
-        )
+        self._label_is_argmax = sklearn_name(self.final) in _ARGMAX and "predict" not in vars(self.final)
         if classes is not None and getattr(self.final, "decision_function_shape", "") == "ovo":
             self.score_names = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
 
@@ -88,10 +87,9 @@ class EstimatorClassifier(Classifier):
 
 def _unroll(native: Any) -> tuple[list[Any], Any]:
     """The transformers and the last step. A subclass may predict in its own way, so it stays whole."""
-    module = type(native).__module__
-    if module.startswith("sklearn.model_selection._search") and hasattr(native, "best_estimator_"):
+    if sklearn_name(native).endswith("SearchCV") and hasattr(native, "best_estimator_"):
         return _unroll(native.best_estimator_)
-    if module != "sklearn.pipeline" or not hasattr(native, "steps"):
+    if sklearn_name(native) != "Pipeline":
         return [], native
     *steps, last = (step for _, step in native.steps if step not in (None, "passthrough"))
     inner, final = _unroll(last)

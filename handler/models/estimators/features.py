@@ -9,6 +9,7 @@ import numpy as np
 
 from ....serializers.formats.csv.cells import is_number
 from ....serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
+from ..classifier import sklearn_name
 from . import boosters
 
 # Where a wrapper keeps the estimators that get its input unchanged.
@@ -71,14 +72,14 @@ def reads_records(step: Any) -> bool:
 
 def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Feature]:
     """What the first step to read each column was fitted on. `after` describes the output of `step`."""
-    module = type(step).__module__
+    name = sklearn_name(step)
     if reads_documents(step):
         return [DOCUMENT] * count
     if boosters.library_of(step):
         return _of_booster(step)
-    if step in (None, "passthrough") or (_is_function(step) and step.func is None):
+    if step in (None, "passthrough") or (name == "FunctionTransformer" and step.func is None):
         return list(after) if len(after) == count else [Feature()] * count
-    if _is_opaque(step) or module == "sklearn.dummy":
+    if _is_opaque(step) or name.startswith("Dummy"):
         return [Feature()] * count
     if hasattr(step, "steps"):
         for _, each in reversed(step.steps[1:]):
@@ -95,18 +96,14 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
     if parts:
         return list(map(_for_all, readers))
     # Clusterers and NMF that were fitted on float32 refuse anything else.
-    learned = "components_" if module.endswith("._nmf") else "cluster_centers_"
+    learned = "components_" if name.endswith("NMF") else "cluster_centers_"
     return [Feature(getattr(step, learned, np.empty(0)).dtype.name)] * count
 
 
 def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
     """A pipeline's first steps, if they are the user's code, and the columns that the next takes as text."""
     step = getattr(step, "best_estimator_", step)
-    steps = (
-        [each for _, each in step.steps]
-        if type(step).__module__ == "sklearn.pipeline" and hasattr(step, "steps")
-        else []
-    )
+    steps = [each for _, each in step.steps] if sklearn_name(step) == "Pipeline" else []
     place = next((place for place, each in enumerate(steps) if not _is_opaque(each)), 0)
     names = list(getattr(steps[place], "feature_names_in_", ())) if place else []
     if not names:
@@ -116,12 +113,8 @@ def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
     return own, [name for name, each in known if each.has_numerals]
 
 
-def _is_function(step: object) -> bool:
-    return type(step).__module__ == "sklearn.preprocessing._function_transformer"
-
-
 def _is_opaque(step: object) -> bool:
-    return _is_function(step) or not type(step).__module__.startswith("sklearn.")
+    return sklearn_name(step) in ("", "FunctionTransformer")
 
 
 def common_dtype(features: Sequence[Feature]) -> str | None:
