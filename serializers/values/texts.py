@@ -14,6 +14,8 @@ from .arrays import Array, cast
 from .base import Value
 from .single import ArrayValue
 
+# For fewer, calling pyarrow takes longer than plain Python does.
+LEAST_ROWS = 100
 _ISO_LENGTHS = [0, 10, 19, 23, 26]  # missing, a day, and times to the second, milli- and microsecond
 _EARLIEST, _LATEST = np.datetime64("1700"), np.datetime64("2250")  # which every unit can hold
 
@@ -74,21 +76,24 @@ class TextColumn(ArrayValue):
         return None
 
     def for_pandas(self) -> object:
-        from pandas.api.types import pandas_dtype
+        dtype = _pandas_arrow_text()
+        # pandas does not take a column for text if all of it is missing.
+        return dtype.__from_arrow__(self.texts) if dtype is not None and self.has_text else self.data
 
-        # From version 3 on, pandas holds text in Arrow's memory, unless all of it is missing.
-        dtype: Any = pandas_dtype(str)
-        if hasattr(dtype, "__from_arrow__") and self.has_text:
-            return dtype.__from_arrow__(self.texts)
-        return self.data
+
+def _pandas_arrow_text() -> Any:
+    """pandas' dtype of text if that lies in Arrow's memory, as it does from version 3 on, or else None."""
+    from pandas.api.types import pandas_dtype
+
+    dtype = pandas_dtype(str)
+    return dtype if hasattr(dtype, "__from_arrow__") and is_installed("pyarrow") else None
 
 
 def in_arrow(column: Value) -> Value:
     """A long column of text as pandas 3 is about to hold it, which spares each later check a loop."""
-    pandas = sys.modules.get("pandas")
-    if isinstance(column, TextColumn) or column.shape[0] < 100 or column.data.dtype != object or not pandas:
+    if isinstance(column, TextColumn) or column.shape[0] < LEAST_ROWS or column.data.dtype != object:
         return column
-    if not hasattr(pandas.api.types.pandas_dtype(str), "__from_arrow__") or not is_installed("pyarrow"):
+    if not sys.modules.get("pandas") or _pandas_arrow_text() is None:
         return column
     import pyarrow as pa
 

@@ -15,9 +15,8 @@ from ...values import Value, from_prediction, value_of
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.names import match_names
 from ...values.table import TableOfParts
-from ...values.texts import TextColumn
+from ...values.texts import LEAST_ROWS, TextColumn
 from ...values.typed import share_texts
-from . import gate
 
 _OBJECT_SIZE = 56  # about what Python takes for a short string or list
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -157,7 +156,7 @@ def _read(chunks: list[Any], kind: Any, options: Options) -> Value:
     if kind.id in _NUMBERS and len(chunks) == 1 and not chunks[0].null_count:
         return value_of(chunks[0].to_numpy())
     held = kind.value_type if types.is_dictionary(kind) else kind
-    if options.columns and held in _TEXTS[:2] and sum(map(len, chunks)) >= gate.LEAST_ROWS:
+    if options.columns and held in _TEXTS[:2] and sum(map(len, chunks)) >= LEAST_ROWS:
         texts = [chunk.cast(pa.large_string()) for chunk in chunks]
         return TextColumn(texts[0] if len(texts) == 1 else pa.concat_arrays(texts))
     return value_of(_join(chunks, kind))

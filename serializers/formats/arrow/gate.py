@@ -6,9 +6,7 @@ import numpy as np
 
 from ...base import Options, is_installed
 from ...limits import has_long_digits
-
-# For fewer, calling pyarrow takes longer than the careful readers do.
-LEAST_ROWS = 100
+from ...values.texts import LEAST_ROWS
 
 
 def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:

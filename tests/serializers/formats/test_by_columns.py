@@ -24,6 +24,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from mimeserve import Options, RequestError
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.models.estimators.estimator import Estimator
+from mimeserve.serializers.formats.arrow import columns as arrow_columns
 from mimeserve.serializers.formats.arrow import gate
 from mimeserve.serializers.formats.csv import arrow_sheet
 from mimeserve.serializers.formats.csv.serializer import Csv
@@ -197,7 +198,7 @@ def outcome(model, body, content_type, is_fast):
 
     with ExitStack() as stack:
         for change in [
-            (gate, "LEAST_ROWS", 1 if is_fast else sys.maxsize),
+            *((module, "LEAST_ROWS", 1 if is_fast else sys.maxsize) for module in (gate, arrow_columns)),
             (fast_read, "simdjson", fast_read.simdjson if is_fast else None),
             (Estimator, "function", record),
             (TextColumn, "for_pandas", for_pandas),
