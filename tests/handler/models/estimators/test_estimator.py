@@ -174,7 +174,7 @@ def test_columns_take_the_order_of_training(tmp_path, monkeypatch, has_pandas):
     client = served(with_columns(tmp_path, b="float64", a="float64"), estimator)
     expected = estimator.predict(FRAME[:1])
     if not has_pandas:
-        for module in ("estimator", "base"):
+        for module in ("estimators.estimator", "base"):
             monkeypatch.setattr(
                 sys.modules[f"mimeserve.handler.models.{module}"], "is_installed", lambda _: False
             )
