@@ -161,6 +161,11 @@ def test_a_decimal_mark_that_the_endpoint_doubts(batch, tmp_path, separator, usu
     assert Client(tmp_path / "model").post(text, "text/csv").json()["type"] == "csv.ambiguous"
 
 
+def test_addresses_are_text(batch):
+    files = {"a.csv": "ip;size\n192.168.100.200;1,5\n"}
+    assert batch(files, config=None) == [{"ip": "192.168.100.200", "size": 1.5}]
+
+
 def test_a_name_that_the_locale_cannot_read(batch, tmp_path):
     batch({os.fsdecode(b"M\xe4rz.csv"): "name,size\na,1\nb,x\n"}, "--rejects", "bad.csv")
     assert "M\ufffdrz.csv,3," in (tmp_path / "bad.csv").read_text("utf-8")

@@ -26,8 +26,8 @@ _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
 _NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _DECIMAL = re.compile(r"-?\d+\.\d+")
-# Any cell that `find_decimal` could take for a sign of the decimal comma, such as 1,5 or 1.234.567.
-_COMMA_NUMERAL = r"^{0}*(,|\.\d\d\d\.){0}*$".format("[-+0-9.,eE '\u00a0\u202f]")
+# Any cell that `find_decimal` could take for a sign of the decimal comma, such as 1,5.
+_COMMA_NUMERAL = r"^{0}*,{0}*$".format(r"[-+0-9.,eE'\pZ\pC" + "\u2212]")
 
 
 class DeclinedError(Exception):
@@ -154,8 +154,7 @@ class ArrowSheet(Sheet):
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
             return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
-        joined = bytes(texts.buffers()[2])
-        if (b"," in joined or b"." in joined) and pc.match_substring_regex(texts, _COMMA_NUMERAL).true_count:
+        if b"," in bytes(texts.buffers()[2]) and pc.match_substring_regex(texts, _COMMA_NUMERAL).true_count:
             raise DeclinedError
         may_be_text = dtype is None and self.names
         if not may_be_text or is_number(texts[0].as_py()):

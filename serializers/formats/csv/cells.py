@@ -6,6 +6,7 @@ Many cells are judged at once by joining them with zero bytes, which a sheet nev
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain, filterfalse
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _GROUPED = {
     )
     for mark, other in _OTHER.items()
 }
+# An IP address that could as well be a whole number with points between its thousands.
+_ADDRESS = re.compile(r"(?:2[0-4]\d|25[0-5]|1\d\d|[1-9]\d?)(?:\.(?:2[0-4]\d|25[0-5]|1\d\d)){3}", re.ASCII)
 _UNUSUAL_CELL = re.compile(
     r"\0(?![+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?\0)(?=([^\0]*)\0)", re.ASCII
 )
@@ -54,6 +57,11 @@ def is_number(cell: str) -> bool:
 
 def is_missing(cell: str) -> bool:
     return cell.strip().lower() in MISSING
+
+
+def are_addresses(cells: Sequence[str]) -> bool:
+    filled = filterfalse(is_missing, cells)
+    return all(map(_ADDRESS.fullmatch, chain([next(filled, "")], filled)))
 
 
 def read_numbers(cells: Sequence[str], decimal: str) -> Array:
@@ -100,6 +108,7 @@ def _read_plain_numbers(cells: Sequence[str], joined: str) -> Array | None:
 def find_decimal(cells: Sequence[str], delimiter: str) -> str:
     """The decimal mark that the cells prove. Raises a `Misfit` with a cell that leaves it in doubt."""
     joined = _join(cells)
+    has_comma = "," in joined and any("," in cell and is_number(cell) for cell in dict.fromkeys(cells))
 
     def find(pattern: str, needs: str) -> str | None:
         match = re.search(rf"\0({pattern})(?=\0)", joined, re.ASCII) if needs in joined else None
@@ -109,9 +118,10 @@ def find_decimal(cells: Sequence[str], delimiter: str) -> str:
     for mark, other in _OTHER.items():
         either = rf"{_LEAD}[{mark}]\d\d\d"
         doubtful[mark] = find(either, mark)
-        grouped[mark] = find(
-            rf"{_LEAD}[{other}]\d\d\d(?:(?:[{other}]\d\d\d)*[{mark}]\d*|(?:[{other}]\d\d\d)+)", other
-        )
+        group = rf"(?:[{other}]\d\d\d)"
+        in_groups = rf"(?!{_ADDRESS.pattern}\0){_LEAD}{group}(?:{group}*[{mark}]\d*|{group}+)"
+        # Where no number has a comma, 1.100.200 is more likely a version than a million.
+        grouped[mark] = find(in_groups, other) if has_comma else None
         proof[mark] = grouped[mark] or find(
             rf"(?!{either}\0)[+-]?[\d '\u00a0\u202f]*[{mark}]\d+(?:[eE][+-]?\d+)?", mark
         )
@@ -121,4 +131,4 @@ def find_decimal(cells: Sequence[str], delimiter: str) -> str:
     if odd := proof[other] or (None if grouped[decimal] else doubtful[other]):
         remedy = "add decimal=point or decimal=comma to Content-Type"
         raise Misfit("csv.ambiguous", f"cannot tell the decimal mark of {quote(odd)}: {remedy}", [odd])
-    return decimal if "," in joined else "."
+    return decimal if has_comma else "."

@@ -17,7 +17,7 @@ from ...values.table import TableOfParts
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
-from .cells import find_decimal, is_missing, is_number, read_numbers
+from .cells import are_addresses, find_decimal, is_missing, is_number, read_numbers
 from .layout import decimal_param, declared_width, header_param
 from .sheet import Rows, Sheet
 from .writer import dump
@@ -87,6 +87,9 @@ class Csv(Serializer):
         if options.wants == "numbers" and not options.columns and has_long_digits(body, options.limits):
             check_digits(sheet.text, options.limits)
         decimal = decimal_param(options) or _decimal(sheet, dtypes)
+        for index, place in enumerate(sheet.places if decimal == "," else ()):
+            if dtypes[index] is None and are_addresses(sheet.column(place)):
+                dtypes[index] = _TEXT
         if sheet.names is None and all(map(_may_be_number, set(dtypes))):
             try:
                 return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)[:, : len(dtypes)]

@@ -21,7 +21,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mimeserve import Options, RequestError
+from mimeserve import Options
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.models.estimators.estimator import Estimator
 from mimeserve.serializers.formats.arrow import columns as arrow_columns
@@ -53,6 +53,9 @@ ODD_CELLS += [
     "1 234,5",
     "я, 1",
     "12:30",
+    "192.168.100.200",
+    "1.100.200",
+    "\u22121,5",
     "+1",
     "-0",
     "1e999",
@@ -227,9 +230,13 @@ def test_the_model_gets_the_same_frame_or_the_client_the_same_error(models, cont
 
 
 @pytest.mark.parametrize("rows", [gate.LEAST_ROWS // 2, gate.LEAST_ROWS])
-def test_points_between_thousands_leave_the_same_doubt_in_any_number_of_rows(rows):
-    with pytest.raises(RequestError, match="cannot tell the decimal mark"):
-        Csv().decode(b"id,price,sold\n" + b'"a, b",1.5,1.234.567\n' * rows, Options(keep=("id",)))
+@pytest.mark.parametrize("name", [b"a", b'"a, b"'])
+def test_points_between_thousands_are_read_alike_in_any_number_of_rows(rows, name):
+    head, options = b"id,price,sold\n", Options(keep=("id",))
+    table = Csv().decode(head + b"%b,1.5,1.234.567\n" % name * rows, options)
+    assert [set(each) for each in table.columns[1:]] == [{1.5}, {"1.234.567"}]
+    table = Csv().decode(head + b'%b,"1,5",1.234.567\n' % name * rows, options)
+    assert [set(each) for each in table.columns[1:]] == [{1.5}, {1234567}]
 
 
 @pytest.mark.parametrize("filler", [{}, None])

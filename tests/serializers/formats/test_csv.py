@@ -136,6 +136,37 @@ def test_text_stays_text(body, text):
     assert list(columns.values()) == [[text], [1]]
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('192.168.100.200,1.234,"a, b"', [["192.168.100.200"], [1.234]]),
+        ('192.168.100.200,"1,234.5",a', [["192.168.100.200"], [1234.5]]),
+        ('1.100.200,1.234,"1,2,3"', [["1.100.200"], [1.234]]),
+        ("1.100.200\t1.5\ta, b", [["1.100.200"], [1.5]]),
+        ("1.100.200;2;a, b", [["1.100.200"], [2]]),
+        (";2;a\n192.168.100.200;1,5;a", [["", "192.168.100.200"], [2, 1.5]]),
+        ("192.168.100.200;1,5;a\n10.0.0.1;2;b", [["192.168.100.200", "10.0.0.1"], [1.5, 2]]),
+        ("1.234.567;1,5;a\n192.168.100.200;1.234;b", [[1234567, 192168100200], [1.5, 1234]]),
+        ('"1,234,567",1.5,a', [[1234567], [1.5]]),
+        ("192.168.100.200;1.234;a, b", "'1.234'"),
+        ("1.100.200;1.234;a", "'1.234'"),
+        ('192.168.100.200,"1,234",a', "'1,234'"),
+    ],
+)
+def test_addresses_and_versions_are_text_and_prove_no_decimal_mark(rows, expected):
+    delimiter = next(mark for mark in ";\t," if mark in rows)
+    body, columns = f"{delimiter.join('ixn')}\n{rows}", dict.fromkeys("ixn")
+    if isinstance(expected, str):
+        with pytest.raises(RequestError, match=f"decimal mark of {expected}"):
+            read(body, columns=columns)
+    else:
+        assert list(read(body, columns=columns).values())[:2] == expected
+
+
+def test_what_looks_like_an_address_is_a_number_where_one_is_wanted():
+    assert read("192.168.100.200;1,5", wants="numbers") == [[192168100200, 1.5]]
+
+
 def test_a_row_of_data_is_never_a_title():
     for first in ("1,", "1"):
         with pytest.raises(RequestError, match="row 2"):
