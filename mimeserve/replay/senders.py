@@ -1,16 +1,16 @@
 """What a request is sent to: a model in this process, a model in another, or a URL."""
 
-import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from multiprocessing.connection import Connection
 from pathlib import Path
 from time import perf_counter
 from urllib.parse import urlsplit
 
+from ..archives.sources import open_model
 from ..handler.errors import LoadError
-from ..handler.stopping import exit_despite_threads
+from ..processes import ModelProcess, ProcessEndedError
 from ..testing import Client
 from .records import Answer
 
@@ -22,13 +22,10 @@ class NoReplyError(OSError):
     pass
 
 
-def to_client(client: Client) -> Sender:
-    def send(body: bytes, headers: Mapping[str, str]) -> Answer:
-        start = perf_counter()
-        reply = client.post(body, headers=headers)
-        return Answer(reply.content_type, reply.body, reply.status, perf_counter() - start)
-
-    return send
+def ask(client: Client, body: bytes, headers: Mapping[str, str]) -> Answer:
+    start = perf_counter()
+    reply = client.post(body, headers=headers)
+    return Answer(reply.content_type, reply.body, reply.status, perf_counter() - start)
 
 
 def to_url(url: str) -> Sender:
@@ -57,41 +54,24 @@ def to_url(url: str) -> Sender:
 @contextmanager
 def to_process(model: Path) -> Iterator[Sender]:
     """Two models in one process could agree only because they share a module, a patch or a seed."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_answer_requests, args=(model, theirs))
-    process.start()
-    theirs.close()
-
-    def send(body: bytes, headers: Mapping[str, str]) -> Answer:
+    with ExitStack() as stack:
         try:
-            ours.send((body, headers))
-            answer: Answer = ours.recv()
-        except (OSError, EOFError) as error:
-            raise NoReplyError(f"no reply from {model}: its process has ended") from error
-        return answer
+            process = ModelProcess(partial(Client, stack.enter_context(open_model(model))))
+            stack.callback(process.end, 2)
+            stack.callback(process.release)
+            process.send(bool)  # any reply shows that the model has loaded
+            process.receive()
+        except ProcessEndedError as error:
+            raise LoadError(f"--against {model}: its process ended ({error}) while it loaded") from error
+        except (LoadError, OSError) as error:
+            raise LoadError(f"--against {model}: {error}") from error
 
-    try:
-        try:
-            failure = ours.recv()
-        except EOFError:
-            failure = "its process ended while it loaded"
-        if failure:
-            raise LoadError(f"--against {model}: {failure}")
+        def send(body: bytes, headers: Mapping[str, str]) -> Answer:
+            process.send(ask, body, headers)
+            try:
+                answer: Answer = process.receive()
+            except ProcessEndedError as error:
+                raise NoReplyError(f"no reply from {model}: its process ended ({error})") from error
+            return answer
+
         yield send
-    finally:
-        ours.close()
-        process.join(10)
-        process.kill()
-
-
-def _answer_requests(model: Path, pipe: Connection) -> None:
-    try:
-        with suppress(EOFError, ConnectionError, KeyboardInterrupt), Client(model) as client:
-            send = to_client(client)
-            pipe.send(None)
-            while True:
-                pipe.send(send(*pipe.recv()))
-    except (LoadError, OSError) as error:
-        pipe.send(str(error))
-    exit_despite_threads(0)

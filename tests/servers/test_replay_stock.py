@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 
 from mimeserve.replay.job import replay
 from mimeserve.replay.report import Report
-from mimeserve.replay.senders import to_client, to_url
+from mimeserve.replay.senders import ask, to_url
 from mimeserve.testing import Client
 from tests.captures import captured
 from tests.models import CSV, JSON, NPY, make_folder, write
@@ -50,7 +51,7 @@ def capture(stock, tmp_path_factory):
 def replayed(capture, folder, old=None):
     report = Report("old", "new", 1e-6, 0, allows_skipped=False)
     with Client(folder) as client:
-        replay(capture, to_client(client), old, {}, report)
+        replay(capture, partial(ask, client), old, {}, report)
     return report
 
 
