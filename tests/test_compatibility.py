@@ -57,7 +57,7 @@ FLAGS = {
     "invoke": "model file --content-type --accept -H --header",
     "check": "model",
     "replay": "paths --url --against --rtol --atol --content-type --accept -H --header --allow-skipped"
-    " --json",
+    " --allow-ambiguous --json",
     "batch": "model input -o --output --keep --rejects --workers --chunk-rows --content-type --accept",
 }
 SETTINGS = """

@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
@@ -36,6 +37,7 @@ def _check_url(context: click.Context, option: click.Parameter, url: str | None)
     "-H", "--header", "headers", multiple=True, callback=parse_headers, help="'Name: value'; repeatable."
 )
 @click.option("--allow-skipped", is_flag=True, help="Pass even if some records could not be compared.")
+@click.option("--allow-ambiguous", is_flag=True, help="Pass changes that matter only in an id or a label.")
 @click.option("--json", "as_json", is_flag=True, help="Write the report as JSON.")
 def replay(
     paths: tuple[Path, ...],
@@ -47,12 +49,13 @@ def replay(
     accept: str | None,
     headers: dict[str, str],
     allow_skipped: bool,
+    allow_ambiguous: bool,
     as_json: bool,
 ) -> None:
     """Send recorded requests to MODEL, and compare its replies with the recorded ones.
 
     CAPTURE is a file or a folder of SageMaker Data Capture. With --against, it may hold request files too.
-    The exit status is 1 if a reply differs, a record is skipped or nothing is compared.
+    The exit status is 1 if a reply differs or may differ, a record is skipped or nothing is compared.
     """
     if len(paths) != 2 and not (url and len(paths) == 1):
         raise click.UsageError("expected MODEL CAPTURE, or --url URL CAPTURE")
@@ -63,7 +66,9 @@ def replay(
 
     named = {"Content-Type": content_type, "Accept": accept}
     headers |= {name: value for name, value in named.items() if value is not None}
-    report = Report(against or "the capture", url or str(paths[0]), rtol, atol, allow_skipped)
+    report = Report(
+        against or "the capture", url or str(paths[0]), rtol, atol, allow_skipped, allow_ambiguous
+    )
     clean_up_on_sigterm()
     with reserve_stdout() as stdout, ExitStack() as stack:
         old = None
@@ -72,7 +77,7 @@ def replay(
             old = (
                 senders.to_url(against) if is_url else stack.enter_context(senders.to_process(Path(against)))
             )
-        new = senders.to_url(url) if url else senders.to_client(stack.enter_context(load(paths[0])))
+        new = senders.to_url(url) if url else partial(senders.ask, stack.enter_context(load(paths[0])))
         job.replay(paths[-1], new, old, headers, report)
         stdout.write((report.as_json() if as_json else report.as_text()).encode(errors="backslashreplace"))
     exit_despite_threads(status := 1 if report.failure else 0)

@@ -1,9 +1,10 @@
 """How two replies differ. Only two finite floats may be close: all else must be equal."""
 
 import math
+import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..serializers.errors import json_path, quote, quote_all
@@ -13,6 +14,8 @@ from .records import Answer
 
 Steps = tuple[int | str, ...]
 _NUMBERS = (Numeral, float)
+_LARGEST_ID = 2**64
+_WIDTH = re.compile(r"(?<=[a-z])\d+|half|large_|\bu(?=int)")
 
 
 class Difference(NamedTuple):
@@ -33,6 +36,8 @@ class Comparison:
     relative_error: float = 0
     note: str = ""
     """What is worth knowing, and is no difference."""
+    doubts: dict[str, Difference] = field(default_factory=dict)
+    """The first of each kind of change that the replies alone cannot tell from a harmless one."""
 
     def of_answers(self, old: Answer, new: Answer) -> Iterator[Difference]:
         if new.status != old.status and (old.status or not is_success(new)):
@@ -53,6 +58,8 @@ class Comparison:
             after = read_reply(new.body, new_type, new_dtypes, mark)
             if isinstance(before, bytes) or isinstance(after, bytes):
                 before, after = old.body, new.body
+            elif sorted(map(_any_width, old_dtypes)) != sorted(map(_any_width, new_dtypes)):
+                self.doubts["dtype"] = Difference("dtype", "", quote_all(old_dtypes), quote_all(new_dtypes))
             elif sorted(old_dtypes) != sorted(new_dtypes):
                 self.note = "the numbers are stored in another dtype"
             yield from self._of_values(before, after, ())
@@ -71,6 +78,8 @@ class Comparison:
             yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
         elif changed := self._kind(old, new):
             yield _shown(changed, path, old, new)
+        elif (doubt := _doubt(old, new)) and doubt not in self.doubts:
+            self.doubts[doubt] = _shown(doubt, path, old, new)
 
     def _of_parts(
         self, old: list[object], new: list[object], steps: Sequence[int | str], path: Steps
@@ -112,6 +121,28 @@ class Comparison:
         if old:
             self.relative_error = max(self.relative_error, min(error / abs(old), sys.float_info.max))
         return None if error <= self.atol + self.rtol * abs(old) else "number"
+
+
+def _doubt(old: object, new: object) -> str | None:
+    """Of two values that are the same if they are quantities, and may not be if they are ids or labels."""
+    if not (isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS)):
+        return None
+    if old != new:
+        may_be_ids = old % 1 == new % 1 == 0 and (abs(old) < _LARGEST_ID or _is_like_a_label(old))
+        return "whole number" if may_be_ids else None
+    if type(old) is float or repr(old).lstrip("-") == repr(new).lstrip("-"):  # only a cell has a spelling
+        return None
+    may_be_labels = type(old) is not type(new) or (_is_like_a_label(old) and _is_like_a_label(new))
+    return "spelling" if may_be_labels else None
+
+
+def _is_like_a_label(number: float) -> bool:
+    """It has no exponent, and fewer decimals than the six that C's %f pads a quantity to."""
+    return bool(re.fullmatch(r"-?\d+(\.\d{1,5})?", repr(number)))
+
+
+def _any_width(dtype: str) -> str:
+    return _WIDTH.sub("", dtype).replace("double", "float")
 
 
 def is_success(answer: Answer) -> bool:

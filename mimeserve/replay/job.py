@@ -45,10 +45,15 @@ def _enter(report: Report, source: str, old: Answer, new: Answer) -> None:
         return
     comparison = Comparison(report.rtol, report.atol)
     firsts = {each.kind: each for each in reversed(list(comparison.of_answers(old, new)))}
-    for kind, first in firsts.items():
-        report.differences.setdefault(kind, (Group(), first))[0].add(source)
-    report.different += bool(firsts)
-    report.same += not firsts
+    found = report.differences if firsts else report.doubts
+    for kind, first in (firsts or comparison.doubts).items():
+        found.setdefault(kind, (Group(), first))[0].add(source)
+    if firsts:
+        report.different += 1
+    elif comparison.doubts:
+        report.ambiguous += 1
+    else:
+        report.same += 1
     report.absolute_error = max(report.absolute_error, comparison.absolute_error)
     report.relative_error = max(report.relative_error, comparison.relative_error)
     if comparison.note:

@@ -25,11 +25,22 @@ from ..serializers.values.arrays import Array
 
 _INTEGER = re.compile(r"-?(?:0|[1-9]\d{0,400})", re.ASCII)
 _FLOAT = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]\d+)", re.ASCII)
+_ZERO = re.compile(r"-?0(?:\.0+)?(?:[eE][+-]0+)?")
 _NOT_FINITE = ("nan", "NaN", "inf", "-inf", "Infinity", "-Infinity")
 
 
 class Numeral(int):
     """A CSV cell such as `1`, which is also how some programs write the float 1.0."""
+
+
+class DecimalCell(float):
+    """A CSV cell such as `1.10`. It keeps its text, since it may be a label."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
 
 
 def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str) -> object:
@@ -64,8 +75,13 @@ def _cell(text: str) -> object:
     bare = text.strip(" ")
     if _INTEGER.fullmatch(bare):
         return Numeral(bare)
-    if bare in _NOT_FINITE or (_FLOAT.fullmatch(bare) and math.isfinite(float(bare))):
-        return float(bare)
+    # A code such as 12E-345 would read as zero, and 12E+345 as infinity.
+    if (
+        bare in _NOT_FINITE
+        or _ZERO.fullmatch(bare)
+        or (_FLOAT.fullmatch(bare) and 0 < abs(float(bare)) < math.inf)
+    ):
+        return DecimalCell(bare)
     return text or None
 
 
@@ -94,12 +110,13 @@ def _plain(value: Value, dtypes: list[str]) -> object:
     if (members := value.members()) is not None:
         return {name: _plain(member, dtypes) for name, member in members.items()}
     if isinstance(array := value.data, np.ndarray):
-        return _cells(array, dtypes) if array.size else f"no elements, in the shape {list(array.shape)}"
+        cells = _cells(array, dtypes)
+        return cells if array.size else f"no elements, in the shape {list(array.shape)}"
     return value.json()
 
 
 def _cells(array: Array, dtypes: list[str]) -> list[object]:
-    dtypes.append(array.dtype.name if array.dtype.kind in "iuf" else "")
+    dtypes.append(array.dtype.name)
     # `tolist` would turn some times into bare integers.
     cells: list[object] = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
     return cells

@@ -8,6 +8,11 @@ from itertools import accumulate
 from .comparison import Difference
 
 _MOST_NAMED = 20
+_MEANINGS = {
+    "whole number": "within the tolerance, but a change if these are ids or labels",
+    "spelling": "the same number, but a change if these cells are ids or labels",
+    "dtype": "equal values, but a change to a client that relies on their type",
+}
 
 
 @dataclass
@@ -47,13 +52,16 @@ class Report:
     rtol: float
     atol: float
     allows_skipped: bool
+    allows_ambiguous: bool = False
     same: int = 0
+    ambiguous: int = 0
     different: int = 0
     absolute_error: float = 0
     relative_error: float = 0
     stopped: str | None = None
     """Why the rest was not sent."""
     differences: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
+    doubts: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
     skipped: dict[str, Group] = field(default_factory=dict)
     notes: dict[str, Group] = field(default_factory=dict)
     old_times: Latencies = field(default_factory=Latencies)
@@ -63,9 +71,12 @@ class Report:
     def failure(self) -> str | None:
         if self.stopped:
             return f"stopped at {self.stopped}"
+        compared = self.same + self.ambiguous + self.different
         if self.different:
-            return f"{self.different:,} of {self.same + self.different:,} replies differ"
-        if not self.same:
+            return f"{self.different:,} of {compared:,} replies differ"
+        if self.ambiguous and not self.allows_ambiguous:
+            return f"{self.ambiguous:,} of {compared:,} replies may differ. --allow-ambiguous accepts them"
+        if not compared:
             return "no usable record, so nothing was compared"
         if self.skipped and not self.allows_skipped:
             return "no reply differs, but not everything was compared. --allow-skipped accepts that"
@@ -74,17 +85,17 @@ class Report:
     @property
     def counts(self) -> str:
         skipped = sum(group.count for group in self.skipped.values())
-        return f"{self.same:,} same, {self.different:,} different, {skipped:,} skipped"
+        ambiguous = f"{self.ambiguous:,} ambiguous, " if self.ambiguous else ""
+        return f"{self.same:,} same, {ambiguous}{self.different:,} different, {skipped:,} skipped"
 
     def as_json(self) -> str:
         summary = {
             "passed": self.failure is None,
             "failure": self.failure,
             **{name: getattr(self, name) for name in ("old", "new", "rtol", "atol", "same", "different")},
-            "differences": {
-                kind: asdict(group) | {"place": first.place, "old": first.old, "new": first.new}
-                for kind, (group, first) in self.differences.items()
-            },
+            "ambiguous": self.ambiguous,
+            "differences": _by_kind(self.differences),
+            "ambiguities": _by_kind(self.doubts),
             "skipped": self.skipped,
             "notes": self.notes,
             "largest_error": {"absolute": self.absolute_error, "relative": self.relative_error},
@@ -94,10 +105,12 @@ class Report:
 
     def as_text(self) -> str:
         lines = [f"{self.new} against {self.old}: {self.counts}"]
-        for kind, (group, first) in self.differences.items():
+        for kind, (group, first) in (self.differences | self.doubts).items():
+            title = f"Ambiguous, {kind}" if kind in self.doubts else kind
             where = ", ".join(filter(None, [group.sources[0], first.place]))
-            lines += ["", f"{kind}: {group.count:,}, first at {where}"]
+            lines += ["", f"{title}: {group.count:,}, first at {where}"]
             lines += [f"  old: {first.old}", f"  new: {first.new}"]
+            lines += [f"  {_MEANINGS[kind]}"] if kind in self.doubts else []
         for title, groups, most in (("Skipped", self.skipped, _MOST_NAMED), ("Note", self.notes, 3)):
             for reason, group in groups.items():
                 lines += ["", f"{title}, {reason}: {group.count:,}"]
@@ -113,3 +126,10 @@ class Report:
                 "A capture has no status, latency or Accept: each recorded reply counts as a success."
             )
         return "\n".join([*lines, f"FAILED: {self.failure}" if self.failure else "PASSED", ""])
+
+
+def _by_kind(found: dict[str, tuple[Group, Difference]]) -> dict[str, object]:
+    return {
+        kind: asdict(group) | {"place": first.place, "old": first.old, "new": first.new}
+        for kind, (group, first) in found.items()
+    }

@@ -33,7 +33,10 @@ def differences(content_type, old, new, comparison=None):
         (JSON, "[NaN, null, Infinity]", "[NaN,null,Infinity]"),
         (LINES, '{"a": 1}\r\n{"a": 2}', '{"a":1}\n{"a":2}\n'),
         (CSV, '1.000000000000000000e+00, 2,"cat",nan,\r\n', "1.0,2,cat,NaN,"),
-        (CSV, "1.0,0,-0,1", "1,0.0,-0.0,0.99999994"),
+        (CSV, "0.500000,0,0.0,1,1e-5,0.000000e+00", "0.5,-0,-0.0,0.99999994,1e-05,0.0"),
+        (JSON, "[-3.4028234663852886e38, 1000000.0]", "[-3.4028235e38, 1000000.06]"),
+        (NPY, npy([1], "u1"), npy([1], "i8")),
+        (PARQUET, parquet(a=["a"]), parquet(a=pa.array(["a"], pa.large_string()))),
         (CSV, "1,2\r\n\r\n", "1,2"),
         (CSV, "cat;0.10000000149\n", "cat;0.1"),
         ("", "[\n  0.10000000149\n]", "[0.1]"),
@@ -43,7 +46,34 @@ def differences(content_type, old, new, comparison=None):
     ],
 )
 def test_what_does_not_count(content_type, old, new):
-    assert differences(content_type, old, new) == []
+    comparison = Comparison(1e-6, 0)
+    assert (differences(content_type, old, new, comparison), comparison.doubts) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("content_type", "old", "new", "kind"),
+    [
+        (JSON, "[20000001.0]", "[20000000.0]", "whole number"),
+        (LINES, '{"id": 1.2345678901234567e18}', '{"id": 1.2345678901e18}', "whole number"),
+        (CSV, "1.000001e+07", "1.0000011e+07", "whole number"),
+        (CSV, "9400111899223344556677.0", "9400111899223300000000.0", "whole number"),
+        (NPY, npy([20000001], "f8"), npy([20000001], "f4"), "whole number"),
+        (PARQUET, parquet(a=[20000001.0, None]), parquet(a=[20000002.0, None]), "whole number"),
+        (CSV, "9007199254740993.0", "9007199254740992.0", "spelling"),
+        (CSV, "1.10", "1.1", "spelling"),
+        (CSV, "7", "7.0", "spelling"),
+        (CSV, "1e+5", "100000", "spelling"),
+        (NPY, npy(["2020-01-01"], "M8[D]"), npy(["2020-01-01"], "U10"), "dtype"),
+        (NPY, npy([], "i8"), npy([], "f8"), "dtype"),
+        (PARQUET, *(parquet(a=pa.array([0], pa.timestamp("s", at))) for at in ("+05:00", "+09:00")), "dtype"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_may_be_an_id_or_a_label_is_doubted(content_type, old, new, kind):
+    comparison = Comparison(1e-6, 0)
+    assert differences(content_type, old, new, comparison) == []
+    (doubt,) = comparison.doubts.values()
+    assert doubt.kind == kind and doubt.old != doubt.new
 
 
 @pytest.mark.parametrize(
@@ -74,8 +104,12 @@ def test_what_does_not_count(content_type, old, new):
         (CSV, "1;2", "1,2", "shape", "$[0]"),
         (CSV, "1\n\n", "1\n", "row count", "$"),
         (CSV, "true", "1", "type", "$[0][0]"),
+        (JSON, '["1.10"]', '["1.1"]', "label", "$[0]"),
+        (JSON, f"[{10**30 + 1}, 0.5]", f"[{10**30}, 0.5]", "label", "$[0]"),
         (CSV, "NA", "None", "label", "$[0][0]"),
         (CSV, "1e+999", "2e+999", "label", "$[0][0]"),
+        (CSV, "12E-345", "13E-345", "label", "$[0][0]"),
+        (CSV, "0e+12", "0e+13", "label", "$[0][0]"),
         (CSV, "1,", "1,nan", "missing", "$[0][1]"),
         (CSV, "a,b\n1,2", "b,a\n2,1", "column order", "$[0][0]"),
         (CSV, ",a\n0,5", ",a\n1,5", "label", "$[1][0]"),

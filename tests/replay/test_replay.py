@@ -96,6 +96,17 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_compared(tmp_path):
     assert report.failure and all(name in report.as_text() for name in ("a.jsonl.gz", "b.jsonl"))
 
 
+def test_an_ambiguous_reply_passes_only_if_it_is_allowed(tmp_path):
+    report = Report("old", "new", 1e-6, 0, allows_skipped=True)
+    write(tmp_path, {"a.jsonl": GOOD + captured((JSON, "[20000000.0]"), (JSON, "[20000001.0]"))})
+    replay(tmp_path, echo, None, {}, report)
+    assert report.counts == "1 same, 1 ambiguous, 0 different, 0 skipped"
+    assert "--allow-ambiguous" in report.failure
+    assert json.loads(report.as_json())["ambiguities"]["whole number"]["old"] == "20000001.0"
+    report.allows_ambiguous = True
+    assert re.search(r"(?s)Ambiguous, whole number: 1, first at \S+:2, .*PASSED", report.as_text())
+
+
 def test_all_are_counted_and_few_are_kept(tmp_path):
     lines = ("x\n" + captured((JSON, "[1, 1]"), (JSON, "[2, 2]"))) * 50
     found = json.loads(run(tmp_path, {"a.jsonl": lines}).as_json())
