@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from ..handler.errors import LoadError, log
+from ..handler.errors import LoadError
 from ..handler.hosts.asgi.logs import Logging
 from ..handler.stopping import exit_despite_threads
 from ..handler.version import __version__
@@ -106,11 +106,10 @@ def check(model: Path) -> None:
 
     The exit status is 1 if a pair fails.
     """
-    from .checking import OnlyOnce, report
+    from .checking import logging_each_once, report
 
-    log.addFilter(OnlyOnce())
     clean_up_on_sigterm()
-    with reserve_stdout() as stdout, load(model) as client:
+    with reserve_stdout() as stdout, logging_each_once(), load(model) as client:
         text, passed = report(client)
         stdout.write(text.encode())
     _exit(client, 0 if passed else 1)

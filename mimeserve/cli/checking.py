@@ -2,7 +2,10 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from ..handler.errors import log
 from ..handler.messages import Part
 from ..handler.models.estimators.estimator import estimator_in
 from ..handler.pipeline.examples import find_example, make_up_example, medium_of
@@ -19,18 +22,22 @@ _LEGEND = "Rows are Content-Type, columns are Accept. '-' means that the format 
 _REQUEST_ID = re.compile(r" \(request [\w-]+\)")
 
 
-class OnlyOnce(logging.Filter):
+@contextmanager
+def logging_each_once() -> Iterator[None]:
     """A broken model fails in the same way for every pair of formats."""
+    seen: set[str] = set()
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._seen: set[str] = set()
+    def is_new(record: logging.LogRecord) -> bool:
+        if (text := _REQUEST_ID.sub("", record.getMessage())) in seen:
+            return False
+        seen.add(text)
+        return True
 
-    def filter(self, record: logging.LogRecord) -> bool:
-        text = _REQUEST_ID.sub("", record.getMessage())
-        is_new = text not in self._seen
-        self._seen.add(text)
-        return is_new
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def report(client: Client) -> tuple[str, bool]:

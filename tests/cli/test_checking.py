@@ -4,7 +4,8 @@ import sys
 import pytest
 import torch
 
-from mimeserve.cli.checking import report
+from mimeserve.cli.checking import logging_each_once, report
+from mimeserve.handler.errors import log
 from mimeserve.testing import Client
 from tests import pictures, text_models
 from tests.models import linear, make_folder
@@ -39,6 +40,14 @@ def test_a_failure_is_shown_and_exits_with_1(tmp_path):
     assert run.stdout.count("division by zero") == 1
     assert "FAILED application/json, " in run.stdout
     assert run.stderr.count("Traceback") == 1
+
+
+def test_repeats_are_dropped_only_during_a_check(caplog):
+    with logging_each_once():
+        log.error("failed (request a)")
+        log.error("failed (request b)")
+    log.error("failed (request c)")
+    assert caplog.messages == ["failed (request a)", "failed (request c)"]
 
 
 @pytest.mark.parametrize(
