@@ -4,23 +4,17 @@ import json
 import re
 from base64 import b64encode
 from contextlib import suppress
-from typing import Any
-
-import numpy as np
 
 from ....serializers.base import Serializer
 from ....serializers.media import parse_media_type
 from ...pipeline.examples import find_example, make_up_example, medium_of
-from ...pipeline.stages.base import Selection
-from ...signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 from ...version import __version__
 from ..local import LocalModel
+from . import schemas
 from .routes import ROUTES, Route
-
-Json = dict[str, Any]
+from .schemas import Json
 
 _JSON = "application/json"
-_INPUT = "#/components/schemas/Input"
 _ERRORS = {
     "400": "The body cannot be read",
     "404": "There is no such model or version",
@@ -93,7 +87,7 @@ def document(model: LocalModel) -> Json:
     }
     errors["503"]["headers"] = {"Retry-After": {"description": "Seconds", "schema": {"type": "integer"}}}
     signature = None if model.pipeline.hooks.reads else model.pipeline.signature
-    schema = _with_kept(_input(signature), model.pipeline.settings.keep)
+    schema = schemas.with_kept(schemas.of_input(signature), model.pipeline.settings.keep)
     takes = str(signature or "not declared")
     if medium := medium_of(model.pipeline):
         schema = {"anyOf": [_FILES_IN_JSON, schema]}
@@ -134,7 +128,7 @@ def _operation(route: Route, model: LocalModel) -> Json:
         content = _content(model.pipeline.formats.encoders)
         description = _describe_reply(model)
         if (chosen := model.pipeline.selector.default) and not hooks.writes and "/models/" not in route.path:
-            content[_JSON] = {"schema": _reply(chosen)}
+            content[_JSON] = {"schema": schemas.of_reply(chosen)}
         if hooks.writes or hooks.postprocess or model.has_own_handle:
             content["*/*"] = {}
         if hooks.reads or hooks.predicts or "*/*" in content:
@@ -160,28 +154,6 @@ def _describe_reply(model: LocalModel) -> str:
     return ". ".join(sentences)
 
 
-def _reply(chosen: Selection) -> Json:
-    """The table that the settings ask for: records, or one record for one flat row."""
-    named = [*chosen.keep, *(name for name in chosen.output if name in ("label", "probability"))]
-    record = _object({name: {} for name in named}, named)
-    patterns = {"probabilities": "^probability_", "score": "^score(_|$)"}
-    record["patternProperties"] = {
-        pattern: {"type": ["number", "null"]} for name, pattern in patterns.items() if name in chosen.output
-    }
-    return {"anyOf": [{"type": "array", "items": record}, record]}
-
-
-def _with_kept(schema: Json, keep: tuple[str, ...]) -> Json:
-    """A kept column must be sent, and so the input needs names."""
-    if not keep:
-        return schema
-    record = schema.get("items", {})
-    known, required = record.get("properties", {}), record.get("required", [])
-    record = _object({name: {} for name in keep} | known, list(dict.fromkeys([*keep, *required])))
-    records = {"type": "array", "minItems": 1, "items": record}
-    return records if known else {"anyOf": [records, {"type": "object", "required": list(keep)}]}
-
-
 def _content(serializers: list[Serializer]) -> Json:
     def schema(each: Serializer) -> Json:
         if each.media_type == _JSON:
@@ -194,7 +166,7 @@ def _content(serializers: list[Serializer]) -> Json:
 def _bodies(route: Route, model: LocalModel) -> Json:
     pipeline = model.pipeline
     content = _content(pipeline.formats.decoders)
-    content[_JSON] = {"schema": {"$ref": _INPUT}}
+    content[_JSON] = {"schema": {"$ref": schemas.INPUT}}
     example = find_example(pipeline, model.folder)
     if example is None and not pipeline.hooks.reads:
         example = make_up_example(pipeline)
@@ -212,58 +184,7 @@ def _bodies(route: Route, model: LocalModel) -> Json:
             content[name]["example"] = value
     if route.path.endswith("/infer"):
         inputs = {"type": "array", "minItems": 1, "items": _V2_TENSOR}
-        content[_JSON] = {"schema": _object({"inputs": inputs}, ["inputs"])}
+        content[_JSON] = {"schema": schemas.of_object({"inputs": inputs}, ["inputs"])}
     elif route.path.endswith(":predict"):
-        content[_JSON] = {"schema": _object({"instances": {"type": "array"}}, ["instances"])}
+        content[_JSON] = {"schema": schemas.of_object({"instances": {"type": "array"}}, ["instances"])}
     return content
-
-
-def _input(signature: Signature | None) -> Json:
-    """The signature's plainest JSON form. Other forms and clients' envelopes are read too."""
-    if isinstance(signature, JsonSchema):
-        schema: Json = _rebase(dict(signature.schema))
-        return {key: value for key, value in schema.items() if key not in ("$id", "$schema")}
-    if isinstance(signature, Tensor):
-        return _array(signature.spec)
-    if not isinstance(signature, (Tensors, Columns)):
-        return {}
-    required = [name for name, spec in signature.specs.items() if spec.is_required]
-    if isinstance(signature, Tensors):
-        return _object({name: _array(spec) for name, spec in signature.specs.items()}, required)
-    record = _object({name: _element(spec) for name, spec in signature.specs.items()}, required)
-    return {"type": "array", "minItems": 1, "items": record}
-
-
-def _rebase(schema: Any) -> Any:
-    """References to a schema's own parts, from its new place in the document."""
-    if isinstance(schema, list):
-        return [_rebase(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _INPUT + value[1:] if key == "$ref" and re.match("#(/|$)", str(value)) else _rebase(value)
-        for key, value in schema.items()
-    }
-
-
-def _object(properties: Json, required: list[str]) -> Json:
-    return {"type": "object", "properties": properties, "required": required}
-
-
-def _array(spec: Spec) -> Json:
-    if spec.shape is None:
-        return {"description": f"An array of {spec.dtype or 'values'}, of any shape"}
-    schema = _element(spec)
-    for length in reversed(spec.shape):
-        bounds = {"minItems": 1} if length == -1 else {"minItems": length, "maxItems": length}
-        schema = {"type": "array", "items": schema, **bounds}
-    return schema
-
-
-def _element(spec: Spec) -> Json:
-    if not spec.dtype or not spec.is_numeric:
-        return {"type": "string"} if spec.dtype else {}
-    if spec.dtype.startswith(("int", "uint")):
-        bounds = np.iinfo(spec.dtype)
-        return {"type": "integer", "minimum": bounds.min, "maximum": bounds.max}
-    return {"type": "boolean" if spec.dtype == "bool" else "number"}
