@@ -64,12 +64,12 @@ class LocalModel:
             self.pipeline, self._answer = handler.pipeline, stand_in.StandIn(handler)
             return
         self.pipeline = answering = handler.finish_loading(self._context)
-        self.plugins = handler._assembly.plugins if handler._assembly else None
+        self.plugins = handler.loaded_plugins()
         self.has_own_handle = handler.overrides("handle")
         if self.has_own_handle:
             hooks = Hooks(handle=lambda own, rows: handler.handle(rows, own))
             answering = answering.with_hooks(streams.with_criteria(hooks))
-        self._answer = _in_turns(answering, answering if self.has_own_handle else handler._answer)
+        self._answer = _in_turns(answering, answering if self.has_own_handle else handler.answer_requests)
 
     def _needs_base_handler(self) -> bool:
         if self.folder.handler:

@@ -51,7 +51,7 @@ def _outputs(model: LocalModel) -> list[tuple[str, str, tuple[int, ...]]]:
     if example is None or pipeline.hooks.writes or model.has_own_handle:
         return []
 
-    def note(context: Any, prediction: Any, accept: str) -> bytes:
+    def note(context: object, prediction: Any, accept: str) -> bytes:
         try:
             arrays = v2_tensors.outputs_of(from_prediction(prediction))
             found.extend([(name, v2_tensors.datatype(array), array.shape) for name, array in arrays.items()])

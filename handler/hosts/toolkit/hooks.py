@@ -29,7 +29,7 @@ _loaded: dict[int, tuple[Assembly, Model]] = {}
 _pipelines: dict[int, Pipeline] = {}
 
 
-def model_fn(model_dir: str, context: Any = None) -> Any:
+def model_fn(model_dir: str, context: Context | None = None) -> Any:
     """Find the model in `model_dir` and load it."""
     with logged_load():
         assembly = _assembly(model_dir, context)
@@ -40,7 +40,7 @@ def model_fn(model_dir: str, context: Any = None) -> Any:
 
 
 def transform_fn(
-    model: Any, input_data: Any, content_type: str | None, accept: str, context: Any = None
+    model: Any, input_data: Any, content_type: str | None, accept: str, context: Context | None = None
 ) -> Any:
     """Decode, predict and encode. A bad request gets its 4xx, and no traceback."""
     index = _batch.next_index(context)
@@ -48,7 +48,7 @@ def transform_fn(
     return _reply(_pipeline(model, context)([request])[0], context, index)
 
 
-def input_fn(input_data: Any, content_type: str | None, context: Any = None) -> Any:
+def input_fn(input_data: Any, content_type: str | None, context: Context | None = None) -> Any:
     """The body as a tensor on the device, as the toolkit's default gives it."""
     pipeline = _codec_pipeline(context)
     request = _request(input_data, content_type, "", context, _batch.next_index(context))
@@ -59,7 +59,7 @@ def input_fn(input_data: Any, content_type: str | None, context: Any = None) -> 
     return data
 
 
-def output_fn(prediction: Any, accept: str, context: Any = None) -> Any:
+def output_fn(prediction: Any, accept: str, context: Context | None = None) -> Any:
     """The prediction in the format that Accept names."""
     index = _replies.next_index(context)
     given, _batch.input = _batch.input, None
@@ -75,7 +75,7 @@ class _Batch:
         self._processors: Any = None
         self._index = 0
 
-    def next_index(self, context: Any) -> int:
+    def next_index(self, context: Context | None) -> int:
         processors = getattr(context, "request_processor", None)
         if not processors:
             return 0
@@ -87,10 +87,12 @@ class _Batch:
 _batch, _replies = _Batch(), _Batch()
 
 
-def _request(data: Any, content_type: str | None, accept: str, context: Any, index: int) -> Request:
+def _request(
+    data: Any, content_type: str | None, accept: str, context: Context | None, index: int
+) -> Request:
     body = data.encode() if isinstance(data, str) else bytes(data or b"")
     headers = {"content-type": content_type or "", "accept": accept or ""}
-    if not getattr(context, "request_processor", None):
+    if context is None or not getattr(context, "request_processor", None):
         if flask_worker.is_serving():
             headers = flask_worker.headers(headers["content-type"], headers["accept"])
         request_id = str(uuid.uuid4())
@@ -107,9 +109,9 @@ def _request(data: Any, content_type: str | None, accept: str, context: Any, ind
     return request
 
 
-def _reply(response: Response, context: Any, index: int) -> Any:
+def _reply(response: Response, context: Context | None, index: int) -> Any:
     body = response.whole()
-    if getattr(context, "request_processor", None):
+    if context is not None and getattr(context, "request_processor", None):
         worker_rows.send(response, context, index)
         # The toolkit writes every returned type to the first request.
         return body, context.get_response_content_type(0)
@@ -138,7 +140,7 @@ def _toolkit_error(response: Response) -> Exception:
     return error
 
 
-def _pipeline(native: Any, context: Any) -> Pipeline:
+def _pipeline(native: Any, context: Context | None) -> Pipeline:
     if id(native) not in _pipelines:
         with _late_load():
             known = _loaded.get(id(native))
@@ -147,7 +149,7 @@ def _pipeline(native: Any, context: Any) -> Pipeline:
     return _pipelines[id(native)]
 
 
-def _codec_pipeline(context: Any) -> Pipeline:
+def _codec_pipeline(context: Context | None) -> Pipeline:
     """A pipeline with the folder's settings and no model, since the user's predict_fn has that."""
     key = hash((_model_dir(context), active.get()))
     if key not in _pipelines:
@@ -169,19 +171,19 @@ def _late_load() -> Iterator[None]:
         raise
 
 
-def _assembly(model_dir: str | None, context: Any) -> Assembly:
+def _assembly(model_dir: str | None, context: Context | None) -> Assembly:
     path = model_dir or _model_dir(context)
     folder = Folder.at(path) if model_dir or Path(path).is_dir() else Folder(Path(path), {})
     return Assembly(folder, context, ImportScope.shared(folder.import_paths))
 
 
-def _model_dir(context: Any) -> str:
+def _model_dir(context: Context | None) -> str:
     if context is not None:
         return str(context.system_properties["model_dir"])
     return os.environ.get("SM_MODEL_DIR") or os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml") + "/model"
 
 
-def _device(context: Any) -> Any:
+def _device(context: Context | None) -> Any:
     if context is None or not is_installed("torch"):
         return None
     from ...models.tensors import default_device

@@ -10,6 +10,7 @@ from ...errors import LoadError, logged_load
 from ...folder import Folder
 from ...messages import Part
 from ...stopping import busy
+from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
 from . import entry_point, ts_envelope, worker_socket
 from .base_handler import Handler
@@ -21,19 +22,19 @@ __all__ = ["Handler", "handle", "start"]
 _handlers: dict[str, entry_point.Handle] = {}
 
 
-def handle(data: list[Any] | None, context: Any) -> list[Any] | None:
+def handle(data: list[Any] | None, context: Context) -> list[Any] | None:
     """TorchServe calls this once with no data to load the model, and then for each batch."""
-    model_dir = context.system_properties["model_dir"]
+    model_dir = str(context.system_properties["model_dir"])
     if data is None or model_dir not in _handlers:
         _handlers[model_dir] = _for_worker(start(context), context)
     with busy():
         return None if data is None else _handlers[model_dir](data, context)
 
 
-def start(context: Any, stock_context: Callable[[], Any] | None = None) -> Handler | StockHandler:
+def start(context: Context, stock_context: Callable[[], Context] | None = None) -> Handler | StockHandler:
     """The folder's handler, or else the plain one, loaded. One for TorchServe may get another context."""
     with logged_load():
-        folder = Folder.at(context.system_properties["model_dir"])
+        folder = Folder.at(str(context.system_properties["model_dir"]))
         use_carried(folder.path)
         scope = ImportScope(folder.import_paths)
         with scope:
@@ -48,7 +49,7 @@ def start(context: Any, stock_context: Callable[[], Any] | None = None) -> Handl
     return handler
 
 
-def _for_worker(handler: Handler | StockHandler, context: Any) -> entry_point.Handle:
+def _for_worker(handler: Handler | StockHandler, context: Context) -> entry_point.Handle:
     if isinstance(handler, StockHandler) and handler.is_async:
         raise LoadError("an asynchronous handler cannot be repackaged: give TorchServe the original archive")
     # Under TorchServe's envelope, nothing tells whose each row is.
@@ -63,7 +64,7 @@ def _for_worker(handler: Handler | StockHandler, context: Any) -> entry_point.Ha
     return partial(_answer, handler, WorkerTurns())
 
 
-def _answer(handler: StockHandler, turns: WorkerTurns, rows: list[Any], context: Any) -> list[bytes]:
+def _answer(handler: StockHandler, turns: WorkerTurns, rows: list[Any], context: Context) -> list[bytes]:
     requests = turns.begin(rows, context)
     for request, row in zip(requests, rows, strict=True):
         given = request.context.get_all_request_header(0)

@@ -27,6 +27,7 @@ from ...usercode import streams, worker_rows
 from ...usercode.context import Context
 from ...usercode.hooks import Hook, Hooks
 from ...usercode.import_scope import ImportScope
+from ...usercode.plugins import Plugins
 from . import early_pieces, ts_envelope
 from .worker_turns import WorkerTurns
 
@@ -56,7 +57,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
     _is_profiled = False
     _turns: WorkerTurns | None = None
 
-    def initialize(self, context: Any) -> None:
+    def initialize(self, context: Context) -> None:
         with logged_load():
             self.context = context
             assembly = self._start(context)
@@ -77,12 +78,12 @@ class Handler(BaseHandler):  # type: ignore[misc]
             if not self.overrides("initialize"):
                 self.finish_loading(context)
 
-    def _start(self, context: Any) -> Assembly:
+    def _start(self, context: Context) -> Assembly:
         # Outside a worker, the variable would only leak to servers that this process starts.
         if not isinstance(context, Context) and not ts_envelope.is_loaded():
             os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # the worker's own JSON parse would be wasted
         self._is_profiled = bool(os.environ.get("ENABLE_TORCH_PROFILER"))
-        self._assembly = Assembly(Folder.at(context.system_properties["model_dir"]), context, self.scope)
+        self._assembly = Assembly(Folder.at(str(context.system_properties["model_dir"])), context, self.scope)
         self._assembly.import_hooks(**{name: self._as_hook(name) for name in _STAGES if self.overrides(name)})
         return self._assembly
 
@@ -104,17 +105,20 @@ class Handler(BaseHandler):  # type: ignore[misc]
         is_users = hooks.model_fn and (hooks.predict_fn or hooks.transform_fn)
         return self._model.native if type(self._model) is Module and not is_users else _StandIn()
 
+    def loaded_plugins(self) -> Plugins | None:
+        return self._assembly.plugins if self._assembly else None
+
     def overrides(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(Handler, name)
 
     def _as_hook(self, name: str) -> Hook:
-        def hook(context: Any, data: Any) -> Any:
+        def hook(context: Context, data: Any) -> Any:
             self.context = context
             return getattr(self, name)(data)
 
         return hook
 
-    def finish_loading(self, context: Any) -> Pipeline:
+    def finish_loading(self, context: Context) -> Pipeline:
         """The pipeline around `self.model`, which a subclass may have loaded or replaced by itself."""
         if self._pipeline is None or self._served is not self.model:
             assembly = self._assembly or self._start(context)
@@ -134,7 +138,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             self.context = context
         return self._pipeline
 
-    def handle(self, data: list[Any], context: Any) -> list[Any]:
+    def handle(self, data: list[Any], context: Context) -> list[Any]:
         start = time.perf_counter()
         self.context = context
         pipeline = self.finish_loading(context)
@@ -149,9 +153,9 @@ class Handler(BaseHandler):  # type: ignore[misc]
             for request in requests:
                 early_pieces.allow(request)
         if self._is_profiled:
-            responses = self._profiled(lambda _: self._answer(requests))
+            responses = self._profiled(lambda _: self.answer_requests(requests))
         else:
-            responses = self._answer(requests)
+            responses = self.answer_requests(requests)
         self.context = context
         if type(self) is not Handler or pipeline.settings.profile:
             context.metrics.add_time(
@@ -165,7 +169,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
             return turns.end(requests, list(map(streams.judged, requests, responses)), context)
         return [worker_rows.send(response, context, index) for index, response in enumerate(responses)]
 
-    def _answer(self, requests: Sequence[Request]) -> list[Response]:
+    def answer_requests(self, requests: Sequence[Request]) -> list[Response]:
+        """What `handle` does, for a host that has requests and not TorchServe's rows."""
         pipeline = self.finish_loading(self.context)
         special = [self._describe_or_explain(request) for request in requests]
         if not any(special):
@@ -191,7 +196,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             return Response.of_error(RequestError(message, 400, type="request.rejected"))
         return self._explaining([request])[0]
 
-    def _explain(self, context: Any, data: Any, rows: list[Any]) -> Any:
+    def _explain(self, context: Context, data: Any, rows: list[Any]) -> Any:
         self.context, self.explain = context, True
         return self.explain_handle(data, rows)
 

@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import ts
 from ts.context import Context
@@ -25,7 +24,7 @@ from .stock_handler import StockHandler
 _ADDED_HEADERS = {"explain": "False", "url_path": ""}
 
 
-def new_context(folder: Folder, gpu_id: int | None, metrics: Metrics) -> Any:
+def new_context(folder: Folder, gpu_id: int | None, metrics: Metrics) -> Context:
     config = folder.config()
     batch_size = config.get("batchSize", 1)
     return Context(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ts.context import RequestProcessor
+from ts.context import Context, RequestProcessor
 
 from ....serializers.errors import RequestError
 from ....serializers.limits import too_large
@@ -36,7 +36,7 @@ _SENDER = "send_intermediate_predict_response"
 class StockHandler:
     """`context` is TorchServe's own. Handlers keep it, so the one object serves every batch."""
 
-    def __init__(self, entry: EntryPoint, folder: Folder, context: Any, scope: ImportScope) -> None:
+    def __init__(self, entry: EntryPoint, folder: Folder, context: Context, scope: ImportScope) -> None:
         self.is_async = inspect.iscoroutinefunction(getattr(entry.target, "handle", entry.target))
         self.context, self._folder = context, folder
         context.manifest = _manifest(folder, entry.name)

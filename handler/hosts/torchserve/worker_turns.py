@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from ts.context import Context
+
 from ...messages import STREAM_NEXT, Request, Response
 from ...usercode import worker_rows
 from ...usercode.context import view
@@ -17,7 +19,7 @@ class WorkerTurns:
         self._criteria: object = None
         self._verdicts: list[Callable[[object], bool | None]] = []
 
-    def begin(self, rows: list[Any], context: Any) -> list[Request]:
+    def begin(self, rows: list[Any], context: Context) -> list[Request]:
         if context.stopping_criteria is self._verdicts:
             context.stopping_criteria = self._criteria
         requests = []
@@ -31,7 +33,7 @@ class WorkerTurns:
             requests.append(request)
         return requests
 
-    def end(self, requests: list[Request], responses: list[Response], context: Any) -> list[bytes]:
+    def end(self, requests: list[Request], responses: list[Response], context: Context) -> list[bytes]:
         bodies = [worker_rows.send(response, context, index) for index, response in enumerate(responses)]
         earlier, self._unfinished, verdicts = self._unfinished, {}, []
         for index, (request, response) in enumerate(zip(requests, responses, strict=True)):
