@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shlex
 import signal
 import sys
@@ -23,20 +22,14 @@ from ..handler.hosts.asgi.logs import Logging
 from ..handler.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
-from .torchserve import LOAD_ERROR, ServerError, TorchServe, has_java, listen
+from .ports import listen, url_of
+from .torchserve import ServerError, TorchServe, has_java
+from .torchserve_log import Console
 
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
 _USUAL_LOGS = Logging()
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_ROUTINE = re.compile(
-    r"INFO (?!MODEL_LOG)|WARNING: sun\.|Model server st|Torchserve stopped|.* non-default JVM parameters"
-    r"|nvidia-smi not available|WARN ConfigManager .* any URL"  # the model API is off
-    r"|INFO MODEL_LOG (s_name_part0|Listening on|Successfully loaded .*metrics|\[PID]|Torch worker started"
-    r"|Python runtime|Connection accepted|model_name: )"
-    r"|INFO MODEL_LOG (OpenVINO is not|proceeding without onnx|Torch TensorRT not)"
-    r"|INFO MODEL_LOG .*index_to_name.json. is missing"
-)
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -81,7 +74,7 @@ def _torchserve(
     properties = dict(properties or {"default_workers_per_model": 1})
     if workers:
         properties["default_workers_per_model"] = workers
-    models, show = {MODEL_NAME: folder}, _Console().show
+    models, show = {MODEL_NAME: folder}, Console().show
     with TorchServe(models, host=host, port=port, properties=properties, env=_sizes(), on_log=show) as server:
         if workers:  # the model's own minWorkers outranks the default, but not an explicit request
             server.manage("PUT", f"/models/{MODEL_NAME}?min_worker={workers}&synchronous=true")
@@ -112,7 +105,7 @@ def _asgi(
     from .asgi import start
 
     with listen(host, port) as sock, start(model, sock, workers, logs) as (store, wait):
-        url = f"http://{f'[{host}]' if ':' in host else host}:{sock.getsockname()[1]}"
+        url = url_of(host, sock.getsockname()[1])
         for pool in store.pools:
             if pool.failure:
                 print(f"{pool.source} is not served: {pool.failure}", file=sys.stderr, flush=True)
@@ -180,23 +173,6 @@ def _until_signal() -> Iterator[None]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-class _Console:
-    """Passes on what the model prints and the server's warnings, but not the routine of starting."""
-
-    def __init__(self) -> None:
-        self._explained = self._muted = False
-
-    def show(self, line: str) -> None:
-        # After the handler has said why it cannot load, TorchServe's own traceback only buries that.
-        self._explained |= LOAD_ERROR in line
-        if self._explained and line.endswith("Backend worker process died."):
-            self._muted = True
-        elif line.endswith("Torch worker started."):
-            self._explained = self._muted = False
-        if not self._muted and not _ROUTINE.match(line):
-            print(line.split(" MODEL_LOG ", 1)[-1], file=sys.stderr, flush=True)
 
 
 def _usage(url: str, folder: Path, route: str = "/invocations") -> str:

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -24,9 +23,9 @@ import psutil
 
 from ..handler.errors import LoadError
 from ..handler.stopping import BUSY_FILE, GRACE_SECONDS, is_any_busy
+from .ports import LOOPBACK, listen, reserve_port, url_of
+from .torchserve_log import LOAD_ERROR, LOG_CONFIG, is_load_failure
 
-LOOPBACK = "127.0.0.1"
-LOAD_ERROR = "mimeserve: cannot load the model: "  # how the handler reports one in the log
 NO_JAVA = "TorchServe needs Java 17 or later, and none is on PATH or under JAVA_HOME"
 
 # Standard input closes when this process ends, however it ends, and takes the server with it.
@@ -35,17 +34,6 @@ import os, signal, threading, ts.model_server
 threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, signal.SIGKILL)), daemon=True).start()
 ts.model_server.start()
 """
-
-# No log files, one line for each record, and none of those that TorchServe writes for every request.
-_LOG_CONFIG = """<Configuration><Appenders><Console name="out">
-<RegexFilter onMatch="DENY" onMismatch="ACCEPT"
-  regex="(Backend (received|response)|Flushing req|Looping backend|Sending response|result=.METRICS).*"/>
-<PatternLayout charset="UTF-8" alwaysWriteExceptions="false"
-  pattern="%p %c{1} %enc{%m%notEmpty{: %ex{short.message}}}{CRLF}%n"/></Console></Appenders>
-<Loggers><Logger name="ACCESS_LOG" level="off"/><Logger name="TS_METRICS" level="off"/>
-<Logger name="MODEL_METRICS" level="off"/><Root level="info"><AppenderRef ref="out"/></Root></Loggers>
-</Configuration>"""
-_LOAD_FAILED = ("Retry worker", "Failed to load model")
 
 
 class ServerError(LoadError):
@@ -92,7 +80,7 @@ class TorchServe:
 
     @property
     def url(self) -> str:
-        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        return url_of(self.host, self.port)
 
     @property
     def log(self) -> str:
@@ -162,7 +150,7 @@ class TorchServe:
         defaults = {"enable_envvars_config": "true", "disable_system_metrics": "true"}
         properties = {**defaults, **self._properties, **addresses}
         (self.folder / "config.properties").write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
-        (self.folder / "log4j2.xml").write_text(_LOG_CONFIG)
+        (self.folder / "log4j2.xml").write_text(LOG_CONFIG)
 
         overriding = {"TS_CONFIG_FILE", *(f"TS_{key.upper()}" for key in addresses)}
         env = {key: value for key, value in {**os.environ, **self._env}.items() if key not in overriding}
@@ -210,7 +198,7 @@ class TorchServe:
             self._lines.append(line)
             if self._on_log:
                 self._on_log(line)
-            if " MODEL_LOG " not in line and any(sign in line for sign in _LOAD_FAILED):
+            if is_load_failure(line):
                 self._load_failed.set()
 
     def _is_ready(self) -> bool:
@@ -243,21 +231,3 @@ class TorchServe:
         """Workers outlive a Java that crashed, but they stay in its process group."""
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(self.process.pid, signal.SIGKILL)
-
-
-def reserve_port(host: str = LOOPBACK) -> int:
-    """A free port that the system offers to nobody else for a minute, since Java takes seconds to bind it."""
-    with listen(host, 0) as server, socket.create_connection(server.getsockname()[:2]):
-        server.accept()[0].close()  # the end that closes first keeps its port in TIME_WAIT
-        return int(server.getsockname()[1])
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """A listening socket, or an error that says why there can be none."""
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        reason = str(error).partition(" (while")[0].rpartition("] ")[2]
-        raise ServerError(
-            f"cannot listen on {host} port {port}: {reason}. Choose another with --port or --host"
-        ) from None

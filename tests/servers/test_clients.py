@@ -19,7 +19,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from mimeserve.archives.packaging import package
-from mimeserve.cli.torchserve import reserve_port
+from mimeserve.cli.ports import reserve_port
 from tests.models import CSV, JSON, check_error, make_folder
 from tests.servers.support import AsgiServer, Endpoint, unavailable
 

@@ -16,8 +16,8 @@ import pytest
 
 from mimeserve.archives.packaging import package
 from mimeserve.cli import serving
+from mimeserve.cli.ports import reserve_port
 from mimeserve.cli.serving import sagemaker_properties
-from mimeserve.cli.torchserve import reserve_port
 from mimeserve.handler.errors import LoadError
 from tests.folders import RECIPE
 from tests.servers.support import Endpoint
