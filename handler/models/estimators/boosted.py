@@ -1,7 +1,7 @@
 """Calling XGBoost, LightGBM and CatBoost, where they depart from scikit-learn's conventions."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ....serializers.errors import Misfit, quote_all
+from ....serializers.formats.csv.cells import read_number
 from ....serializers.values import ListValue, Table, Value
-from ....serializers.values.arrays import to_column
+from ....serializers.values.arrays import Array, to_column
 from ....serializers.values.names import match_names
 from ...errors import LoadError
 from ...signatures import Columns, Signature
@@ -175,14 +176,21 @@ class LightGBMBooster(LightGBM):
         columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
         for place, feature in enumerate(self.features):
             if feature.is_category and columns[place].ndim == 1:
-                spelled = {
-                    spelling: category
-                    for code, category in enumerate(feature.categories)
-                    for spelling in (str(code), f"{code}.0")
-                }
-                columns[place] = to_column([spelled.get(str(cell), cell) for cell in columns[place].tolist()])
+                columns[place] = _from_codes(columns[place].tolist(), feature.categories)
         row = ListValue([column.item() for column in columns]) if is_flat else None
         return replace(given, value=Table(columns) if row is None else row)
+
+
+def _from_codes(cells: list[object], categories: Sequence[object]) -> Array:
+    """LightGBM cuts the fraction off a code. A category such as 007 or 1.5 is not taken for one."""
+    found = {}
+    for text, cell in {str(cell): cell for cell in cells}.items():
+        number = read_number(text, ".")
+        if number is not None and -1 < number < len(categories):
+            code = int(number)
+            if text in (str(code), f"{code}.0") or cell not in categories:
+                found[text] = categories[code]
+    return to_column([found.get(str(cell), cell) for cell in cells])
 
 
 def _by_position(given: Input, names: list[str], takes_renamed: bool = False) -> Input:

@@ -211,6 +211,9 @@ def test_a_pickled_lightgbm_booster_takes_an_array_of_codes(tmp_path, hook):
     client = Client(save(booster, tmp_path / "m.pkl"))
     same(answer(client, codes.to_json(orient="values"), "application/json"), booster.predict(frame))
     same(answer(client, codes.to_csv(index=False, header=False), "text/csv"), booster.predict(frame))
+    odd = codes.assign(**{name: codes[name] * 1.4 - 0.2 for name in CATEGORIES})
+    same(answer(client, odd.to_json(orient="values"), "application/json"), booster.predict(odd.to_numpy()))
+    same(answer(client, odd.to_csv(index=False, header=False), "text/csv"), booster.predict(odd.to_numpy()))
     rows, expected = json.loads(codes.to_json(orient="values")), booster.predict(frame)
     if not hook:
         same(answer(client, json.dumps({"x": rows}), "application/json"), expected)
@@ -229,6 +232,14 @@ def test_catboost_needs_the_names_of_the_columns_that_it_reads(tmp_path):
         assert client.post(write(rows.drop(columns="my age")), content_type).status == 422
         assert client.post(write(rows.add_prefix("x")), content_type).status in (400, 422)
     assert client.post(ROWS.dropna().to_json(orient="values"), "application/json").status == 422
+
+
+@pytest.mark.parametrize("training", [NUMBERS, NUMBERS.to_numpy()], ids=["names", "none"])
+def test_catboost_drops_a_surplus_column_only_if_it_is_declared(tmp_path, training):
+    model, body = catboost.CatBoostRegressor(**CAT).fit(training, NUMBERS.a), "1,2,3,4"
+    assert Client(save(model, tmp_path / "m.pkl")).post(body, "text/csv").json()["type"] == "input.shape"
+    make_folder(tmp_path, config={"handler": {"input": {"tensor": {"dtype": "float64", "shape": [-1, 4]}}}})
+    same(answer(Client(tmp_path), body, "text/csv"), model.predict([[1, 2, 3, 4]]))
 
 
 def test_other_names_go_by_position(tmp_path):
