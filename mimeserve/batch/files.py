@@ -115,6 +115,11 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith((".", "_", "~$")) for part in PurePath(name).parts)
 
 
+def in_flags(message: str) -> str:
+    """A remedy for a request, as one for the command line."""
+    return message.replace("to Content-Type", "to --content-type")
+
+
 @contextmanager
 def reading(source: object) -> Iterator[None]:
     """Each codec has exceptions of its own, and none of them names the file."""
@@ -123,7 +128,7 @@ def reading(source: object) -> Iterator[None]:
     except (BatchError, ImportError):
         raise
     except Exception as error:
-        raise BatchError(f"{source}: {error}") from error
+        raise BatchError(f"{source}: {in_flags(str(error))}") from error
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ..serializers.base import Options
 from ..serializers.errors import RequestError
 from ..serializers.media import MediaType, parse_media_type
 from .columns import Settler, Survey
-from .files import LINES, BatchError
+from .files import LINES, BatchError, in_flags
 from .pieces import Piece, TextPiece
 from .replies import Reply, accept_header, split_reply
 
@@ -176,8 +176,4 @@ def _place(piece: Piece, first: int, last: int | None = None) -> str:
 
 def _problem(error: RequestError) -> str:
     """The message without its place in a request that the user never saw."""
-    return (
-        _PLACE_IN_REQUEST.sub("", error.message, count=1)
-        .lstrip(".")
-        .replace("to Content-Type", "to --content-type")
-    )
+    return in_flags(_PLACE_IN_REQUEST.sub("", error.message, count=1).lstrip("."))

@@ -19,6 +19,7 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[ ,;]*(?=[\r\n])', re.IGNORECASE)
 _NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")
+_TEXT_NAMES = ("text", "input", "inputs")
 _HEAD_ROWS, _HEAD_CELLS, _WIDEST_HEADER = 20, 100, 200_000
 
 
@@ -56,6 +57,11 @@ def find_layout(text: str, options: Options) -> Layout:
     head = _head(text, delimiter, skipped)
     found = None if header_param(options) is False or not head else _find_header(head, options)
     if found is None:
+        if header_param(options) is None and len(head) > 1 and _may_be_names(head[0][1], head[1][1], options):
+            row, remedy = head[0][0], "add header=present or header=absent to Content-Type"
+            raise unreadable(
+                "csv.ambiguous", f"row {row}: cannot tell whether it is a header: {remedy}", row=row
+            )
         return Layout(delimiter, skipped + 1, None)
     (row, cells), must_be_numeric = found
     return Layout(delimiter, row + 1, [cell.strip() for cell in cells], must_be_numeric)
@@ -153,6 +159,19 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
             return (row, cells), not header_param(options)
         break
     return (head[0], False) if header_param(options) else None
+
+
+def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
+    """Whether a first row that the model could take is more likely a header that it does not know."""
+    if options.line_per_row or options.text_columns:
+        return False
+    takes_text = options.wants == "text" or set(options.columns.values()) == {"str"}
+    if cells != list(map(str, range(len(cells)))):  # the names that pandas gives by default
+        return takes_text and len(cells) == 1 and fold(cells[0]) in _TEXT_NAMES
+    if takes_text:
+        return not any(is_number(cell) and not is_missing(cell) for cell in below)
+    # Whoever writes data spells its numbers alike, so whole numbers above fractions alone are none.
+    return len(cells) > 2 and all("." in cell for cell in below if cell)
 
 
 def _is_title(cells: list[str], width: int, numbers: list[bool], is_set_off: bool, options: Options) -> bool:

@@ -1,6 +1,7 @@
 """CSV: always rows by columns."""
 
 import json
+import re
 from contextlib import suppress
 from itertools import chain
 
@@ -32,6 +33,7 @@ _USUAL_PARAMS = {
     ("decimal", "point"),
     ("decimal", "."),
 }
+_DEFAULT_NAMES = re.compile(rb"0, *1, *2")
 _SEPARATORS_AS_ONES = bytes.maketrans(b",\n", b"\1\1")
 _HEADER_HINT = ". If the body has a header above columns of text, add header=present to Content-Type"
 
@@ -59,6 +61,8 @@ class Csv(Serializer):
             or options.wants == "text"
             or (columns and not all(map(_may_be_number, columns.values())))
         ):
+            return None
+        if _DEFAULT_NAMES.match(body) and b"." in body:
             return None
         if body[:1] in b"-0123456789" and not header_param(options):
             return fast_read.read_rows(body, options, bracketed=False)

@@ -167,6 +167,30 @@ def test_what_looks_like_an_address_is_a_number_where_one_is_wanted():
     assert read("192.168.100.200;1,5", wants="numbers") == [[192168100200, 1.5]]
 
 
+@pytest.mark.parametrize(
+    ("body", "hints", "is_doubtful"),
+    [
+        ("0,1,2\n1.5,,3.0", {"wants": "numbers"}, True),
+        ("0, 1, 2\n1.5, 2.0, 3.0", {}, True),
+        ("0\nfine", {"wants": "text"}, True),
+        ("Text\nfine", {"wants": "text"}, True),
+        ("0,1,2\n3,4.5,5", {}, False),
+        ("0,1\n1.5,2.5", {}, False),
+        ("0\n1", {"wants": "text"}, False),
+        ("good\nfine", {"wants": "text"}, False),
+        ("text\nfine", {"wants": "text", "line_per_row": True}, False),
+    ],
+)
+def test_a_likely_header_is_not_scored_as_a_row(body, hints, is_doubtful):
+    if is_doubtful:
+        with pytest.raises(RequestError, match=r"row 1: .* header=present or header=absent"):
+            read(body, **hints)
+        assert len(Csv().decode(body.encode(), Options({"header": "present"}, **hints))) == 1
+    assert (
+        len(Csv().decode(body.encode(), Options({"header": "absent"} if is_doubtful else {}, **hints))) == 2
+    )
+
+
 def test_a_row_of_data_is_never_a_title():
     for first in ("1,", "1"):
         with pytest.raises(RequestError, match="row 2"):

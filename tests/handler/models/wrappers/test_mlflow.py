@@ -46,6 +46,9 @@ def test_sklearn_needs_no_mlflow(tmp_path, monkeypatch, as_frame, options):
     np.testing.assert_allclose(reply.json(), expected, rtol=1e-12)
     assert example_reply(client) == reply.json()
     assert client.post("[[1, 2]]", JSON).status == 422
+    body = pd.DataFrame(rows).to_csv(index=False)
+    assert client.post(body, f"{CSV}; header=present").json() == reply.json()
+    assert as_frame or client.post(body, CSV).json()["type"] == "csv.ambiguous"
 
 
 @pytest.mark.parametrize("format", ["pickle", "pt2"])
