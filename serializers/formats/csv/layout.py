@@ -92,6 +92,10 @@ def _find_delimiter(text: str, options: Options) -> str:
     if options.text_columns and not header_param(options):  # only a header shows that a mark is no text
         heads = {mark: _head(text, mark, rows=1) for mark in candidates}
         return next((mark for mark, head in heads.items() if head and _names_texts(head[0][1], options)), ",")
+    if options.columns and "|" in text:  # pipes are common in text, so only names show that they separate
+        first = _head(text, "|", rows=1)
+        if first and len(_declared_names(first[0][1][:_HEAD_CELLS], options)) > 1:
+            return "|"
     if decimal_param(options) == ",":
         candidates = [*candidates[1:], ","] if '"' in text else candidates[1:] or [";"]
     if len(candidates) == 1:

@@ -126,6 +126,8 @@ def test_refusals(body, params, code, words):
         ('note,n\n" a ""b"",\r\nc " ,1', ' a "b",\r\nc '),
         ("a; b,1", "a; b"),
         ("a, b;1", "a, b"),
+        ("note|n\na, b|1", "a, b"),
+        ("note|x,1", "note|x"),
         ("NA,1", "NA"),
         ("bob;1,0", "bob"),
         (",1", ""),
