@@ -5,6 +5,7 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 
@@ -14,13 +15,21 @@ from .common import clean_up_on_sigterm, load, parse_headers, reserve_stdout
 tolerance = click.FloatRange(0, float("inf"), max_open=True)
 
 
+def _is_url(text: str) -> bool:
+    try:
+        # Reading the port checks it. The system would take one above 65535 for a lower one.
+        return bool(re.match(r"https?://[^/?#@]+([/?]|$)", text)) and urlsplit(text).port != 0
+    except ValueError:
+        return False
+
+
 def _check_url(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
-    if url is None or re.match(r"https?://[^/?#@]+([/?]|$)", url):
-        return url
-    if option.name == "against" and Path(url).exists():
+    if url is None or _is_url(url) or (option.name == "against" and Path(url).exists()):
         return url
     either = "a model that exists, or " if option.name == "against" else ""
-    raise click.BadParameter(f"expected {either}an http:// or https:// URL with no user name in it")
+    raise click.BadParameter(
+        f"expected {either}an http:// or https:// URL with a valid port and no user name"
+    )
 
 
 @click.command()
@@ -73,9 +82,10 @@ def replay(
     with reserve_stdout() as stdout, ExitStack() as stack:
         old = None
         if against:  # first, so that it inherits nothing that MODEL's code has changed
-            is_url = against.startswith(("http://", "https://"))
             old = (
-                senders.to_url(against) if is_url else stack.enter_context(senders.to_process(Path(against)))
+                senders.to_url(against)
+                if _is_url(against)
+                else stack.enter_context(senders.to_process(Path(against)))
             )
         new = senders.to_url(url) if url else partial(senders.ask, stack.enter_context(load(paths[0])))
         job.replay(paths[-1], new, old, headers, report)

@@ -9,7 +9,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from click.testing import CliRunner
 
+from mimeserve.cli import main
 from mimeserve.replay.job import replay
 from mimeserve.replay.records import Answer
 from mimeserve.replay.report import Report
@@ -156,6 +158,14 @@ def test_only_the_given_url_is_contacted(tmp_path):
         server.shutdown()
     assert (result.returncode, paths) == (1, ["/invocations"])
     assert json.loads(result.stdout)["differences"]["status"]["new"].startswith("307")
+
+
+@pytest.mark.parametrize("option", ["--url", "--against"])
+@pytest.mark.parametrize("address", ["127.0.0.1:99999", "127.0.0.1:port", "[::1", "me@127.0.0.1"])
+def test_a_malformed_url_is_a_usage_error(tmp_path, option, address):
+    result = CliRunner().invoke(main, ["replay", option, f"http://{address}", str(tmp_path), str(tmp_path)])
+    assert result.exit_code == 2
+    assert f"Invalid value for '{option}'" in result.output
 
 
 def test_two_models_share_no_module(tmp_path):
