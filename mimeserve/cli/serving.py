@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import yaml
-
 from ..archives.stores import archives_in_store
 from ..handler.errors import LoadError
+from ..handler.folder import Folder
 from ..handler.hosts.asgi.logs import Logging
 from ..handler.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
@@ -178,9 +177,7 @@ def _until_signal() -> Iterator[None]:
 def _usage(url: str, folder: Path, route: str = "/invocations") -> str:
     """A curl line that works as typed: the model's example request if it has one."""
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    config = folder / "model-config.yaml"
-    settings = yaml.safe_load(config.read_bytes()) if config.is_file() else None
-    section = (settings or {}).get("handler")  # a TorchServe handler may keep anything there
+    section = Folder.at(folder).config().get("handler")  # a TorchServe handler may keep anything there
     named = section.get("example") if isinstance(section, dict) else None
     example = folder / (named if named and isinstance(named, str) else "example.json")
     request = f"curl {url}{route} -H 'Content-Type: {{}}' --data-binary {{}}"
