@@ -170,12 +170,21 @@ def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
     if options.line_per_row or options.text_columns:
         return False
     takes_text = options.wants == "text" or set(options.columns.values()) == {"str"}
-    if cells != list(map(str, range(len(cells)))):  # the names that pandas gives by default
+    if not may_number_columns(cells, options):
         return takes_text and len(cells) == 1 and fold(cells[0]) in _TEXT_NAMES
     if takes_text:
         return not any(is_number(cell) and not is_missing(cell) for cell in below)
+    if not set(cells) <= set(map(str, range(len(cells) + 1))):  # such as years
+        return True
     # Whoever writes data spells its numbers alike, so whole numbers above fractions alone are none.
     return len(cells) > 2 and all("." in cell for cell in below if cell)
+
+
+def may_number_columns(cells: list[str], options: Options) -> bool:
+    """Whether a row holds the names that pandas gives by default, or several declared names and no more."""
+    return cells == list(map(str, range(len(cells)))) or (
+        len(cells) > 1 and options.columns.keys() == set(cells)
+    )
 
 
 def _is_title(cells: list[str], width: int, numbers: list[bool], is_set_off: bool, options: Options) -> bool:

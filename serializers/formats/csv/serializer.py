@@ -19,7 +19,7 @@ from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
 from .cells import are_addresses, find_decimal, is_missing, is_number, read_numbers
-from .layout import decimal_param, declared_width, header_param
+from .layout import decimal_param, declared_width, header_param, may_number_columns
 from .sheet import Rows, Sheet
 from .writer import dump
 
@@ -62,7 +62,7 @@ class Csv(Serializer):
             or (columns and not all(map(_may_be_number, columns.values())))
         ):
             return None
-        if _DEFAULT_NAMES.match(body) and b"." in body:
+        if _may_have_numerals_for_names(body, options):
             return None
         if body[:1] in b"-0123456789" and not header_param(options):
             return fast_read.read_rows(body, options, bracketed=False)
@@ -166,6 +166,15 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
         table.as_sent = {name: sheet.read(place, _TEXT) for name, place in kept.items()}
         return table
     return None
+
+
+def _may_have_numerals_for_names(body: bytes, options: Options) -> bool:
+    if _DEFAULT_NAMES.match(body):
+        return b"." in body
+    if not next(iter(options.columns), "").lstrip("-")[:1].isdigit():
+        return False
+    first = body[: max(body.find(b"\n"), 0)].decode("latin-1")
+    return may_number_columns(list(map(str.strip, first.split(","))), options)
 
 
 def _columns_with_floats(rows: bytes, width: int) -> set[int]:

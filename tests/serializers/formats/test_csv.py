@@ -176,6 +176,8 @@ def test_what_looks_like_an_address_is_a_number_where_one_is_wanted():
         ("0, 1, 2\n1.5, 2.0, 3.0", {}, True),
         ("0\nfine", {"wants": "text"}, True),
         ("Text\nfine", {"wants": "text"}, True),
+        ("2020,2019\n5,6", {"wants": "numbers", "columns": dict.fromkeys(["2019", "2020"], "float64")}, True),
+        ("1,2\n5,6", {"wants": "numbers", "columns": dict.fromkeys("12", "float64")}, False),
         ("0,1,2\n3,4.5,5", {}, False),
         ("0,1\n1.5,2.5", {}, False),
         ("0\n1", {"wants": "text"}, False),
