@@ -2,11 +2,13 @@
 
 import json
 import re
-from itertools import pairwise
+from contextlib import suppress
+from itertools import compress, pairwise
 from typing import Any
 
 Categories = dict[int, list[Any]]
 """The values of each categorical column, by its place."""
+_BOOLEANS = (("1", "0"), ("True", "False"), ("true", "false"), ("TRUE", "FALSE"))
 
 
 def library_of(step: object) -> str | None:
@@ -44,6 +46,27 @@ def xgboost_categories(booster: Any) -> Categories:
             values = [text[start:end].decode(errors="replace") for start, end in pairwise(stored["offsets"])]
         if values:
             found[place] = values
+    return found
+
+
+def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
+    """For a column whose trees know one spelling of true and false, what the others stand for.
+
+    CatBoost keeps only hashes of its categories, and makes 1 and 0 of booleans.
+    """
+    import catboost
+
+    places, texts = model.get_cat_feature_indices(), model.get_text_feature_indices()
+    blank = ["" if place in places or place in texts else 0.0 for place in range(len(model.feature_names_))]
+    found = {}
+    with suppress(catboost.CatBoostError, TypeError):  # a model of embeddings refuses these rows
+        for place in places:
+            rows = [[*blank[:place], word, *blank[place + 1 :]] for pair in _BOOLEANS for word in pair]
+            leaves = model.calc_leaf_indexes(rows, thread_count=1)
+            known = list(compress(_BOOLEANS, (leaves[::2] != leaves[1::2]).any(axis=1)))
+            if len(known) == 1:
+                others = (pair for pair in _BOOLEANS if pair not in known)
+                found[place] = tuple(each for pair in others for each in zip(pair, known[0], strict=True))
     return found
 
 

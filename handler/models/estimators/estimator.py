@@ -24,7 +24,7 @@ from ..parameters import refusing_parameters
 from . import features
 from .boosters import library_of
 from .dtype_hints import require_text
-from .feature_values import as_trained, is_garbled, mark_missing, without_nulls
+from .feature_values import as_trained, is_garbled, mark_missing, respelled, without_nulls
 from .features import Feature
 
 
@@ -146,13 +146,13 @@ class Estimator(Model):
         if self.reads_documents and isinstance(value, (Table, ArrayValue)):
             return _documents(value)
         if isinstance(value, Table):
-            return self._from_table(self._in_trained_dtypes(self._in_order(value)))
+            return self._from_table(self.with_trained_values(self._in_order(value)))
         if isinstance(value, ArrayValue) and value.data.ndim == 2 and value.data.size:
             if self.has_categories:
                 return self._arranged(Table(list(value.data.T)))
             if value.data.dtype == object or any(each.is_objects for each in self.features):
                 columns = self._with_missing_marked(
-                    self._in_trained_dtypes(Table(list(value.data.T)))
+                    self.with_trained_values(Table(list(value.data.T)))
                 ).columns
                 return stack([column.astype(object) for column in columns], axis=1)
         return super().to_native(value)
@@ -202,13 +202,14 @@ class Estimator(Model):
             return [self.by_name.get(name, Feature()) for name in table.names]
         return self.features if len(self.features) == table.shape[1] else [Feature()] * table.shape[1]
 
-    def _in_trained_dtypes(self, table: Table) -> Table:
+    def with_trained_values(self, table: Table) -> Table:
         """Where a signature did not know the dtypes in training, an encoder would miss every category."""
         known, columns = self._features_of(table), list(table.parts)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
             if feature.categories and feature.dtype:
                 key = table.names[place] if table.names else place
                 columns[place] = as_trained(column, feature, key)
+            columns[place] = respelled(columns[place], feature)
         return table.with_parts(columns, table.names)
 
     def _with_missing_marked(self, table: Table) -> Table:

@@ -2,11 +2,13 @@
 
 from datetime import timezone
 
+import numpy as np
+
 from ....serializers.errors import Misfit
 from ....serializers.values import Value, value_of
 from ....serializers.values.arrays import Array, is_missing, to_column
 from ....serializers.values.table import cast_column
-from ....serializers.values.texts import TextColumn, in_arrow
+from ....serializers.values.texts import TextColumn, convert, in_arrow
 from .features import Feature, with_gaps
 
 
@@ -33,6 +35,17 @@ def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
     except Misfit as misfit:
         cure = "the model was trained on text, so declare this column as str under handler.input.columns"
         raise Misfit(misfit.type, f"{misfit.problem}: {cure}", misfit.path) from None
+
+
+def respelled(column: Value, feature: Feature) -> Value:
+    if not feature.spellings or not (isinstance(column, TextColumn) or column.data.dtype == object):
+        return column
+    own = dict(feature.spellings)
+
+    def respell(cells: Array) -> Array:
+        return np.fromiter((own.get(each, each) if type(each) is str else each for each in cells), object)
+
+    return value_of(convert(column, respell))
 
 
 def mark_missing(column: Value, feature: Feature, name: str) -> Value:

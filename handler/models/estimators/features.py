@@ -1,5 +1,6 @@
 """What a fitted scikit-learn object knows about each column of its input."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from numbers import Real
@@ -39,6 +40,8 @@ class Feature(NamedTuple):
     """The model itself matches categories by value, and takes a new one for missing."""
     takes_integers: bool = False
     """It is text, and to the model an integer is the same as its digits."""
+    spellings: tuple[tuple[str, str], ...] = ()
+    """Texts that the model does not know, each with the category that it stands for."""
 
     @property
     def is_numeric(self) -> bool:
@@ -191,7 +194,15 @@ def _of_categories(categories: Array) -> Feature:
     dtypes = set(map(_dtype_of, known))
     dtype = "float64" if dtypes == {"int64", "float64"} else dtypes.pop() if len(dtypes) == 1 else None
     missing = next((each for each in items if each is None or type(each).__name__ == "NaTType"), np.nan)
-    return with_gaps(Feature(dtype, missing, known, is_objects=dtype != "str" or missing is None))
+    is_objects = dtype != "str" or missing is None
+    return with_gaps(Feature(dtype, missing, known, is_objects=is_objects, spellings=_unpadded(known)))
+
+
+def _unpadded(categories: Sequence[object]) -> tuple[tuple[str, str], ...]:
+    """pandas keeps the spaces around a CSV cell, and so training saw them. Our reader drops them."""
+    texts = [each for each in categories if isinstance(each, str) and each.strip()]
+    counts = Counter(each.strip(" \t") for each in texts)
+    return tuple((bare, each) for each in texts if (bare := each.strip(" \t")) != each and counts[bare] == 1)
 
 
 def _dtype_of(item: object) -> str | None:
@@ -209,8 +220,9 @@ def _of_booster(step: Any) -> list[Feature]:
     library, booster = boosters.library_of(step), boosters.booster_of(step)
     features = [Feature("float64")] * boosters.columns_of(step)[0]
     if library == "catboost":  # it keeps only hashes of its categories
+        booleans = boosters.catboost_booleans(step)
         for place in step.get_cat_feature_indices():
-            features[place] = DOCUMENT._replace(takes_integers=True)
+            features[place] = DOCUMENT._replace(takes_integers=True, spellings=booleans.get(place, ()))
         for place in step.get_text_feature_indices():
             features[place] = DOCUMENT
         for place in step.get_embedding_feature_indices():
@@ -227,4 +239,5 @@ def _of_booster(step: Any) -> list[Feature]:
 def of_category(values: Sequence[object], takes_unknown: bool) -> Feature:
     dtypes = set(map(_dtype_of, values))
     dtype = dtypes.pop() if len(dtypes) == 1 else None
-    return with_gaps(Feature(dtype, categories=tuple(values), is_category=True, takes_unknown=takes_unknown))
+    feature = Feature(dtype, categories=tuple(values), spellings=_unpadded(values))
+    return with_gaps(feature._replace(is_category=True, takes_unknown=takes_unknown))

@@ -113,7 +113,7 @@ class EstimatorHook:
             conformed, given.is_flat = estimator.signature.conform(value, self._limits)
             value = value_of(conformed)
         if isinstance(value, Table) and not estimator.reads_text:
-            return estimator.to_frame(value)
+            return estimator.to_frame(estimator.with_trained_values(value))
         return estimator.to_native(value)
 
 

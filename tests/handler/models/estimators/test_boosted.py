@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 from functools import cache
+from itertools import product
 
 import catboost
 import lightgbm
@@ -17,7 +18,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from mimeserve.archives.packaging import package
 from mimeserve.handler.errors import LoadError
@@ -240,6 +241,29 @@ def test_catboost_drops_a_surplus_column_only_if_it_is_declared(tmp_path, traini
     assert Client(save(model, tmp_path / "m.pkl")).post(body, "text/csv").json()["type"] == "input.shape"
     make_folder(tmp_path, config={"handler": {"input": {"tensor": {"dtype": "float64", "shape": [-1, 4]}}}})
     same(answer(Client(tmp_path), body, "text/csv"), model.predict([[1, 2, 3, 4]]))
+
+
+@pytest.mark.parametrize("one_hot_max_size", [0, 2])
+@pytest.mark.parametrize("dtype", [bool, str])
+def test_catboost_knows_a_boolean_category_in_any_format(tmp_path, dtype, one_hot_max_size):
+    rows = NUMBERS.assign(a=NUMBERS.a > 0)
+    training = rows.astype({"a": dtype})
+    model = catboost.CatBoostRegressor(cat_features=["a"], one_hot_max_size=one_hot_max_size, **CAT)
+    client = Client(save(model.fit(training, NUMBERS.a), tmp_path / "m.cbm"))
+    for (content_type, write), count in product(BODIES.items(), (5, 200)):
+        same(answer(client, write(rows[:count]), content_type), model.predict(training[:count]))
+
+
+@pytest.mark.parametrize("hook", [None, "def predict_fn(data, model): return model.predict(data)"])
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm", "sklearn"])
+def test_categories_that_had_spaces_around_them_in_training(tmp_path, library, hook):
+    make_folder(tmp_path, inference=hook)
+    rows = NUMBERS.assign(a=pd.Categorical.from_codes(THREE[:200], [" low", "mid", " high "]))
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["a"]))
+    model = make_pipeline(encode, RandomForestRegressor(2)) if library == "sklearn" else classifier(library)
+    client = Client(save(model.fit(rows, THREE[:200]), tmp_path / "m.pkl"))
+    for (content_type, write), count in product(BODIES.items(), (5, 200)):
+        same(answer(client, write(rows[:count]), content_type), model.predict(rows[:count]))
 
 
 def test_other_names_go_by_position(tmp_path):
