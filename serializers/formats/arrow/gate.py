@@ -24,7 +24,7 @@ def has_minus_zero(body: bytes) -> bool:
     """Whether the integer -0 may be in it, which Python reads as 0 and pyarrow as -0.0."""
     marks = np.frombuffer(body, np.uint8)
     signs = np.flatnonzero(marks == ord("-"))
-    starts_number = np.isin(marks[signs - 1], list(b',|:" \t\r\n')) | (signs == 0)
+    starts_number = np.isin(marks[signs - 1], list(b',;|:" \t\r\n')) | (signs == 0)
     zeros = signs[starts_number & (marks.take(signs + 1, mode="clip") == ord("0"))]
     return bool((marks.take(zeros + 2, mode="clip") != ord(".")).any())
 

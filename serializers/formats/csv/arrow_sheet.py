@@ -20,14 +20,19 @@ from ...values.texts import TextColumn, offsets_of
 from ..arrow.gate import has_minus_zero
 from .cells import MISSING, is_number, read_numbers
 from .layout import decimal_param, first_cells
-from .sheet import Sheet
+from .sheet import Sheet, read_text
 
 _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
 _NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
-_DECIMAL = re.compile(r"-?\d+\.\d+")
-# Any cell that `find_decimal` could take for a sign of the decimal comma, such as 1,5.
-_COMMA_NUMERAL = r"^{0}*,{0}*$".format(r"[-+0-9.,eE'\pZ\pC" + "\u2212]")
+_FRACTION = {mark: re.compile(rf"-?\d+[{mark}]\d+", re.ASCII) for mark in ".,"}
+_MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?[.,]\d\d\d")
+_OF_NUMERAL = r"[-+0-9.,eE'\pZ\pC" + "\u2212]"
+# By decimal mark, any cell that `find_decimal` could take for a sign of the other mark.
+_OTHER_NUMERAL = {
+    ".": rf"^{_OF_NUMERAL}*,{_OF_NUMERAL}*$",
+    ",": rf"^{_OF_NUMERAL}*(\.|,{_OF_NUMERAL}*,){_OF_NUMERAL}*$",
+}
 
 
 class DeclinedError(Exception):
@@ -40,7 +45,8 @@ class ArrowSheet(Sheet):
         try:
             self.text = self._body.decode()
         except UnicodeDecodeError:
-            raise DeclinedError from None
+            self.text = read_text(body, options)
+            self._body = self.text.encode()
         self._find_layout(self.text, options)
         self._first = first_cells(self.text, self.layout)
         self.width = len(self._first)
@@ -52,8 +58,7 @@ class ArrowSheet(Sheet):
         body, limits, (delimiter, first_row, header, _) = self._body, self._options.limits, self.layout
         return (
             1 < self.width == len(header or self._first) <= MAX_PARTS
-            and delimiter in ",\t|"  # between semicolons, the decimal mark is yet to be found
-            and decimal_param(self._options) != ","
+            and delimiter in ",;\t|"
             and first_row == 1 + bool(header)
             and not body.startswith(codecs.BOM_UTF8)
             and not body.endswith(b"\x1a")
@@ -70,7 +75,9 @@ class ArrowSheet(Sheet):
     def cut(self, texts: Collection[int]) -> None:
         """Read the columns in these places as text, and the others as numbers where that is sure."""
         as_text = dict.fromkeys(texts, _TEXT)
-        floats = {place: _FLOAT for place, cell in enumerate(self._first) if _DECIMAL.fullmatch(cell)}
+        self._decimal = decimal_param(self._options) or self._likely_decimal(as_text)
+        is_fraction = _FRACTION[self._decimal].fullmatch
+        floats = {place: _FLOAT for place, cell in enumerate(self._first) if is_fraction(cell)}
         try:
             columns = self._parse(floats | as_text)
         except DeclinedError:
@@ -94,6 +101,14 @@ class ArrowSheet(Sheet):
         if len(columns[0]) * self.width > self._options.limits.elements or self._may_have_empty_row():
             raise DeclinedError
 
+    def _likely_decimal(self, texts: Collection[int]) -> str:
+        """By the first row, or else the separator. `read` declines a cell that speaks for the other mark."""
+        cells = [self._first[place] for place in self.places if place not in texts]
+        for mark, fraction in _FRACTION.items():
+            if any(fraction.fullmatch(cell) and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells):
+                return mark
+        return "," if self.layout.delimiter == ";" else "."
+
     def _parse(self, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
         names, header = list(map(str, range(self.width))), int(bool(self.layout.header))
         try:
@@ -109,6 +124,7 @@ class ArrowSheet(Sheet):
                     true_values=[],
                     false_values=[],
                     check_utf8=False,
+                    decimal_point=self._decimal,
                 ),
             )
         except pa.ArrowInvalid:
@@ -154,12 +170,13 @@ class ArrowSheet(Sheet):
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
             return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
-        if b"," in bytes(texts.buffers()[2]) and pc.match_substring_regex(texts, _COMMA_NUMERAL).true_count:
+        has_marks = any(map(bytes(texts.buffers()[2]).__contains__, b".,"))
+        if has_marks and pc.match_substring_regex(texts, _OTHER_NUMERAL[self._decimal]).true_count:
             raise DeclinedError
         may_be_text = dtype is None and self.names
         if not may_be_text or is_number(texts[0].as_py()):
             try:
-                return value_of(column.convert(lambda each: read_numbers(each.tolist(), ".")))
+                return value_of(column.convert(lambda each: read_numbers(each.tolist(), self._decimal)))
             except Misfit:
                 if not may_be_text:
                     raise
@@ -198,7 +215,7 @@ def _has_hexadecimal(body: bytes) -> bool:
         if letter in body:
             places = np.flatnonzero(marks == letter)
             before = marks.take(places[marks[places - 1] == ord("0")] - 2, mode="wrap").tobytes()
-            if body.startswith(bytes([48, letter])) or any(mark in before for mark in b',|"\t\r\n -+'):
+            if body.startswith(bytes([48, letter])) or any(mark in before for mark in b',;|"\t\r\n -+'):
                 return True
     return False
 

@@ -35,17 +35,20 @@ def _cells_up_to(length: int) -> Iterator[None]:
             csv.field_size_limit(previous)
 
 
+def read_text(body: bytes, options: Options) -> str:
+    text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
+    if "\0" in text:
+        row = text.count("\n", 0, text.index("\0")) + 1
+        message = f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
+        raise unreadable("csv.syntax", message, row=row)
+    return text
+
+
 class Rows:
     """The body's text and layout, which are enough to say where a cell was."""
 
     def __init__(self, body: bytes, options: Options) -> None:
-        text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
-        if "\0" in text:
-            row = text.count("\n", 0, text.index("\0")) + 1
-            message = (
-                f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
-            )
-            raise unreadable("csv.syntax", message, row=row)
+        text = read_text(body, options)
         self._find_layout(text, options)
         self.text = _unpad(text, self.layout.delimiter)
 

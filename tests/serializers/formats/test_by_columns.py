@@ -66,6 +66,7 @@ ODD_CELLS += [
     ".",
     "03/04/2024",
 ]
+ODD_CELLS += ["1.234", "1.5", "1,234,567", "1.234,5", "1,234.5", "1'234", ",5", "5,", "-0,0", "1,5e3"]
 ODD_DAYS = ["2023-02-29", "0000-01-01", "2024-01-01 10", "2024-01-01 24:00:00", "2024-01-01T10:00+01", ""]
 ODD_DAYS += ["2024-01-01 23:59:60", "2024-01-01 10:00:00.123456", "9999-12-31", "2024-01-01T10:00:00Z", None]
 ODD_BYTES = [
@@ -125,10 +126,17 @@ def make_table(draw):
     return table
 
 
+def with_decimal_comma(cell):
+    return str(cell).replace(".", ",") if isinstance(cell, float) else cell
+
+
 def write_csv(draw, table):
     text, ending = io.StringIO(), draw.choice(["\n", "\r\n"])
     quoting = draw.choice([csv.QUOTE_MINIMAL, csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL])
-    writer = csv.writer(text, delimiter=draw.choice(",,,,,,,,\t;"), lineterminator=ending, quoting=quoting)
+    delimiter = draw.choice(",,,,\t;;;")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=ending, quoting=quoting)
+    if draw.random() < (0.7 if delimiter == ";" else 0.1):
+        table = {name: list(map(with_decimal_comma, cells)) for name, cells in table.items()}
     if draw.random() < 0.2:
         table = {name: table[name] for name in CELLS if name in table and name != "id"}
     else:
@@ -178,7 +186,8 @@ def make_body(draw, content_type):
     write = {CSV: write_csv, JSON: write_json, LINES: write_lines, PARQUET: write_parquet}[content_type]
     if isinstance(body := write(draw, make_table(draw)), bytes):
         return body
-    body = body.encode("utf-8-sig" if draw.random() < 0.1 else "utf-8")
+    charset = draw.choice(["utf-8"] * 8 + ["utf-8-sig", "windows-1252" if content_type == CSV else "utf-8"])
+    body = body.encode(charset, errors="replace")
     for _ in range(draw.choice([0] * 6 + [1, 1, 2])):
         edges = [place + draw.randrange(2) for place, mark in enumerate(body) if mark in b'\n"{}']
         place = draw.choice([0, len(body), draw.randrange(len(body)), draw.choice(edges or [0])])
@@ -237,6 +246,17 @@ def test_points_between_thousands_are_read_alike_in_any_number_of_rows(rows, nam
     assert [set(each) for each in table.columns[1:]] == [{1.5}, {"1.234.567"}]
     table = Csv().decode(head + b'%b,"1,5",1.234.567\n' % name * rows, options)
     assert [set(each) for each in table.columns[1:]] == [{1.5}, {1234567}]
+
+
+@pytest.mark.parametrize("first", ["1,5", "1,234", "2"])
+def test_a_european_spreadsheet_is_read_by_columns(first):
+    body = f"id;price\r\nKöln;{first}\r\n" + "Zürich;-0,25\r\n" * gate.LEAST_ROWS
+    with patch.object(Csv, "_decode_plain", side_effect=AssertionError):
+        table = Csv().decode(body.encode("windows-1252"), Options(keep=("id",)))
+    assert [each[:2].tolist() for each in table.columns] == [
+        ["Köln", "Zürich"],
+        [float(first.replace(",", ".")), -0.25],
+    ]
 
 
 @pytest.mark.parametrize("filler", [{}, None])
