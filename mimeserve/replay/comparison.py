@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from ..serializers.errors import json_path, quote, quote_all
@@ -78,8 +79,11 @@ class Comparison:
             yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
         elif changed := self._kind(old, new):
             yield _shown(changed, path, old, new)
-        elif (doubt := _doubt(old, new)) and doubt not in self.doubts:
-            self.doubts[doubt] = _shown(doubt, path, old, new)
+        elif isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
+            if _may_be_two_ids(old, new):
+                self.doubts.setdefault("whole number", _shown("whole number", path, old, new))
+            elif old == new and _is_respelled(old, new):
+                self.note = "a CSV number has other digits, which matters only if it is a label"
 
     def _of_parts(
         self, old: list[object], new: list[object], steps: Sequence[int | str], path: Steps
@@ -123,17 +127,18 @@ class Comparison:
         return None if error <= self.atol + self.rtol * abs(old) else "number"
 
 
-def _doubt(old: object, new: object) -> str | None:
-    """Of two values that are the same if they are quantities, and may not be if they are ids or labels."""
-    if not (isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS)):
-        return None
-    if old != new:
-        may_be_ids = old % 1 == new % 1 == 0 and (abs(old) < _LARGEST_ID or _is_like_a_label(old))
-        return "whole number" if may_be_ids else None
-    if type(old) is float or repr(old).lstrip("-") == repr(new).lstrip("-"):  # only a cell has a spelling
-        return None
-    may_be_labels = type(old) is not type(new) or (_is_like_a_label(old) and _is_like_a_label(new))
-    return "spelling" if may_be_labels else None
+def _may_be_two_ids(old: float, new: float) -> bool:
+    """Of two numbers that are within the tolerance."""
+    if not old % 1 == new % 1 == 0:
+        return False
+    if _is_like_a_label(old) and _is_like_a_label(new):  # a cell may have more digits than a float holds
+        return Decimal(repr(old)) != Decimal(repr(new))
+    return old != new and abs(old) < _LARGEST_ID
+
+
+def _is_respelled(old: float, new: float) -> bool:
+    is_same_text = repr(old).lstrip("-") == repr(new).lstrip("-")
+    return not is_same_text and _is_like_a_label(old) and _is_like_a_label(new)
 
 
 def _is_like_a_label(number: float) -> bool:

@@ -10,7 +10,6 @@ from .comparison import Difference
 _MOST_NAMED = 20
 _MEANINGS = {
     "whole number": "within the tolerance, but a change if these are ids or labels",
-    "spelling": "the same number, but a change if these cells are ids or labels",
     "dtype": "equal values, but a change to a client that relies on their type",
 }
 

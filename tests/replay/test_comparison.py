@@ -33,6 +33,7 @@ def differences(content_type, old, new, comparison=None):
         (JSON, "[NaN, null, Infinity]", "[NaN,null,Infinity]"),
         (LINES, '{"a": 1}\r\n{"a": 2}', '{"a":1}\n{"a":2}\n'),
         (CSV, '1.000000000000000000e+00, 2,"cat",nan,\r\n', "1.0,2,cat,NaN,"),
+        (CSV, "1.0,0,-0,1,1e+5,0.5000", "1,0.0,-0.0,0.99999994,100000,0.5"),
         (CSV, "0.500000,0,0.0,1,1e-5,0.000000e+00", "0.5,-0,-0.0,0.99999994,1e-05,0.0"),
         (JSON, "[-3.4028234663852886e38, 1000000.0]", "[-3.4028235e38, 1000000.06]"),
         (NPY, npy([1], "u1"), npy([1], "i8")),
@@ -59,10 +60,7 @@ def test_what_does_not_count(content_type, old, new):
         (CSV, "9400111899223344556677.0", "9400111899223300000000.0", "whole number"),
         (NPY, npy([20000001], "f8"), npy([20000001], "f4"), "whole number"),
         (PARQUET, parquet(a=[20000001.0, None]), parquet(a=[20000002.0, None]), "whole number"),
-        (CSV, "9007199254740993.0", "9007199254740992.0", "spelling"),
-        (CSV, "1.10", "1.1", "spelling"),
-        (CSV, "7", "7.0", "spelling"),
-        (CSV, "1e+5", "100000", "spelling"),
+        (CSV, "9007199254740993.0", "9007199254740992.0", "whole number"),
         (NPY, npy(["2020-01-01"], "M8[D]"), npy(["2020-01-01"], "U10"), "dtype"),
         (NPY, npy([], "i8"), npy([], "f8"), "dtype"),
         (PARQUET, *(parquet(a=pa.array([0], pa.timestamp("s", at))) for at in ("+05:00", "+09:00")), "dtype"),
@@ -74,6 +72,15 @@ def test_what_may_be_an_id_or_a_label_is_doubted(content_type, old, new, kind):
     assert differences(content_type, old, new, comparison) == []
     (doubt,) = comparison.doubts.values()
     assert doubt.kind == kind and doubt.old != doubt.new
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_noted"), [("1.10", "1.1", True), ("7", "7.0", True), ("0.500000", "0.5", False)]
+)
+def test_other_digits_in_what_may_be_a_label_get_a_note(old, new, is_noted):
+    comparison = Comparison(1e-6, 0)
+    assert (differences(CSV, old, new, comparison), comparison.doubts) == ([], {})
+    assert ("other digits" in comparison.note) == is_noted
 
 
 @pytest.mark.parametrize(
