@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Spec:
     """Empty text is a missing value, as it must be for CSV to mean what the other formats do."""
     categories: tuple[str | int, ...] | None = None
     """Set for pandas' category dtype. With none listed, they are those that the request holds."""
+    seen: tuple[object, ...] = field(default=(), compare=False)
+    """Values from training. A made-up sample takes one, since the model may refuse all others."""
 
     @property
     def has_default(self) -> bool:
@@ -62,7 +65,9 @@ class Spec:
     def sample(self) -> Array:
         shape = [1 if length == -1 else length for length in self.shape or ()]
         filler = 0 if self.is_numeric or self.dtype is None else "a" if self.dtype == "str" else "2000-01-01"
-        return self.cast(np.full(shape, self.categories[0] if self.categories else filler))
+        kind = Real if self.is_numeric else str
+        seen = (each for each in self.seen if isinstance(each, kind) and not is_missing(each))
+        return self.cast(np.full(shape, next(iter(self.categories or seen), filler)))
 
     def __str__(self) -> str:
         shape = "" if self.shape is None else f" {list(self.shape)}"

@@ -1,8 +1,13 @@
 import subprocess
 import sys
 
+import joblib
+import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from mimeserve.cli.checking import logging_each_once, report
 from mimeserve.handler.errors import log
@@ -24,6 +29,14 @@ def test_every_pair_is_tried(tmp_path, folder):
     assert rows(text)["device"] == ["cpu"]
     for sent in ("json", "csv", "npy"):
         assert rows(text)[sent][:3] == ["ok", "ok", "ok"]
+
+
+def test_a_made_up_row_has_categories_from_training(tmp_path):
+    frame = pd.DataFrame({"plan": ["basic", "plus", None], "floor": [3, 4, 3]})
+    fitted = make_pipeline(OneHotEncoder(), Ridge()).fit(frame, [1, 2, 3])
+    joblib.dump(fitted, tmp_path / "model.joblib")
+    text, passed = report(Client(tmp_path))
+    assert passed and rows(text)["csv"][:3] == ["ok", "ok", "ok"], text
 
 
 def test_with_nothing_to_send_it_says_so(tmp_path):

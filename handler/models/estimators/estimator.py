@@ -49,7 +49,7 @@ class Estimator(Model):
         self.by_name = dict(zip(self.names, self.features, strict=False))
         self._own_steps, self._text_behind_code = features.text_behind_code(native)
         if self.names:
-            specs = ((TextOrInteger if each.takes_integers else Spec)(each.dtype) for each in self.features)
+            specs = map(_spec_of, self.features)
             self.signature = Columns(dict(zip(self.names, specs, strict=True)))
         elif self.features:
             self.signature = Tensor(Spec(features.common_dtype(self.features), (-1, len(self.features))))
@@ -220,6 +220,10 @@ class Estimator(Model):
 
 def estimator_in(model: Model) -> Estimator | None:
     return inner if isinstance(inner := innermost(model), Estimator) else None
+
+
+def _spec_of(feature: Feature) -> Spec:
+    return (TextOrInteger if feature.takes_integers else Spec)(feature.dtype, seen=feature.categories)
 
 
 def _blank(feature: Feature) -> Array:
