@@ -24,6 +24,7 @@ _STARTS = {
 }
 _RATES = range(1000, 768_001)  # the resampler's time and memory grow with the ratio of two rates
 _UNKNOWN_LENGTH = 2**62
+_LOUDEST = 100
 _NO_RATE = "the model's sample rate is not known: set handler.sample_rate in model-config.yaml"
 
 
@@ -107,9 +108,8 @@ def read_sound(body: bytes, rate: int, budget: Budget) -> Array:
         has_length = kind != "MP3" or check_mp3(body, stream.tell())
         if has_length and len(frames) < promised:
             raise ValueError(f"it is cut short after {len(frames):,} of its {promised:,} samples")
-        samples: Array = frames.mean(axis=1)
-        if not np.isfinite(samples).all():
-            raise ValueError(f"sample {np.isfinite(samples).argmin():,} is not a finite number")
+        _check_range(frames)
+    samples: Array = frames.mean(axis=1)
     samples = samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
     if not samples.size:
         raise unreadable("sound.empty", f"expected sound, found a {kind} file with no samples")
@@ -134,6 +134,14 @@ def _check_header(frames: int, channels: int, own_rate: int, rate: int, budget: 
         raise ValueError("its header gives no length, as when it is written to a pipe: write it to a file")
     most = max(frames * channels, math.ceil(frames * rate / own_rate))
     budget.spend(most, 4 * most)
+
+
+def _check_range(frames: Array) -> None:
+    """A file of floats may be somewhat too loud. Far louder ones were integers, which nobody scaled."""
+    if not -_LOUDEST <= frames.min(initial=0) <= frames.max(initial=0) <= _LOUDEST:
+        place, channel = divmod(int((np.abs(frames) <= _LOUDEST).argmin()), frames.shape[1])
+        found = frames[place, channel]
+        raise ValueError(f"sample {place:,} is not a finite number from -1 to 1, but {found:g}")
 
 
 def _to_frames(array: Array) -> Array:

@@ -55,11 +55,12 @@ def test_a_wav_from_a_pipe_is_read_to_its_end():
         (sound_file(tone(0)), "sound.empty", "no samples"),
         (b"\x1aE\xdf\xa3 is WebM", "sound.bad_header", "expected WAV, FLAC, Ogg or MP3"),
         (sound_file([0, np.nan], subtype="FLOAT"), "sound.corrupt", "sample 1 is not a finite"),
+        (sound_file([[0, 3], [0, -32767.0]], subtype="FLOAT"), "sound.corrupt", "to 1, but -32767"),
         (sound_file(tone(), 1), "sound.corrupt", "sample rate"),
         (sound_file(tone(), format="OGG") * 2, "sound.corrupt", "second stream"),
         (sound_file(tone(5), format="MP3") * 3, "sound.corrupt", "longer than its first frame says"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_refusals(body, code, words):
     error = refusal(body)
