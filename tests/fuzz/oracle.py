@@ -14,12 +14,18 @@ SIGNATURES = {
     "tensor": {"tensor": {"dtype": "float32", "shape": [-1, 3]}},
     "columns": {"columns": COLUMNS},
 }
+# The limit is low, so that no picture or sound within it counts as slow.
+_OF_FILES = {
+    "pixels": {"max_elements": 10**6},
+    "steps": {"max_elements": 10**6, "image": {"resize": 5, "crop": 4, "fast_decode": True}},
+    "samples": {"max_elements": 10**6, "sample_rate": 8000},
+}
 # A library reads these, and its complaint is the explanation.
 _BORROWED_PARSERS = ("npz", "parquet", "arrow", "safetensors", "image/")
 
 
 def echo_folder(folder, model):
-    config = {"handler": {"input": SIGNATURES[model]} if SIGNATURES[model] else {}}
+    config = {"handler": {"input": SIGNATURES[model]} if SIGNATURES.get(model) else _OF_FILES.get(model, {})}
     code = "def model_fn(model_dir): return lambda data: data"
     return write(folder, {"code/inference.py": code, "model-config.yaml": json.dumps(config)})
 

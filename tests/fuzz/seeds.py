@@ -1,9 +1,14 @@
 """Where each target starts, and the words that mutation may put in."""
 
 import gzip
+import io
 import json
 
+import numpy as np
+from PIL import Image
+
 from tests.fuzz.targets import CSV, JSON, LINES, NPY
+from tests.sounds import sound_file, tone
 
 _ROWS = [[1, 2.5, 3], [4, 5, 6]]
 _RECORD = {"a": 1, "b": 0.5, "city": "é", "day": "2024-02-29T10:00:00"}
@@ -33,6 +38,14 @@ def _tensor(name, datatype, shape, data):
     return {"name": name, "datatype": datatype, "shape": shape, **content}
 
 
+def _picture(format, mode, **settings):
+    (exif := Image.Exif())[0x0112] = 6  # it lies on its side
+    pixels = Image.fromarray(np.arange(12 * 17, dtype=np.uint8).reshape(12, 17))
+    pixels.convert(mode).save(buffer := io.BytesIO(), format, exif=exif, **settings)
+    return buffer.getvalue()
+
+
+_STEREO = np.stack([tone(0.01), tone(0.01, pitch=1000)], axis=1)
 _FORM = "multipart/form-data; boundary=x"
 _FRAME = {"columns": list(_RECORD), "index": [0], "data": [list(_RECORD.values())]}
 _FIELDS = [("a", "<i8"), ("b", ">f4"), ("city", "<U2"), ("day", "<M8[s]")]
@@ -101,6 +114,21 @@ SEEDS = {
             b"\2\0\0\0\xc3\xa9",
         ),
     ],
+    "pictures": [
+        *(_picture(format, "RGB") for format in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")),
+        _picture("JPEG", "CMYK", progressive=True),
+        _picture("PNG", "P", transparency=1),
+        _picture("PNG", "I;16"),
+        _picture("WEBP", "RGBA", lossless=True),
+        _picture("BMP", "P"),
+        _picture("TIFF", "I;16"),
+        _picture("TIFF", "L", compression="tiff_lzw"),
+    ],
+    "sound": [
+        *(sound_file(_STEREO, 16_000, format) for format in ("WAV", "WAVEX", "FLAC", "OGG", "MP3")),
+        *(sound_file(tone(0.01), 11_025, "WAV", kind) for kind in ("FLOAT", "DOUBLE", "ULAW", "IMA_ADPCM")),
+        sound_file(tone(0.05), 16_000, "OGG", "OPUS"),
+    ],
 }
 
 _NUMBERS = "0 -0 -1 1e39 1e999 1e-999 9007199254740993 9223372036854775808 18446744073709551616 NaN Infinity"
@@ -125,4 +153,6 @@ WORDS = {
     "envelopes": f"{_JSON} BOOL UINT8 UINT64 INT64 FP16 BF16 FP64 BYTES envelope= v2 mlflow kserve tfserving "
     'huggingface azureml cortex "content_type":"pd" "content_type":"np" "content_type":"str" "b64": '
     '"parameters":{} "params": "outputs": "columns": "index": "data": "shape":[] "id": "binary_data_size":',
+    "pictures": "IHDR PLTE tRNS IDAT IEND acTL fcTL eXIf iCCP zTXt VP8X VP8L ALPH ANIM EXIF Exif MPF Adobe",
+    "sound": "RIFF WAVE fmt fact data LIST PEAK fLaC OggS OpusHead vorbis ID3 TAG Xing Info VBRI LAME",
 }

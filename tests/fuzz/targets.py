@@ -1,11 +1,14 @@
 """Each target takes any bytes, and raises on a fault.
 
-An input is a few lines that stand for headers, and then the body. Every model gets it.
+An input is a few lines that stand for headers, and then the body. Every model of its kind gets it.
 """
 
 import gzip
 import json
 import re
+import zlib
+
+import numpy as np
 
 from mimeserve import RequestError, decode
 from tests.fuzz.oracle import SIGNATURES, check_error, post
@@ -75,4 +78,35 @@ def envelopes(data):
             json.loads(reply.body[: int(reply.headers.get(*length, len(reply.body)))])
 
 
-TARGETS = {target.__name__: target for target in (media, csv, npy, fast, envelopes)}
+def pictures(data):
+    """The input is a file, with no headers."""
+    body, headers = _with_checksums(data), {"Content-Type": "image/x-image", "Accept": NPY}
+    pixels, steps = replies = [post(model, body, headers) for model in ("pixels", "steps")]
+    if pixels.status == 200:
+        assert decode(pixels.body, NPY).shape[2:] == (3,)
+    if steps.status == 200:
+        assert decode(steps.body, NPY).shape == (3, 4, 4)
+    return replies
+
+
+def _with_checksums(png):
+    """Mutation alone seldom keeps those of a PNG right. Any other file is left as it is."""
+    mended, start = bytearray(png), 8
+    while png.startswith(b"\x89PNG") and start < len(png):
+        end = start + 8 + int.from_bytes(png[start : start + 4], "big")
+        if end + 4 <= len(png):
+            mended[end : end + 4] = zlib.crc32(png[start + 4 : end]).to_bytes(4, "big")
+        start = end + 4
+    return bytes(mended)
+
+
+def sound(data):
+    """The input is a file, with no headers."""
+    reply = post("samples", data, {"Content-Type": "audio/x-audio", "Accept": NPY})
+    if reply.status == 200:
+        samples = decode(reply.body, NPY)
+        assert samples.size and np.isfinite(samples).all(), "no samples, or some that are not finite"
+    return [reply]
+
+
+TARGETS = {target.__name__: target for target in (media, csv, npy, fast, envelopes, pictures, sound)}

@@ -15,6 +15,11 @@ def test_seeds(name):
         TARGETS[name](seed)
 
 
+@pytest.mark.parametrize("name", ["pictures", "sound"])
+def test_the_seed_files_are_read(name):
+    assert {reply.status for seed in SEEDS[name] for reply in TARGETS[name](seed)} == {200}
+
+
 @pytest.mark.parametrize(
     ("descr", "shape", "content", "code"),
     [
