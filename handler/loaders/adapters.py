@@ -11,6 +11,7 @@ from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
+from ..models.huggingface.hook_input import refuse_locations
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel
@@ -51,6 +52,8 @@ def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
     if flavor in ("sklearn", "xgboost", "lightgbm", "catboost"):
         with suppress(Exception):  # the wrapper predicts all the same, and older ones do not give it up
             return PyFunc(pyfunc, device, adapt_estimator(pyfunc.get_raw_model(), device))
+    if flavor == "transformers" and hasattr(pyfunc, "get_raw_model"):
+        refuse_locations(pyfunc.get_raw_model())
     return PyFunc(pyfunc, device)
 
 

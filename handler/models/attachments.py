@@ -11,6 +11,7 @@ from ...serializers.limits import check_count
 from ...serializers.values import ArrayValue, Bytes, Table, Text, Value, value_of
 
 _MOST_FILES = 10_000
+_WORD = re.compile(r"[a-zA-Z][\w -]{0,23}")  # such as a header or a form's option. No file is so short
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 # The base64 of a JPEG begins with /9j, and that of an MP3 with // or /+.
 _URL_OR_PATH = re.compile(
@@ -94,7 +95,7 @@ def _file(value: Value, path: tuple[Step, ...]) -> Attachment:
         return _file(value_of(value.json()), path)
     if isinstance(value, Bytes):
         return Attachment(value.data, path)
-    if isinstance(value, Text):
+    if isinstance(value, Text) and not _WORD.fullmatch(value.data):
         return Attachment(_from_text(value.data, path), path)
     if members := value.members():
         if len(members) > 1:

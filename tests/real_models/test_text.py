@@ -64,6 +64,11 @@ def test_hf_task_picks_the_task(download, tmp_path, host):
         assert ask(endpoint, CONTEXT, max_new_tokens=4, num_beams=1).status == 200  # past 512 tokens
 
 
+def test_stop_strings(download, serve):
+    reply = ask(serve(download(GPT2)), "Hello", stop_strings=[" time"], **GREEDY)
+    assert reply.json() == [{"generated_text": "Hello The first time"}]
+
+
 @pytest.mark.parametrize("prompt", ["Once upon a time", "😀😀😀😀😀😀", "日本語、日本語、日本語、"])
 def test_generated_text_streams(download, serve, prompt):
     endpoint = serve(download(GPT2))

@@ -21,6 +21,7 @@ from ....serializers.values.arrays import Array
 from ..attachments import attachments
 from ..base import Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
+from .hook_input import open_inputs
 
 
 class Parameter(NamedTuple):
@@ -61,6 +62,7 @@ class Item:
 
 
 class MediaPipeline(Model, ABC):
+    is_pipeline = True
     parameters: Mapping[str, Parameter]
     defaults: Mapping[str, object] = MappingProxyType({})
     """Parameters from the settings."""
@@ -137,10 +139,7 @@ class MediaPipeline(Model, ABC):
 
 
 def _from_hook(given: Input) -> Input:
-    """What an `input_fn` returned, which may be the object that the toolkit's own `predict_fn` takes."""
-    data, params = given.value.data, given.params
-    if isinstance(data, dict) and "inputs" in data:
-        data, params = data["inputs"], data.get("parameters") or params
+    data, params = open_inputs(given)
 
     def plain(item: Any) -> object:
         if not hasattr(item, "getbands"):

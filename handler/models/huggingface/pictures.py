@@ -39,16 +39,18 @@ class PictureClassifier(MediaPipeline):
     def preprocess(self, array: Array, budget: Budget) -> object:
         short, long = sorted(array.shape[:2])
         size = dict(getattr(self.native.image_processor, "size", None) or {})
-        if (edge := size.get("shortest_edge")) and not size.get("longest_edge"):
-            self.limits.check_array(3 * edge * edge * long // short, 4)  # a thin picture is enlarged hugely
+        picture = f"a picture of {array.shape[1]:,} by {array.shape[0]:,} pixels"
         try:
+            if (edge := size.get("shortest_edge")) and not size.get("longest_edge"):
+                self.limits.check_array(3 * edge * edge * long // short, 4)  # a thin one is enlarged hugely
             tensors = self.native.preprocess(fromarray(array))
+            budget.spend(tensors["pixel_values"].numel(), tensors["pixel_values"].nbytes)
+        except RequestError as error:
+            error.message += f" after resizing {picture}"
+            raise
         except (ValueError, RuntimeError) as error:
-            message = (
-                f"the model refused a picture of {array.shape[1]} by {array.shape[0]}: {last_line(error)}"
-            )
+            message = f"the model refused {picture}: {last_line(error)}"
             raise RequestError(message, type="model.refused") from None
-        budget.spend(tensors["pixel_values"].numel(), tensors["pixel_values"].nbytes)
         return tensors
 
     def run(self, items: list[Item], params: dict[str, Any]) -> list[Any] | Array:
@@ -69,6 +71,7 @@ class PictureClassifier(MediaPipeline):
 
 
 class ObjectDetector(PictureClassifier):
+    lists_findings = True
     parameters = MappingProxyType({"threshold": number(0, 1)})
 
 

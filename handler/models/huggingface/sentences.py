@@ -1,16 +1,16 @@
 """The two kinds of sentence-transformers model: texts to vectors, and pairs of texts to scores."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ....serializers.errors import Misfit, quote, quote_all
+from ....serializers.errors import quote, quote_all
 from ....serializers.values import value_of
 from ....serializers.values.arrays import Array
 from ..base import SAMPLE_TEXT, Input
 from ..parameters import bad_parameters, require_known
+from .hook_input import open_inputs
 from .text.items import Item, Job, Pairs
 from .text.lengths import too_long
 from .text.padding import in_batches
@@ -49,9 +49,7 @@ class _SentenceModel(TextPipeline):
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":  # a hook's texts are read as a client's are
-            data, params = given.value.data, given.params
-            if isinstance(data, dict) and "inputs" in data:
-                data, params = data["inputs"], data.get("parameters") or params
+            data, params = open_inputs(given)
             given = Input(value_of(data), "untyped", params)
         return super().predict(given)
 
@@ -163,21 +161,13 @@ class CrossEncoder(_SentenceModel):
         return {"inputs": [{"query": "What is this?", "document": SAMPLE_TEXT}]}
 
     def predict(self, given: Input) -> Any:
-        if self._classifier and self._is_for_labels(self._classifier, given):
+        if self._classifier and self._classifier.takes(given):
             return self._classifier.predict(given)
         return super().predict(given)
 
     def _job_to_merge(self, given: Input) -> Job | None:
-        is_for_labels = self._classifier and self._is_for_labels(self._classifier, given)
+        is_for_labels = self._classifier and self._classifier.takes(given)
         return None if is_for_labels else super()._job_to_merge(given)
-
-    def _is_for_labels(self, classifier: TextPipeline, given: Input) -> bool:
-        if given.origin == "user":
-            return True
-        with suppress(Misfit):
-            value = given.value.json()
-            return bool(classifier._items.records(value, {}) or classifier._items.job(value, {}))
-        return False
 
     def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor":
         return self._activation(self.native.model(**tokens).logits.float()).squeeze(1)

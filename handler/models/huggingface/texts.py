@@ -1,18 +1,15 @@
 """Calling a transformers pipeline of text."""
 
 import inspect
-import re
-from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
 from ....serializers.errors import Misfit, RequestError, last_line, quote
-from ....serializers.values import Text
-from ..attachments import attachments
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
+from .hook_input import open_inputs, with_no_locations
 from .text.items import Item, Items, Job
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
@@ -34,11 +31,9 @@ TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 _GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
-# In the names of the tasks that read files. Only a model_fn makes such a pipeline.
-_OF_SOUND, _OF_PICTURES = "audio-|speech-", "image-|video-|visual|vqa|document|object|depth|mask-|keypoint"
-_FILE_KEYS = ("image", "images", "video", "audio", "url", "path", "base64")
 _LETTERS_PER_TOKEN = 4
 _TRUNCATIONS = (None, True, False, "longest_first", "only_first", "only_second", "do_not_truncate")
+_OF_TEXT = ("candidate_labels", "prefix", "stop_sequence", "stop_strings", "targets")
 # Parameters that a pipeline takes without naming them.
 _UNNAMED_PARAMETERS = {
     "text-classification": ("padding", "max_length"),
@@ -52,12 +47,15 @@ def task_family(task: str) -> str:
 
 
 class TextPipeline(Model):
+    is_pipeline = True
+
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._task = task_family(native.task or "")
         self._items = Items(self._task)
         self.text_columns = self._items.column_names
         self.can_stream = self._task in _GENERATING
+        self.lists_findings = self._task == "token-classification"
         if self._task == "text-classification":
             self.predict_each = self._predict_each
 
@@ -91,6 +89,9 @@ class TextPipeline(Model):
             raise bad_parameters(f"parameter top_k: expected an integer, found {quote(params['top_k'])}")
         if (cuts := params.get("truncation")) not in _TRUNCATIONS:  # any other text would count as true
             raise bad_parameters(f"parameter truncation: expected true or false, found {quote(cuts)}")
+        for name, found in params.items():  # the text "false" would count as true
+            if name not in _OF_TEXT and isinstance(found, str) and found.lower() == "false":
+                raise bad_parameters(f"parameter {name}: expected false with no quotes, found {quote(found)}")
         if self._task == "zero-shot-classification" and "candidate_labels" not in params:
             raise bad_parameters("expected the parameter candidate_labels")
         if self.native.task == "translation" and hasattr(self.native.tokenizer, "_build_translation_inputs"):
@@ -101,13 +102,19 @@ class TextPipeline(Model):
     def for_merging(self, given: Input) -> Input | None:
         return None if given.is_streamed else super().for_merging(given)
 
+    def takes(self, given: Input) -> bool:
+        """Whether the input has a form that its task reads. What a hook made is not judged."""
+        if given.origin == "user":
+            return True
+        with suppress(Misfit):
+            value = given.value.json()
+            return bool(self._items.records(value, {}) or self._items.job(value, {}))
+        return False
+
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
-            data, params = given.value.data, given.params
-            if isinstance(data, dict) and "inputs" in data:  # what the toolkit's own predict_fn takes
-                data, params = data["inputs"], data.get("parameters") or params
-                if re.search(f"{_OF_SOUND}|{_OF_PICTURES}", self._task):
-                    data = _with_no_locations(data, self._task)
+            # A parameter such as `images` replaces the input, so those are checked too.
+            data, params = with_no_locations(self.native, open_inputs(given))
             return self.native(data, **params)
         if self._task not in TASKS:
             raise RequestError(
@@ -152,6 +159,9 @@ class TextPipeline(Model):
     def _ready(self, job: Job) -> Job:
         with _blaming(job):
             self._check(job.params)
+            if self._items.is_chat(job) and not self.native.tokenizer.chat_template:
+                problem = "expected text, found a chat: the model's tokenizer has no chat template"
+                raise Misfit("input.not_text", problem, job.items[0].path)
             if self.truncates:
                 job = job._replace(params={"truncation": True, **job.params})
             return self._lengths.fit(job, self._items.is_chat(job))
@@ -177,6 +187,8 @@ class TextPipeline(Model):
         if self.can_stream:
             preset = self.native._forward_params.get("stopping_criteria") or ()
             params["stopping_criteria"] = [*preset, partial(self._after_step, job, watch)]
+            if params.get("stop_strings"):  # which the network cannot look for by itself
+                params["tokenizer"] = self.native.tokenizer
         with _blaming(job):
             try:
                 return self.native(job.argument, **params)
@@ -194,21 +206,6 @@ class TextPipeline(Model):
         if watch:
             watch(sequences)
         return False
-
-
-def _with_no_locations(data: object, task: str) -> object:
-    """A pipeline of pictures or sound would open a client's text, unless it is bytes or a data URL."""
-    if isinstance(data, list):
-        return [_with_no_locations(each, task) for each in data]
-    if isinstance(data, dict):
-        return {
-            key: _with_no_locations(each, task) if key in _FILE_KEYS or not isinstance(each, str) else each
-            for key, each in data.items()
-        }
-    if not isinstance(data, str) or not (sent := attachments(Text(data))):
-        return data
-    content = sent.files[0].content
-    return content if re.search(_OF_SOUND, task) else f"data:image/*;base64,{b64encode(content).decode()}"
 
 
 @contextmanager

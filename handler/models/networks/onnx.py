@@ -1,7 +1,7 @@
 """Calling an onnxruntime session."""
 
 import re
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,10 @@ class Session(Model):
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
         self.signature = signature_of(self._specs)
+        if len(self._outputs) > 1 and self._outputs[0] in ("label", "output_label"):
+            self.find_classes = cache(self._stored_classes)
 
-    @property
-    def gives_labels(self) -> bool:
-        """Whether it is a converted estimator, whose outputs are a label and then probabilities."""
-        return len(self._outputs) > 1 and self._outputs[0] in ("label", "output_label")
-
-    @cached_property
-    def stored_classes(self) -> Array | None:
+    def _stored_classes(self) -> Array | None:
         """Where skl2onnx leaves them in the graph, which a session does not show."""
         if self.file is None or not is_installed("onnx"):
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ....serializers.errors import CannotHold
-from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
+from ....serializers.values import ArrayValue, Value, from_prediction
 from ....serializers.values.arrays import Array
 from ....serializers.values.table import TableOfParts
 from ...models.base import Input
@@ -13,6 +13,7 @@ from ...models.classifier import Classifier, Results
 from ...models.networks.class_scores import ClassScores, places_of, unavailable
 from ..stages.base import Call, Selection
 from .selecting import require_distinct
+from .spreading import spread
 
 Named = Iterator[tuple[str, Value]]
 
@@ -27,7 +28,10 @@ class Presenter:
         rows = next((column.shape[0] for column in call.kept.values()), given.rows)
         with call.setup.prediction_turn:
             value = from_prediction(prediction)
-        made = self._outputs(value, selection, rows) if selection.wanted else self._plain(value, rows)
+        if selection.wanted:
+            made = self._outputs(value, selection, rows)
+        else:
+            made = self._plain(spread(value, rows, call.setup), rows)
         names, columns = zip(*call.kept.items(), *made, strict=True)
         require_distinct(names)
         lengths = {column.shape[0] for column in columns[len(call.kept) :]}
@@ -35,13 +39,12 @@ class Presenter:
             raise unavailable(
                 f"the request has {rows} rows, and the prediction has {min(lengths, default=0)}"
             )
-        given.is_flat = given.is_flat or (rows == 1 and _is_undeclared_row(given))
+        if rows == 1 and _is_undeclared_row(given) and call.setup.model.wants != "files":
+            given.is_flat = True
         return TableOfParts(columns, list(names))
 
     def _plain(self, prediction: Value, rows: int | None) -> Named:
         """What the model answers when no output is named."""
-        if isinstance(prediction, ListValue) and all(map(_is_lone_record, prediction.data)):
-            prediction = ListValue([row[0] for row in prediction.data])
         try:
             columns, names = prediction.as_columns(rows)
         except CannotHold as error:
@@ -118,11 +121,6 @@ def _for_each(prefix: str, matrix: Array, classes: Sequence[str] | Array | None)
         raise unavailable(f"expected a {prefix} for each of {len(names)} classes, and {found}")
     for name, column in zip(names, np.ascontiguousarray(matrix.T), strict=True):
         yield f"{prefix}_{name}", ArrayValue(column)
-
-
-def _is_lone_record(row: object) -> bool:
-    """As text generation answers each prompt."""
-    return isinstance(row, list) and len(row) == 1 and isinstance(row[0], dict)
 
 
 def _is_undeclared_row(given: Input) -> bool:

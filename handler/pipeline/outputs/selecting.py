@@ -13,10 +13,7 @@ from ...errors import LoadError
 from ...messages import Request
 from ...models.base import Input, innermost
 from ...models.classifier import Classifier, Result
-from ...models.huggingface.media import MediaPipeline
-from ...models.huggingface.texts import TextPipeline
 from ...models.networks.class_scores import ClassScores, LabelledScores, unavailable
-from ...models.networks.onnx import Session
 from ...settings import OUTPUTS
 from ..stages.base import Call, Selection
 from ..stages.setup import Setup
@@ -36,11 +33,11 @@ _COMMA_IN_LIST = re.compile(r'\b(output|keep)\s*=([^;,"]*,\s*[^\s;,/*][^;,/]*)(?
 class Selector:
     def __init__(self, setup: Setup) -> None:
         self._hooks, self._settings = setup.hooks, setup.settings
-        if isinstance(setup.model, MediaPipeline):  # it ranks its own labels
+        self._ranks_itself = setup.model.is_pipeline and not setup.hooks.predicts
+        if takes_setting := self._ranks_itself and setup.model.medium:  # its loader has passed top_k on
             self._settings = replace(setup.settings, top_k=0)
-        self._is_for_text = isinstance(setup.model, TextPipeline) and not setup.hooks.predicts
         self.keeper = Keeper(setup)
-        self.source = None if isinstance(setup.model, MediaPipeline) else _source(setup)
+        self.source = None if takes_setting else _source(setup)
         """What gives labels, probabilities and scores, if anything does."""
         # An explanation is not a prediction.
         settings = self._settings
@@ -58,7 +55,7 @@ class Selector:
         return not (self._hooks.reads or self._settings.raw_bytes or self.hook_in_the_way)
 
     def check_settings(self) -> None:
-        if self._settings.top_k and self._is_for_text:
+        if self._settings.top_k and self._ranks_itself:
             raise LoadError("the setting top_k: a text pipeline takes it among a request's parameters")
         try:
             if self.default:
@@ -142,6 +139,8 @@ class Selector:
             )
         if self.source:
             return "the model gives probabilities, unless the setting logits is true"
+        if self._ranks_itself:
+            return "a Hugging Face pipeline ranks its own labels, and takes top_k as a request's parameter"
         what = "a hook predicts" if self._hooks.predicts else "the model is not known to be a classifier"
         return (
             f"{what}. If it returns a number for each class, set logits to true, or false for probabilities"
@@ -168,11 +167,11 @@ def _names(text: str) -> tuple[str, ...]:
 
 
 def _source(setup: Setup) -> Classifier | ClassScores | None:
-    logits, inner = setup.settings.logits, innermost(setup.model)
+    logits = setup.settings.logits
     if not setup.hooks.predicts:
         if setup.model.classifier:
             return setup.model.classifier
-        if isinstance(inner, Session) and inner.gives_labels:
-            return LabelledScores(bool(logits), setup.class_names, lambda: inner.stored_classes)
+        if find_classes := innermost(setup.model).find_classes:
+            return LabelledScores(bool(logits), setup.class_names, find_classes)
     is_classifier = logits is not None or setup.settings.top_k or setup.settings.image is not None
     return ClassScores(logits, setup.class_names) if is_classifier else None

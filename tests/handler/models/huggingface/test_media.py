@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from base64 import b64encode
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from mimeserve import RequestError
 from mimeserve.handler.hosts.local import LocalModel
+from mimeserve.handler.loaders.adapters import adapt_pyfunc
 from mimeserve.handler.models.huggingface import sounds as media_sounds
 from mimeserve.testing import Client
 from tests.models import JSON, check_error
@@ -109,6 +112,48 @@ def test_classifying_pictures(classifier):
         check_error(
             client.post(as_json([png(PICTURES[0]), png(PICTURES[0])[:99]]), JSON), 400, "image.corrupt", "[1]"
         )
+
+
+def with_ids(files, **parameters):
+    records = [{"id": row, "file": b64encode(each).decode()} for row, each in enumerate(files)]
+    return json.dumps({"inputs": records, "parameters": parameters})
+
+
+def test_keep_beside_the_best_labels(classifier):
+    direct = hf.pipeline("image-classification", classifier)(PICTURES, top_k=2)
+    expected = [
+        {"id": row}
+        | {f"{key}_{rank}": each[key] for rank, each in enumerate(close_to(best), 1) for key in each}
+        for row, best in enumerate(direct)
+    ]
+    with Client(classifier) as client:
+        assert client.post(with_ids(map(png, PICTURES), top_k=2), JSON, f"{JSON}; keep=id").json() == expected
+        one = with_ids([png(PICTURES[0])], top_k=2)
+        assert client.post(one, JSON, f"{JSON}; keep=id").json() == expected[:1]
+        assert (
+            client.post(one.replace("[", "").replace("]", ""), JSON, f"{JSON}; keep=id").json() == expected[0]
+        )
+        reply = client.post(one, JSON, "text/csv; keep=id")
+        assert reply.body.startswith(b"id,label_1,score_1,label_2,score_2\n0,")
+        check_error(
+            client.post(png(PICTURES[0]), None, f"{JSON}; top_k=2"), 406, "output.unavailable", "ranks"
+        )
+
+
+def test_keep_beside_any_number_of_objects(detector):
+    direct = hf.pipeline("object-detection", detector)
+    thresholds = [0, 1, 0]
+    found = [direct(picture, threshold=each) for picture, each in zip(PICTURES, thresholds, strict=True)]
+    records = json.loads(with_ids(map(png, PICTURES)))["inputs"]
+    body = [
+        record | {"parameters": {"threshold": each}} for record, each in zip(records, thresholds, strict=True)
+    ]
+    with Client(detector) as client:
+        rows = client.post(json.dumps(body), JSON, f"{JSON}; keep=id").json()
+        assert client.post(json.dumps(body), JSON, "application/x-parquet; keep=id").status == 200
+    assert [row["count"] for row in rows] == [4, 0, 4]
+    edges = [each[3]["box"]["xmax"] if each else None for each in found]
+    assert repr([row["box_xmax_4"] for row in rows]) == repr(edges)  # a null makes no float of an integer
 
 
 def test_the_setting_top_k_is_a_default(classifier, monkeypatch):
@@ -251,6 +296,9 @@ def test_ctc(ctc):
         assert client.post(good, "audio/x-audio").json() == direct(SOUNDS[1]) != {"text": ""}
         expected = json.dumps([direct(SOUNDS[1], return_timestamps="char")])
         assert client.post(as_json([good], return_timestamps="char"), JSON).json() == json.loads(expected)
+        (row,) = client.post(with_ids([good], return_timestamps="char"), JSON, f"{JSON}; keep=id").json()
+        first = json.loads(expected)[0]["chunks"][0]
+        assert [row[f"chunks_timestamp_1_{end}"] for end in (0, 1)] == first["timestamp"]
         for bad, status, code in [
             (b"", 400, "sound.empty"),
             (sound_file(tone(0)), 400, "sound.empty"),
@@ -327,14 +375,55 @@ def test_an_output_fn_gets_the_pipelines_own_result(classifier, tmp_path):
         assert client.post(as_json([png(PICTURES[0])]), JSON).json() == [close_to(direct(PICTURES[0]))]
 
 
-def test_a_model_fns_pipeline_opens_no_path_from_a_request(classifier, tmp_path):
+@pytest.mark.parametrize("ending", ["", "; model.task = ''"], ids=["with a task", "with none"])
+def test_a_model_fns_pipeline_opens_no_path_from_a_request(classifier, tmp_path, ending):
     (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
     script = (
         "import json, transformers\ndef input_fn(body, kind): return json.loads(body)\n"
-        "def model_fn(folder): return transformers.pipeline('image-classification', folder)"
+        f"def model_fn(folder): model = transformers.pipeline('image-classification', folder){ending}; "
+        "return model"
     )
     expected = close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
     with with_script(classifier, tmp_path, script) as client:
         assert client.post(as_json([path.read_bytes()]), JSON).json() == [expected]
+        assert client.post(json.dumps(b64encode(path.read_bytes()).decode()), JSON).json() == expected
         for inputs in (str(path), [str(path)], {"image": str(path)}):
-            check_error(client.post(json.dumps({"inputs": inputs}), JSON), 422, "input.url_or_path")
+            for body in (json.dumps(inputs), json.dumps({"inputs": inputs})):
+                check_error(client.post(body, JSON), 422, "input.url_or_path")
+        check_error(
+            client.post(as_json([path.read_bytes()], images=str(path)), JSON), 422, "input.url_or_path"
+        )
+
+
+def test_a_model_fns_pipeline_of_sound_opens_no_path(ctc, tmp_path):
+    (path := tmp_path / "file.wav").write_bytes(sound_file(tone()))
+    script = (
+        "import transformers\ndef input_fn(body, kind): return body.decode()\n"
+        "def model_fn(folder): return transformers.pipeline('automatic-speech-recognition', folder)"
+    )
+    with with_script(ctc, tmp_path, script) as client:
+        check_error(client.post(str(path), "text/plain"), 422, "input.url_or_path")
+
+
+def test_a_pipeline_inside_mlflow_opens_no_path(classifier, tmp_path):
+    (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
+    direct = hf.pipeline("image-classification", classifier)
+    expected = close_to(direct(PICTURES[0]))
+    flavors = {"python_function": {"loader_module": "mlflow.transformers"}}
+    adapt_pyfunc(
+        SimpleNamespace(metadata=SimpleNamespace(flavors=flavors), get_raw_model=lambda: direct), None
+    )
+    assert direct([b64encode(path.read_bytes()).decode(), PICTURES[0]]) == [expected] * 2
+    with pytest.raises(RequestError, match="never opened"):
+        direct([str(path)])
+
+
+def test_errors_say_what_was_sent(save):
+    processor = hf.ConvNextImageProcessorPil(size={"shortest_edge": 32})
+    with Client(save(hf.ViTForImageClassification, VIT, processor)) as client:
+        thin = png(Image.new("1", (1, 60_000)))
+        check_error(
+            client.post(thin, "image/png"), 413, "limit.elements", "resizing a picture of 1 by 60,000"
+        )
+        body = json.dumps({"file": b64encode(png(PICTURES[0])).decode(), "language": "en"})
+        check_error(client.post(body, JSON), 422, "input.not_a_file", "$.language", "found 'en'")

@@ -14,7 +14,7 @@ from mimeserve.handler.models.base import Input
 from mimeserve.serializers.formats.arrow.gate import LEAST_ROWS
 from mimeserve.serializers.values import value_of
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, make_folder
+from tests.models import CSV, JSON, check_error, make_folder
 from tests.text_models import BY_TASK, LENGTH, save
 
 LINES, EVENTS = "application/jsonlines", "text/event-stream"
@@ -105,6 +105,20 @@ def test_keep(model, task, count):
     assert served.post(body, CSV, f"{JSON}; keep=id").json() == expected
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(
+    ("task", "text", "key"),
+    [("token-classification", "red good", "word"), ("fill-mask", "red [MASK]", "token")],
+)
+def test_keep_beside_several_records(model, task, text, key, count):
+    alone = model(task).ask(text).json()
+    rows = model(task).post("id,text" + f"\n7,{text}" * count, CSV, f"{JSON}; keep=id").json()
+    assert len(rows) == count
+    for row in rows:
+        assert [row[f"{key}_{rank + 1}"] for rank in range(len(alone))] == [each[key] for each in alone]
+        assert row.get("count") == (None if task == "fill-mask" else len(alone))
+
+
 def test_keep_of_the_text_itself_and_of_generated_text(model):
     record = {"id": 3, "inputs": "a", "parameters": {"max_new_tokens": 2, "do_sample": False}}
     (alone,) = model(GENERATE).ask("a", **record["parameters"]).json()
@@ -126,6 +140,25 @@ def test_each_line_has_its_own_parameters(model, task, item, choices):
     reply = served.post(lines({"inputs": item, "parameters": each} for each in choices), LINES, LINES)
     expected = [served.ask([item, item], **each).json()[0] for each in choices]
     assert list(map(json.loads, reply.body.splitlines())) == expected
+
+
+def test_a_flag_in_quotes_is_refused(model):
+    check_error(
+        model(GENERATE).ask("a", do_sample="False"), 422, "input.parameters", "do_sample", "no quotes"
+    )
+    assert model("zero-shot-classification").ask("good", candidate_labels="false").json()["labels"] == [
+        "false"
+    ]
+
+
+def test_a_chat_needs_a_template(tmp_path):
+    _, tokenizer = save(tmp_path, GENERATE)
+    (tmp_path / "chat_template.jinja").unlink(missing_ok=True)
+    tokenizer.chat_template = None
+    tokenizer.save_pretrained(tmp_path)
+    with Client(tmp_path) as client:
+        reply = client.post(json.dumps({"inputs": [{"role": "user", "content": "a"}]}), JSON)
+    check_error(reply, 422, "input.not_text", "no chat template")
 
 
 @pytest.mark.parametrize(
