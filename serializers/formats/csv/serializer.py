@@ -33,7 +33,7 @@ _USUAL_PARAMS = {
     ("decimal", "point"),
     ("decimal", "."),
 }
-_DEFAULT_NAMES = re.compile(rb"0, *1, *2")
+_DEFAULT_NAMES = re.compile(rb"0[ \t]*,[ \t]*1[ \t]*,[ \t]*2")
 _SEPARATORS_AS_ONES = bytes.maketrans(b",\n", b"\1\1")
 _HEADER_HINT = ". If the body has a header above columns of text, add header=present to Content-Type"
 
@@ -169,11 +169,9 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
 
 
 def _may_have_numerals_for_names(body: bytes, options: Options) -> bool:
-    if _DEFAULT_NAMES.match(body):
-        return b"." in body
-    if not next(iter(options.columns), "").lstrip("-")[:1].isdigit():
+    if not (_DEFAULT_NAMES.match(body) or next(iter(options.columns), "").lstrip("-")[:1].isdigit()):
         return False
-    first = body[: max(body.find(b"\n"), 0)].decode("latin-1")
+    first = body[: max(body.find(b"\n", 0, -1), 0)].decode("latin-1")  # empty if it is the only line
     return may_number_columns(list(map(str.strip, first.split(","))), options)
 
 
