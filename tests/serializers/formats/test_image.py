@@ -44,7 +44,10 @@ def test_exif_rotation(format, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     body = save(RGB, format, exif=exif)
-    assert_same(read(body, ANY), np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(body)))))
+    # Not from the body itself, since Pillow 10 would turn a TIFF twice.
+    expected = Image.fromarray(np.asarray(Image.open(io.BytesIO(save(RGB, format)))))
+    expected.getexif()[0x0112] = orientation
+    assert_same(read(body, ANY), np.asarray(ImageOps.exif_transpose(expected)))
     assert read(body, ANY).shape == ((8, 6, 3) if orientation > 4 else (6, 8, 3))
 
 

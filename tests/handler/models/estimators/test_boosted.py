@@ -96,7 +96,7 @@ def answer(client, body, content_type, accept=None):
 
 
 def same(found, expected):
-    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7, strict=False)
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
     assert np.shape(found) == np.shape(expected)
 
 
