@@ -18,7 +18,10 @@ def network(path, architecture="BertModel", **options):
     path.mkdir(parents=True, exist_ok=True)
     (path / "vocab.txt").write_text("\n".join(vocabulary))
     side = options.pop("padding_side", "right")
-    tokenizer = transformers.BertTokenizer.from_pretrained(path, do_lower_case=False, padding_side=side)
+    own = {"model_input_names": ["input_ids", "attention_mask"]} if architecture.startswith("T5") else {}
+    tokenizer = transformers.BertTokenizer.from_pretrained(
+        path, do_lower_case=False, padding_side=side, **own
+    )
     kind = getattr(transformers, architecture)
     sizes = {"hidden_size": SIZE, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": SIZE}
     sizes |= {"vocab_size": len(vocabulary), "max_position_embeddings": 40, "initializer_range": 0.5}

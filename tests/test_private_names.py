@@ -75,7 +75,7 @@ NAMES = [
     ("scikit-learn", histogram_boosting, "_preprocessor"),
     ("transformers", "transformers", "Pipeline._sanitize_parameters"),
     ("transformers", text_pipeline, "_preprocess_params _forward_params _postprocess_params"),
-    ("transformers", "transformers", "NllbTokenizer._build_translation_inputs"),
+    ("transformers", "transformers", "NllbTokenizerFast._build_translation_inputs"),
     ("inference-server", "inference_server._plugin", "manager"),
 ]
 

@@ -36,8 +36,10 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
     if getattr(config, "use_pretrained_backbone", False):  # it would download weights that the folder has
         config.use_pretrained_backbone = False
     network, report = kind.from_pretrained(path, config=config, output_loading_info=True, **OFFLINE)
-    # transformers fills these with random numbers.
-    if missing := sorted(name for name in report["missing_keys"] if not re.search(unread, name)):
+    # transformers fills these with random numbers. Version 4 names a bare network's as if it had a head.
+    prefix = f"{network.base_model_prefix}." if network.base_model is network else ""
+    names = (name.removeprefix(prefix) for name in report["missing_keys"])
+    if missing := sorted(name for name in names if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     return network
 

@@ -59,6 +59,11 @@ def as_json(files, **parameters):
     return json.dumps(inputs | ({"parameters": parameters} if parameters else {}))
 
 
+def pillow_processor(name):
+    """In transformers 5, the plain name needs torchvision."""
+    return getattr(hf, f"{name}ImageProcessorPil", None) or getattr(hf, f"{name}ImageProcessor")
+
+
 def close_to(results):
     return [each | {"score": pytest.approx(each["score"], abs=1e-5)} for each in results]
 
@@ -77,13 +82,13 @@ def save(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def classifier(save):
-    return save(hf.ViTForImageClassification, VIT, hf.ViTImageProcessorPil(size={"height": 32, "width": 32}))
+    return save(hf.ViTForImageClassification, VIT, pillow_processor("ViT")(size={"height": 32, "width": 32}))
 
 
 @pytest.fixture(scope="module")
 def detector(save):
     config = hf.YolosConfig(image_size=[32, 64], num_detection_tokens=4, initializer_range=0.3, **SMALL)
-    processor = hf.YolosImageProcessorPil(size={"shortest_edge": 32, "longest_edge": 1024})
+    processor = pillow_processor("Yolos")(size={"shortest_edge": 32, "longest_edge": 1024})
     return save(hf.YolosForObjectDetection, config, processor)
 
 
@@ -173,7 +178,7 @@ def test_detecting_objects(detector):
 
 
 def test_embeddings_are_arrays(save):
-    folder = save(hf.ViTModel, VIT, hf.ViTImageProcessorPil(size={"height": 32, "width": 32}))
+    folder = save(hf.ViTModel, VIT, pillow_processor("ViT")(size={"height": 32, "width": 32}))
     direct = hf.pipeline("image-feature-extraction", folder)
     with Client(folder) as client:
         for pool, parameters in [(True, {}), (False, {"pool": False})]:
@@ -195,7 +200,7 @@ def test_hf_task_picks_the_task_and_no_random_pooler_answers(classifier, monkeyp
 
 def test_a_thin_picture_is_not_enlarged_past_the_limit(save):
     config = hf.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
-    with Client(save(hf.ResNetForImageClassification, config, hf.ConvNextImageProcessorPil())) as client:
+    with Client(save(hf.ResNetForImageClassification, config, pillow_processor("ConvNext")())) as client:
         check_error(client.post(png(Image.new("RGB", (1, 2000))), "image/png"), 413, "limit.elements")
 
 
@@ -247,9 +252,12 @@ def test_a_classifier_cuts_sound_only_when_asked(save, kind, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def whisper(save):
+def whisper(save, tmp_path_factory):
     marks = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
-    tokenizer = hf.WhisperTokenizer({each: at for at, each in enumerate([*"abcde", *marks])}, [])
+    files = tmp_path_factory.mktemp("letters")
+    (files / "vocab.json").write_text(json.dumps({each: at for at, each in enumerate([*"abcde", *marks])}))
+    (files / "merges.txt").write_text("#version: 0.2\n")
+    tokenizer = hf.WhisperTokenizer.from_pretrained(files)
     tokenizer.add_special_tokens({"additional_special_tokens": marks[1:]})
     generation = hf.GenerationConfig(
         decoder_start_token_id=6, eos_token_id=5, pad_token_id=5, no_timestamps_token_id=7, max_length=8
@@ -419,7 +427,7 @@ def test_a_pipeline_inside_mlflow_opens_no_path(classifier, tmp_path):
 
 
 def test_errors_say_what_was_sent(save):
-    processor = hf.ConvNextImageProcessorPil(size={"shortest_edge": 32})
+    processor = pillow_processor("ConvNext")(size={"shortest_edge": 32})
     with Client(save(hf.ViTForImageClassification, VIT, processor)) as client:
         thin = png(Image.new("1", (1, 60_000)))
         check_error(

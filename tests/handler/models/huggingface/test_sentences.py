@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+from inspect import signature
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,8 @@ def ask(client, sent, **parameters):
 
 
 def assert_close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=2e-5, rtol=1e-4, strict=True)
+    np.testing.assert_allclose(found, expected, atol=2e-5, rtol=1e-4)
+    assert (np.shape(found), np.asarray(found).dtype) == (np.shape(expected), np.asarray(expected).dtype)
 
 
 def assert_encodes_alike(folder):
@@ -55,6 +57,7 @@ def test_every_pooling_mode(tmp_path, include_prompt, side):
     assert_encodes_alike(embedder(tmp_path / "model", pooling, source=source, **PROMPTS))
 
 
+@pytest.mark.skipif("use_residual" not in signature(Dense).parameters, reason="this version has no residuals")
 def test_layers_after_the_pooling(tmp_path):
     layers = [Dense(SIZE, 8), Dropout(), Dense(8, 8, False, None, use_residual=True), LayerNorm(8)]
     layers += [Dense(8, 6, activation_function=torch.nn.GELU(), use_residual=True), Normalize()]

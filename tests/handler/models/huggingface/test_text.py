@@ -273,7 +273,10 @@ def test_t5_reads_a_long_text_whole(model, task):
 )
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_only_what_the_network_cannot_take_is_refused(tmp_path, kind, options, has_end):
-    _, tokenizer = save(tmp_path, CLASSIFY)
+    save(tmp_path, CLASSIFY)
+    names = ["input_ids", "attention_mask"]  # some of these networks refuse token types
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path, model_input_names=names)
+    tokenizer.save_pretrained(tmp_path)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     sizes |= {"vocab_size": len(tokenizer), "max_position_embeddings": LENGTH, **options}
     config = transformers.AutoConfig.for_model(kind, **sizes)
