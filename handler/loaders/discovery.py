@@ -22,9 +22,9 @@ from .pretrained import asked_task
 
 _PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface)
 # The first to recognise a path reads it.
-LOADERS: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, pytorch, onnx, pickled)
+_SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, pytorch, onnx, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.
-_ALL: tuple[Loader, ...] = (*LOADERS, saved_model)
+_ALL: tuple[Loader, ...] = (*_SEARCHED, saved_model)
 
 PATTERNS = tuple(pattern for loader in _ALL for pattern in loader.PATTERNS)
 """A folder in which none of these matches holds no model, unless `boosters` recognises one by content."""
@@ -94,5 +94,5 @@ def _names(paths: list[Path]) -> str:
     return ", ".join(path.name for path in paths) or "no model"
 
 
-def _loader_of(path: Path, loaders: tuple[Loader, ...] = LOADERS) -> Loader | None:
+def _loader_of(path: Path, loaders: tuple[Loader, ...] = _SEARCHED) -> Loader | None:
     return next((loader for loader in loaders if loader.recognises(path)), None)

@@ -91,8 +91,8 @@ class Model:
     classifier: Classifier | None = None
     find_classes: Callable[[], Array | None] | None = None
     """Only a converted estimator has it. Its outputs are a label, and then a number for each of these."""
-    is_pipeline = False
-    """It is one of transformers, which ranks and names its own labels."""
+    is_transformers_pipeline = False
+    """Such a model ranks and names its own labels."""
     lists_findings = False
     """It answers each row with as many records as it finds, such as the objects in a picture."""
     can_stream = False

@@ -3,16 +3,16 @@
 from functools import partial
 
 from . import stock_toolkit
-from .fault import Judge
 from .hooks import huggingface, methods, toolkit
 from .hooks.cortex import SampleHooks
+from .judge import Judge
 from .outputs.presenting import Presenter
 from .outputs.selecting import Selector
 from .stages import model, sounds, streaming
 from .stages.base import Place, Run, Stage
 from .stages.conform import conform
 from .stages.decode import decode
-from .stages.encode import collect, encode, wrap
+from .stages.encode import encode, plan_envelope, to_value
 from .stages.negotiate import check_size, negotiate
 from .stages.pictures import Pictures, conform_each
 from .stages.setup import Setup
@@ -24,26 +24,27 @@ class Stages:
 
     def __init__(self, setup: Setup, selector: Selector) -> None:
         pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
-        self.fitting = [*_transform(setup, pictures), *_conform(setup, pictures)]
+        self.transform_and_conform = [*_transform(setup, pictures), *_conform(setup, pictures)]
         decoding = _decode(setup)
-        # Setting the kept columns aside ends the decoding, whether that is ours or a hook's.
-        preparing = [last.also(selector.prepare) for last in decoding[-1:]]
+        preparing = []
+        if decoding:  # setting the kept columns aside ends it, whether it is ours or a hook's
+            preparing.append(decoding[-1].blamed_for(selector.prepare))
         if not setup.hooks.reads:
-            preparing += self.fitting
+            preparing += self.transform_and_conform
         self.reading = [*_negotiate(setup, selector), *decoding, *preparing]
         if setup.model_streams:
             self.reading.append(_ours("conform", streaming.ask_model))
 
         predict = _predict(setup)
-        self.judge = Judge(self.reading, predict.run)
-        judged = partial(pictures.predict_each, self.judge.predict) if pictures else self.judge.predict
+        self.judge = Judge(self.reading, predict.run, is_hook=bool(setup.hooks.predicts))
+        judged = partial(pictures.predict_one_by_one, self.judge.predict) if pictures else self.judge.predict
         self.predict = predict._replace(run=judged)
 
         presenting = _present(setup, selector)
         self.writing = [*presenting, *_encode(setup, predict)]
 
         self.each_sample = _around_sample(
-            setup, [*preparing, self.predict, *presenting, predict.also(collect)]
+            setup, [*preparing, self.predict, *presenting, predict.blamed_for(to_value)]
         )
         """The part of the list that an envelope's samples go through one at a time."""
 
@@ -116,18 +117,18 @@ def _encode(setup: Setup, predict: Stage) -> list[Stage]:
     if hooks.output_fn:
         last = _hook("encode", toolkit.output_fn)
         if setup.model.wants == "files":
-            stages.append(last.also(huggingface.lone_result))
+            stages.append(last.blamed_for(huggingface.lone_result))
         return [*stages, last]
     if hooks.writes:
         return stages
     # A generator's code runs when it is read, so what reads a prediction is blamed on its maker.
     maker = stages[-1] if stages else predict
     if hooks.postprocess:
-        stages.append(maker.also(methods.send_if_encoded))
-    stages.append(maker.also(streaming.stream_if_asked))
+        stages.append(maker.blamed_for(methods.send_if_encoded))
+    stages.append(maker.blamed_for(streaming.stream_if_asked))
     if setup.settings.stock_toolkit:
-        stages.append(maker.also(stock_toolkit.encode))
-    return [*stages, maker.also(collect), _ours("wrap", wrap), _ours("encode", encode)]
+        stages.append(maker.blamed_for(stock_toolkit.encode))
+    return [*stages, maker.blamed_for(to_value), _ours("wrap", plan_envelope), _ours("encode", encode)]
 
 
 def _around_sample(setup: Setup, stages: list[Stage]) -> list[Stage]:

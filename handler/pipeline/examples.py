@@ -15,7 +15,7 @@ from ..folder import Folder
 from ..messages import Part, Request
 from ..models.base import Medium
 from ..usercode.context import Context
-from .fault import Example
+from .judge import Example
 from .runner import Pipeline
 from .stages import sounds
 

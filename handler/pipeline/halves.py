@@ -19,7 +19,7 @@ def read_request(pipeline: Pipeline, request: Request) -> tuple[object, Input]:
     call = Call(request, pipeline)
     try:
         sent = as_input(decode(check_size(request, call), call), call)
-        given = run_stages(pipeline.stages.fitting, sent, call)
+        given = run_stages(pipeline.stages.transform_and_conform, sent, call)
         return pipeline.for_hook(given), given
     except Misfit as misfit:
         raise call.locate(misfit) from None

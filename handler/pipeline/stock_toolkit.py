@@ -13,7 +13,7 @@ from ...serializers.values import ArrayValue
 from ..models.base import Input
 from .hooks.calling import send_encoded
 from .stages.base import Call
-from .stages.encode import collect
+from .stages.encode import to_value
 
 
 def flatten_csv(given: Input, call: Call) -> Input:
@@ -29,7 +29,7 @@ def encode(prediction: Any, call: Call) -> object:
     offer = call.offers[0]
     if call.envelope or offer.params or offer.label not in _ENCODERS or isinstance(prediction, Iterator):
         return prediction
-    data = collect(prediction, call).data if call.input and call.input.is_flat else prediction
+    data = to_value(prediction, call).data if call.input and call.input.is_flat else prediction
     try:
         body = _ENCODERS[offer.label](data.tolist() if hasattr(prediction, "detach") else data)
     except (TypeError, ValueError, RuntimeError):

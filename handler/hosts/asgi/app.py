@@ -169,7 +169,7 @@ class App:
             return list(map(description, self._store.versions(given["model_name"])))
         described = description(pool := self._pool(scope))
         is_asked = (b"customized", b"true") in parse_qsl(scope.get("query_string", b"").lower())
-        if is_asked and (loaded := pool.admit()).has_handler:
+        if is_asked and (loaded := pool.admit()).has_own_handle:
             pool.submit(job := Job(Question({"describe": "True"}, b"", ""), b"", loaded.settings))
             reply = await job.next_piece()
             pool.withdraw(job)

@@ -19,7 +19,7 @@ class Loaded(NamedTuple):
     timeout: float | None
     may_retry: bool
     has_plugins: bool
-    has_handler: bool
+    has_own_handle: bool
     gives_embeddings: bool
     metadata: dict[str, Any]
     openapi: dict[str, Any]

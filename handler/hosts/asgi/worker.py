@@ -77,7 +77,7 @@ class Worker:
                 timeout=read_timeout(config, is_torchserve),
                 may_retry=model.may_retry and model.pipeline.settings.retry_alone,
                 has_plugins=bool(model.plugins),
-                has_handler=model.has_own_handle,
+                has_own_handle=model.has_own_handle,
                 gives_embeddings=model.gives_embeddings,
                 metadata=describe(model),
                 openapi=document(model),

@@ -23,7 +23,7 @@ def open_inputs(given: Input) -> tuple[Any, Mapping[str, Any]]:
     return data, given.params
 
 
-def with_no_locations(pipeline: object, data: object) -> Any:
+def _with_no_locations(pipeline: object, data: object) -> Any:
     """A pipeline of pictures or sound would open a client's text, unless it is bytes or a data URL."""
     names = " ".join(
         kind.__name__ for kind in type(pipeline).__mro__ if kind.__module__.startswith("transformers.")
@@ -47,4 +47,4 @@ def with_no_locations(pipeline: object, data: object) -> Any:
 def refuse_locations(pipeline: Any) -> None:
     """For a pipeline that another library calls. Each item passes through `preprocess`, which opens it."""
     preprocess = pipeline.preprocess
-    pipeline.preprocess = lambda item, **options: preprocess(with_no_locations(pipeline, item), **options)
+    pipeline.preprocess = lambda item, **options: preprocess(_with_no_locations(pipeline, item), **options)

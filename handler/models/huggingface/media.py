@@ -62,7 +62,7 @@ class Item:
 
 
 class MediaPipeline(Model, ABC):
-    is_pipeline = True
+    is_transformers_pipeline = True
     parameters: Mapping[str, Parameter]
     defaults: Mapping[str, object] = MappingProxyType({})
     """Parameters from the settings."""

@@ -9,7 +9,7 @@ from typing import Any
 from ....serializers.errors import Misfit, RequestError, last_line, quote
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
-from .hook_input import open_inputs, with_no_locations
+from .hook_input import open_inputs
 from .text.items import Item, Items, Job
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
@@ -47,7 +47,7 @@ def task_family(task: str) -> str:
 
 
 class TextPipeline(Model):
-    is_pipeline = True
+    is_transformers_pipeline = True
 
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
@@ -113,8 +113,7 @@ class TextPipeline(Model):
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
-            # A parameter such as `images` replaces the input, so those are checked too.
-            data, params = with_no_locations(self.native, open_inputs(given))
+            data, params = open_inputs(given)
             return self.native(data, **params)
         if self._task not in TASKS:
             raise RequestError(

@@ -33,7 +33,7 @@ _COMMA_IN_LIST = re.compile(r'\b(output|keep)\s*=([^;,"]*,\s*[^\s;,/*][^;,/]*)(?
 class Selector:
     def __init__(self, setup: Setup) -> None:
         self._hooks, self._settings = setup.hooks, setup.settings
-        self._ranks_itself = setup.model.is_pipeline and not setup.hooks.predicts
+        self._ranks_itself = setup.model.is_transformers_pipeline and not setup.hooks.predicts
         if takes_setting := self._ranks_itself and setup.model.medium:  # its loader has passed top_k on
             self._settings = replace(setup.settings, top_k=0)
         self.keeper = Keeper(setup)

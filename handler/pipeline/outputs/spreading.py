@@ -16,7 +16,7 @@ def spread(prediction: Value, rows: int | None, setup: Setup) -> Value:
     if not isinstance(prediction, ListValue) or not _is_of_records(prediction.data):
         return prediction
     model = setup.model
-    if not model.is_pipeline or setup.hooks.predicts:
+    if not model.is_transformers_pipeline or setup.hooks.predicts:
         return ListValue(_unwrapped(prediction.data))
     answers = prediction.json()
     if rows == 1 and all(isinstance(each, dict) for each in answers):  # a lone text's answers are in no list

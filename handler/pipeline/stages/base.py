@@ -77,7 +77,7 @@ class Stage(NamedTuple):
     """The place's own name, or that of the hook which has taken it."""
     run: Run
 
-    def also(self, run: Run) -> "Stage":
+    def blamed_for(self, run: Run) -> "Stage":
         """A further stage under this one's name, so that this one is blamed if it fails."""
         return Stage(self.place, self.name, run)
 

@@ -17,7 +17,7 @@ def conform(given: Input, call: Call) -> Input:
             return replace(given, origin="user")
     if setup.decoder_options.wants != "json":
         check_count(len(given.value.members() or ()), MAX_PARTS, "names")
-    if given.params and not setup.hooks.predicts:
+    if given.params and setup.request_chooses_signature:
         signature = setup.model.signature_for(given.params) or signature
     if signature is None:
         return given

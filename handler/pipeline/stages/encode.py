@@ -10,7 +10,7 @@ from .base import Call
 from .reply_size import reply_too_large, within_limit
 
 
-def collect(prediction: object, call: Call) -> Value:
+def to_value(prediction: object, call: Call) -> Value:
     """The prediction as a value. The reply to one flat row has no batch axis."""
     with call.setup.prediction_turn:
         value = from_prediction(prediction)
@@ -21,8 +21,8 @@ def collect(prediction: object, call: Call) -> Value:
     return value
 
 
-def wrap(value: Value, call: Call) -> Value:
-    """Only JSON gets the envelope, and only trying the formats shows whether JSON is used."""
+def plan_envelope(value: Value, call: Call) -> Value:
+    """`encode` puts it on, since only JSON gets it, and only trying the formats shows if JSON is used."""
     if call.envelope:
         # Whatever the endpoint's default, a client that sends an envelope reads JSON.
         call.offers, call.for_json = call.setup.formats.offers(call.accept), call.envelope.wrap

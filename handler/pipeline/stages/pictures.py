@@ -66,7 +66,7 @@ class Pictures:
             problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"
             raise Misfit("input.dtype", problem)
 
-    def predict_each(self, predict: Run, given: Input, call: Call) -> object:
+    def predict_one_by_one(self, predict: Run, given: Input, call: Call) -> object:
         if not isinstance(given.value, _Singles):
             return predict(given, call)
         each = [from_prediction(predict(replace(given, value=one), call)) for one in given.value.items()]

@@ -33,6 +33,7 @@ class Setup:
         self.reply_type = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
         """The format of a reply when the client takes any."""
         self.sends_raw_text = model.raw_text and settings.raw_text
+        self.request_chooses_signature = model.has_named_signatures and not hooks.predicts
         self.estimator_hook = self._estimator_hook()
         self.decoder_options, self.encoder_options = self._decoder_options(), self._encoder_options()
         has_sample_hooks = bool(hooks.pre_inference or hooks.post_inference)

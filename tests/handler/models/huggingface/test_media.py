@@ -383,34 +383,26 @@ def test_an_output_fn_gets_the_pipelines_own_result(classifier, tmp_path):
         assert client.post(as_json([png(PICTURES[0])]), JSON).json() == [close_to(direct(PICTURES[0]))]
 
 
-@pytest.mark.parametrize("ending", ["", "; model.task = ''"], ids=["with a task", "with none"])
-def test_a_model_fns_pipeline_opens_no_path_from_a_request(classifier, tmp_path, ending):
-    (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
-    script = (
-        "import json, transformers\ndef input_fn(body, kind): return json.loads(body)\n"
-        f"def model_fn(folder): model = transformers.pipeline('image-classification', folder){ending}; "
-        "return model"
-    )
-    expected = close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
+def test_a_scripts_own_pipeline_gets_the_path_that_its_input_fn_made(classifier, tmp_path):
+    script = f"""
+import pathlib, transformers
+def model_fn(folder): return transformers.pipeline("image-classification", folder)
+def input_fn(body, kind):
+    (path := pathlib.Path({str(tmp_path)!r}, "upload.png")).write_bytes(body)
+    return str(path)
+"""
     with with_script(classifier, tmp_path, script) as client:
-        assert client.post(as_json([path.read_bytes()]), JSON).json() == [expected]
-        assert client.post(json.dumps(b64encode(path.read_bytes()).decode()), JSON).json() == expected
+        reply = client.post(png(PICTURES[0]), "image/png")
+    assert reply.json() == close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
+
+
+def test_our_pipeline_opens_no_path_that_an_input_fn_passes_on(classifier, tmp_path):
+    (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
+    script = "import json\ndef input_fn(body, kind): return json.loads(body)"
+    with with_script(classifier, tmp_path, script) as client:
         for inputs in (str(path), [str(path)], {"image": str(path)}):
             for body in (json.dumps(inputs), json.dumps({"inputs": inputs})):
                 check_error(client.post(body, JSON), 422, "input.url_or_path")
-        check_error(
-            client.post(as_json([path.read_bytes()], images=str(path)), JSON), 422, "input.url_or_path"
-        )
-
-
-def test_a_model_fns_pipeline_of_sound_opens_no_path(ctc, tmp_path):
-    (path := tmp_path / "file.wav").write_bytes(sound_file(tone()))
-    script = (
-        "import transformers\ndef input_fn(body, kind): return body.decode()\n"
-        "def model_fn(folder): return transformers.pipeline('automatic-speech-recognition', folder)"
-    )
-    with with_script(ctc, tmp_path, script) as client:
-        check_error(client.post(str(path), "text/plain"), 422, "input.url_or_path")
 
 
 def test_a_pipeline_inside_mlflow_opens_no_path(classifier, tmp_path):

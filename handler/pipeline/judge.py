@@ -25,8 +25,8 @@ class Example(NamedTuple):
 class Judge:
     """Runs the predict stage, and tells its failures apart."""
 
-    def __init__(self, reading: Sequence[Stage], predict: Run) -> None:
-        self._reading, self._predict = reading, predict
+    def __init__(self, reading: Sequence[Stage], predict: Run, is_hook: bool) -> None:
+        self._reading, self._predict, self._is_hook = reading, predict, is_hook
         self._has_answered = False
         self.example: Example | None = None
 
@@ -47,9 +47,7 @@ class Judge:
         has_own_status = bool(vars(error).keys() & {"error_code", "status_code"})
         if isinstance(error, NOT_ABOUT_INPUT) or is_out_of_memory(error) or has_own_status:
             return None
-        if call.setup.hooks.predicts and not any(
-            module.startswith(FRAMEWORKS) for module in modules_of(error)
-        ):
+        if self._is_hook and not any(module.startswith(FRAMEWORKS) for module in modules_of(error)):
             return None  # the hook failed, and not its call of the model
         is_healthy = self._example_passes(call.setup)
         if is_healthy is False:
