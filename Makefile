@@ -96,7 +96,7 @@ bench: .venv/bench.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp lits
 .envs/peer-%.stamp: | .venv/dev.stamp
 	$(PYTHON) -m venv --clear .envs/peer-$*
 	.envs/peer-$*/bin/python -m pip install --quiet --no-compile "$(TORCH)"
-	.envs/peer-$*/bin/python -m pip install --quiet --no-compile $(PEER_$*)
+	$(BIN)/uv pip install --quiet --python .envs/peer-$*/bin/python $(PEER_$*)
 	touch $@
 
 # SECONDS is for each target. `make fuzz SECONDS=600 ARGS="csv npy"` runs two of them for longer.
