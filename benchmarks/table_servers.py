@@ -23,7 +23,7 @@ from benchmarks.throughput import CLIENTS, DELAY_MS, crowd
 from benchmarks.timing import Contestant, take_turns
 
 MLFLOW, MLSERVER = "MLflow", "MLServer"
-ROUNDS = {1: 41, 1000: 11, 20_000: 5}
+ROUNDS = {1: 101, 1000: 61, 20_000: 11}
 MERGED, TIMES_UNMERGED = "merged", 5
 _V2_TYPES = {"f": "FP64", "i": "INT64", "O": "BYTES"}
 

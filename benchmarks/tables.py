@@ -19,7 +19,7 @@ from benchmarks.timing import Contestant, take_turns
 from mimeserve.testing import Client
 
 OURS, TARGET = "mimeserve", 1.15
-ROUNDS = {1000: 21, 20_000: 5}
+ROUNDS = {1000: 61, 20_000: 11}
 LABELS, PROBABILITIES = "labels", "ids, labels and probabilities"
 SETTINGS = {LABELS: "", PROBABILITIES: f"output: [label, probabilities], keep: [{ID}]"}
 HANDLERS = {LABELS: by_hand.labels, PROBABILITIES: by_hand.probabilities}
