@@ -27,6 +27,7 @@ class Correction(NamedTuple):
 
 # Models with an example, and words of the exception that other input makes them raise.
 _RAISED = {"raises-beside-example": "no 7th class", "builder-bytes": "slice"}
+_TEXT_HEADER = re.compile(rb"(\xef\xbb\xbf)?\s*text\r?\n")
 
 
 def _error(reply, status, code, words=""):
@@ -207,6 +208,11 @@ CORRECTIONS = [
         "a table whose answer depends on the other rows of a merged batch is answered alone",
         lambda case: case.model == "merged-columns" and case.old.status == 200,
         lambda case: case.new.promised() == case.ask_release(case.request, is_plain=False).promised(),
+    ),
+    Correction(
+        "the header `text` above a column of texts is not scored as a row",
+        lambda case: case.old.status == 200 and bool(_TEXT_HEADER.match(case.request.body)),
+        lambda case: _error(case.new, 400, "csv.ambiguous", "header=present or header=absent"),
     ),
     Correction("an Arrow table keeps its names", lambda case: case.model == "returns-arrow", _keeps_names),
 ]
