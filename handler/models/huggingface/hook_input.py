@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ....serializers.values import Text
@@ -15,21 +15,27 @@ _OF_PICTURES = re.compile("Image|Video|Visual|Document|Object|Depth|MaskGenerati
 _FILE_KEY = re.compile("(image|video|audio)s?(_url)?|url|path|base64|inputs")
 
 
+def has_inputs(given: Input) -> bool:
+    """Whether it is the object that the toolkit's own `predict_fn` takes, as clients send it."""
+    return isinstance(data := given.value.data, dict) and "inputs" in data
+
+
 def open_inputs(given: Input) -> tuple[Any, Mapping[str, Any]]:
-    """The input and its parameters. They may be in the object that the toolkit's own `predict_fn` takes."""
+    """The input and its parameters."""
     data = given.value.data
-    if isinstance(data, dict) and "inputs" in data:
+    if has_inputs(given):
         return data["inputs"], data.get("parameters") or given.params
     return data, given.params
 
 
-def _with_no_locations(pipeline: object, data: object) -> Any:
-    """A pipeline of pictures or sound would open a client's text, unless it is bytes or a data URL."""
+def location_guard(pipeline: object) -> Callable[[object], Any]:
+    """A pipeline of pictures or sound would open a client's text, but not bytes or a data URL."""
     names = " ".join(
         kind.__name__ for kind in type(pipeline).__mro__ if kind.__module__.startswith("transformers.")
     )
-    if not (_OF_SOUND.search(names) or _OF_PICTURES.search(names)):
-        return data
+    is_of_sound = bool(_OF_SOUND.search(names))
+    if not (is_of_sound or _OF_PICTURES.search(names)):
+        return lambda data: data
 
     def safe(item: object, is_file: bool = True) -> object:
         if isinstance(item, list | tuple):
@@ -39,12 +45,12 @@ def _with_no_locations(pipeline: object, data: object) -> Any:
         if not (is_file and isinstance(item, str) and (sent := attachments(Text(item)))):
             return item
         content = sent.files[0].content
-        return content if _OF_SOUND.search(names) else f"data:image/*;base64,{b64encode(content).decode()}"
+        return content if is_of_sound else f"data:image/*;base64,{b64encode(content).decode()}"
 
-    return safe(data)
+    return safe
 
 
 def refuse_locations(pipeline: Any) -> None:
     """For a pipeline that another library calls. Each item passes through `preprocess`, which opens it."""
-    preprocess = pipeline.preprocess
-    pipeline.preprocess = lambda item, **options: preprocess(_with_no_locations(pipeline, item), **options)
+    preprocess, safe = pipeline.preprocess, location_guard(pipeline)
+    pipeline.preprocess = lambda item, **options: preprocess(safe(item), **options)

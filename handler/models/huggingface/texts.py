@@ -9,7 +9,7 @@ from typing import Any
 from ....serializers.errors import Misfit, RequestError, last_line, quote
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
-from .hook_input import open_inputs
+from .hook_input import has_inputs, location_guard, open_inputs
 from .text.items import Item, Items, Job
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
@@ -52,7 +52,7 @@ class TextPipeline(Model):
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._task = task_family(native.task or "")
-        self._items = Items(self._task)
+        self._items, self._without_locations = Items(self._task), location_guard(native)
         self.text_columns = self._items.column_names
         self.can_stream = self._task in _GENERATING
         self.lists_findings = self._task == "token-classification"
@@ -114,6 +114,8 @@ class TextPipeline(Model):
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             data, params = open_inputs(given)
+            if has_inputs(given):  # anything else is the script's own choice, such as a file that it saved
+                data, params = self._without_locations((data, params))
             return self.native(data, **params)
         if self._task not in TASKS:
             raise RequestError(

@@ -383,6 +383,21 @@ def test_an_output_fn_gets_the_pipelines_own_result(classifier, tmp_path):
         assert client.post(as_json([png(PICTURES[0])]), JSON).json() == [close_to(direct(PICTURES[0]))]
 
 
+def test_a_model_fns_pipeline_opens_no_path_from_a_request(classifier, tmp_path):
+    (path := tmp_path / "file.png").write_bytes(png(PICTURES[0]))
+    script = (
+        "import json, transformers\ndef input_fn(body, kind): return json.loads(body)\n"
+        "def model_fn(folder): return transformers.pipeline('image-classification', folder)"
+    )
+    expected = close_to(hf.pipeline("image-classification", classifier)(PICTURES[0]))
+    with with_script(classifier, tmp_path, script) as client:
+        assert client.post(as_json([path.read_bytes()]), JSON).json() == [expected]
+        for inputs in (str(path), [str(path)], {"image": str(path)}):
+            check_error(client.post(json.dumps({"inputs": inputs}), JSON), 422, "input.url_or_path")
+        in_parameter = as_json([path.read_bytes()], images=str(path))
+        check_error(client.post(in_parameter, JSON), 422, "input.url_or_path")
+
+
 def test_a_scripts_own_pipeline_gets_the_path_that_its_input_fn_made(classifier, tmp_path):
     script = f"""
 import pathlib, transformers
