@@ -79,7 +79,7 @@ class Comparison:
             yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
         elif changed := self._kind(old, new):
             yield _shown(changed, path, old, new)
-        elif isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
+        elif isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS) and repr(old) != repr(new):
             if _may_be_two_ids(old, new):
                 self.doubts.setdefault("whole number", _shown("whole number", path, old, new))
             elif old == new and _is_respelled(old, new):

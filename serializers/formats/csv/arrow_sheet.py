@@ -18,7 +18,7 @@ from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.dates import to_dates
 from ...values.texts import TextColumn, offsets_of
 from ..arrow.gate import has_minus_zero
-from .cells import MISSING, is_number, read_numbers
+from .cells import DOUBTFUL, MISSING, is_number, read_numbers
 from .layout import decimal_param, first_cells
 from .sheet import Sheet, read_text
 
@@ -26,7 +26,6 @@ _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
 _NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _FRACTION = {mark: re.compile(rf"-?\d+[{mark}]\d+", re.ASCII) for mark in ".,"}
-_MAY_BE_THOUSANDS = re.compile(r"-?[1-9]\d?\d?[.,]\d\d\d")
 _OF_NUMERAL = r"[-+0-9.,eE'\pZ\pC" + "\u2212]"
 # By decimal mark, any cell that `find_decimal` could take for a sign of the other mark.
 _OTHER_NUMERAL = {
@@ -105,7 +104,7 @@ class ArrowSheet(Sheet):
         """By the first row, or else the separator. `read` declines a cell that speaks for the other mark."""
         cells = [self._first[place] for place in self.places if place not in texts]
         for mark, fraction in _FRACTION.items():
-            if any(fraction.fullmatch(cell) and not _MAY_BE_THOUSANDS.fullmatch(cell) for cell in cells):
+            if any(fraction.fullmatch(cell) and not DOUBTFUL[mark].fullmatch(cell) for cell in cells):
                 return mark
         return "," if self.layout.delimiter == ";" else "."
 
@@ -170,7 +169,8 @@ class ArrowSheet(Sheet):
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
             return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
-        has_marks = any(map(bytes(texts.buffers()[2]).__contains__, b".,"))
+        joined = bytes(texts.buffers()[2])
+        has_marks = b"," in joined or b"." in joined
         if has_marks and pc.match_substring_regex(texts, _OTHER_NUMERAL[self._decimal]).true_count:
             raise DeclinedError
         may_be_text = dtype is None and self.names

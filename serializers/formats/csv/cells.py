@@ -19,6 +19,8 @@ _WORDS |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word i
 _NUMERAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII)
 _OTHER = {".": ",", ",": "."}
 _LEAD = r"[+-]?[1-9]\d?\d?"
+# By mark, a number in which it may be decimal or set thousands apart.
+DOUBTFUL = {mark: re.compile(rf"{_LEAD}[{mark}]\d\d\d", re.ASCII) for mark in _OTHER}
 # By decimal mark. A plain space counts only beside that mark, since it may separate two numbers.
 _GROUPED = {
     mark: re.compile(
@@ -116,7 +118,7 @@ def find_decimal(cells: Sequence[str], delimiter: str) -> str:
 
     doubtful, grouped, proof = {}, {}, {}
     for mark, other in _OTHER.items():
-        either = rf"{_LEAD}[{mark}]\d\d\d"
+        either = DOUBTFUL[mark].pattern
         doubtful[mark] = find(either, mark)
         group = rf"(?:[{other}]\d\d\d)"
         in_groups = rf"(?!{_ADDRESS.pattern}\0){_LEAD}{group}(?:{group}*[{mark}]\d*|{group}+)"
