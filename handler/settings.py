@@ -12,6 +12,10 @@ from ..serializers.limits import Limits
 from .errors import LoadError, log
 
 _PREFIX = "MIMESERVE_"
+# Kubernetes gives every pod these for each Service, whose name may be mimeserve or start with it.
+_OF_A_SERVICE = re.compile(
+    r"\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=)"
+)
 _BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
     ["false", "0", "no", "off"], False
 )
@@ -22,6 +26,7 @@ _NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "enve
 _COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
 # These hold what we expect even when they are a handler's own, such as the top_k of sampling.
 _NOT_FOR_HANDLERS = ("image", "top_k")
+_ONLY_IN_THE_FILE = ("input", "image")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
 TORCHSERVE_BYTES = 6_553_500
@@ -127,15 +132,17 @@ class Settings:
             )
         given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
         for variable, text in environ.items():
-            if variable.startswith(_PREFIX):
-                given.append((variable.removeprefix(_PREFIX).lower(), text, variable))
+            if variable.startswith(_PREFIX) and not _OF_A_SERVICE.match(f"{variable}={text}"):
+                name = variable.removeprefix(_PREFIX).lower()
+                if text or name not in _ONLY_IN_THE_FILE:
+                    given.append((name, text, variable))
         values = {}
         for name, value, source in given:
             if name not in kinds:
                 close = difflib.get_close_matches(name, kinds, n=1)
                 hint = f"Did you mean {close[0]}?" if close else "Keys of your own belong outside `handler:`."
                 raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(kinds)}")
-            values[name] = _convert(value, kinds[name], source)
+            values[name] = _setting(name, value, kinds[name], source)
         return cls(**values)
 
 
@@ -151,10 +158,18 @@ def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, object]) -> dic
     kept = {}
     for name, value in section.items():
         try:
-            kept[name] = _convert(value, kinds[name], f"model-config.yaml: handler.{name}")
+            kept[name] = _setting(name, value, kinds[name], f"model-config.yaml: handler.{name}")
         except LoadError as error:
             log.warning("mimeserve: %s, so it is left to the handler", error)
     return kept
+
+
+def _setting(name: str, value: object, kind: object, source: str) -> Any:
+    """A setting that is off by default may be left blank, or be given the 0 that stands for off."""
+    default, text = getattr(Settings, name, True), "" if value is None else str(value).strip()
+    if not default and (text == "" or (text, default) == ("0", 0)):
+        return default
+    return _convert(value, kind, source)
 
 
 def _names(value: object, allowed: tuple[str, ...]) -> tuple[str, ...] | None:
