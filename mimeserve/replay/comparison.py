@@ -12,6 +12,7 @@ from ..serializers.errors import json_path, quote, quote_all
 from ..serializers.media import parse_media_type
 from .reading import Numeral, read_reply
 from .records import Answer
+from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL, is_float32
 
 Steps = tuple[int | str, ...]
 _NUMBERS = (Numeral, float)
@@ -30,9 +31,12 @@ class Difference(NamedTuple):
 class Comparison:
     """Of one pair of replies."""
 
-    rtol: float
+    rtol: float | None
+    """None gives each pair of floats that of its own precision."""
     atol: float
     finds_order: bool = True
+    is_printed: bool = True
+    """Whether the numbers are text, which may have fewer digits than their values."""
     absolute_error: float = 0
     relative_error: float = 0
     note: str = ""
@@ -57,6 +61,7 @@ class Comparison:
             mark = ";" if all(b";" in body and b"," not in body for body in (old.body, new.body)) else ","
             before = read_reply(old.body, old_type, old_dtypes, mark)
             after = read_reply(new.body, new_type, new_dtypes, mark)
+            self.is_printed = not (old_dtypes and new_dtypes)
             if isinstance(before, bytes) or isinstance(after, bytes):
                 before, after = old.body, new.body
             elif sorted(map(_any_width, old_dtypes)) != sorted(map(_any_width, new_dtypes)):
@@ -100,7 +105,7 @@ class Comparison:
 
     def _is_reordered(self, old: list[object], new: list[object]) -> bool:
         """This only names a difference that has been found."""
-        trial = Comparison(self.rtol, self.atol, finds_order=False)
+        trial = Comparison(self.rtol, self.atol, finds_order=False, is_printed=self.is_printed)
         pairs = zip(sorted(old, key=_rank), sorted(new, key=_rank), strict=True)
         return not any(any(trial._of_values(before, after, ())) for before, after in pairs)
 
@@ -124,7 +129,12 @@ class Comparison:
         self.absolute_error = max(self.absolute_error, error)
         if old:
             self.relative_error = max(self.relative_error, min(error / abs(old), sys.float_info.max))
-        return None if error <= self.atol + self.rtol * abs(old) else "number"
+        return None if error <= self.atol + self._rtol_of(old, new) * abs(old) else "number"
+
+    def _rtol_of(self, old: float, new: float) -> float:
+        if self.rtol is not None:
+            return self.rtol
+        return FLOAT32_RTOL if all(is_float32(each, self.is_printed) for each in (old, new)) else FLOAT64_RTOL
 
 
 def _may_be_two_ids(old: float, new: float) -> bool:

@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..serializers.errors import quote
 from ..serializers.extensions import type_of_file
 
 _HEAD = 2**20
+_CHARSET = re.compile(r"\s*;\s*(?:charset|character-encoding)\s*=[^;]*", re.IGNORECASE)
 _HEADERS = {
     "inferenceId": "X-Amzn-SageMaker-Inference-Id",
     "customAttributes": "X-Amzn-SageMaker-Custom-Attributes",
@@ -76,8 +78,9 @@ def _parse(source: str, line: bytes) -> Record | Skip:
         headers = {name: _header(_member(metadata, key)) for key, name in _HEADERS.items()}
     except (ValueError, RecursionError) as error:
         return Skip(f"{source} ({error})", "broken line")
-    # Accept is not captured, so ask for what the client got.
-    headers |= {"Content-Type": request.content_type, "Accept": reply.content_type if reply else ""}
+    # Accept is not captured, so ask for what the client got, less the charset that a server adds by itself.
+    accept = _CHARSET.sub("", reply.content_type) if reply else ""
+    headers |= {"Content-Type": request.content_type, "Accept": accept}
     return Record(source, request.body, headers, reply)
 
 

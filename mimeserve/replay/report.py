@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 
 from .comparison import Difference
+from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL
 
 _MOST_NAMED = 20
 _MEANINGS = {
@@ -48,7 +49,7 @@ class Latencies(Counter[float]):
 class Report:
     old: str
     new: str
-    rtol: float
+    rtol: float | None
     atol: float
     allows_skipped: bool
     allows_ambiguous: bool = False
@@ -91,7 +92,9 @@ class Report:
         summary = {
             "passed": self.failure is None,
             "failure": self.failure,
-            **{name: getattr(self, name) for name in ("old", "new", "rtol", "atol", "same", "different")},
+            **{name: getattr(self, name) for name in ("old", "new", "atol", "same", "different")},
+            "rtol": FLOAT32_RTOL if self.rtol is None else self.rtol,
+            "rtol_float64": FLOAT64_RTOL if self.rtol is None else self.rtol,
             "ambiguous": self.ambiguous,
             "differences": _by_kind(self.differences),
             "ambiguities": _by_kind(self.doubts),
@@ -116,7 +119,10 @@ class Report:
                 lines += [f"  {source}" for source in group.sources[:most]]
                 lines += [f"  and {group.count - most:,} more"] * (group.count > most)
         errors = f"{self.absolute_error:.3g} absolute, {self.relative_error:.3g} relative"
-        lines += ["", f"Largest error: {errors} (--atol {self.atol:g}, --rtol {self.rtol:g})"]
+        rtol = (
+            f"{FLOAT32_RTOL:g} for float32, else {FLOAT64_RTOL:g}" if self.rtol is None else f"{self.rtol:g}"
+        )
+        lines += ["", f"Largest error: {errors} (--atol {self.atol:g}, --rtol {rtol})"]
         for side, times in (("old", self.old_times.summary()), ("new", self.new_times.summary())):
             shown = "median {median:g} ms, p99 {p99:g} ms".format(**times) if times else "not known"
             lines.append(f"Latency, {side}: {shown}")
