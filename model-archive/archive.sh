@@ -12,6 +12,7 @@ shift 3
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+trap 'exit 1' HUP INT QUIT TERM  # sh skips the trap above when a signal ends it
 
 # --extra-files copies a folder's contents, so the package goes one level down.
 mkdir -p "$scratch/extra" "$scratch/tmp" "$output"

@@ -55,7 +55,7 @@ FLAGS = {
     "package": "model -o --output --name --version --wheels --python --platform",
     "serve": "model --server --host --port --workers --log-level --log-format --log-requests",
     "invoke": "model file --content-type --accept -H --header",
-    "check": "model",
+    "check": "model --allow-random",
     "replay": "paths --url --against --rtol --atol --content-type --accept -H --header --allow-skipped"
     " --allow-ambiguous --json",
     "batch": "model input -o --output --keep --rejects --workers --chunk-rows --content-type --accept",

@@ -20,6 +20,7 @@ from ..handler.errors import LoadError, loading
 from ..handler.folder import Folder
 from . import bundling, contents, validation
 from .contents import Files
+from .outputs import find_same, writing_whole
 from .requirements import Target
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
 from .wheels import carry
@@ -41,26 +42,20 @@ def package(
     suffix = next((suffix for suffix in suffixes if output.name.lower().endswith(suffix)), None)
     if suffix is None:
         raise LoadError(f"cannot tell what to write to {output}: expected a .mar or a .tar.gz")
-    target = Path(os.path.realpath(output))  # unlike resolve, it ends a loop of links without raising
-    if target.is_symlink():
-        raise LoadError(f"{output} is a link that leads back to itself: remove it, or choose another output")
-    if target == source.resolve():
+    if find_same(output, [source]):
         raise LoadError(f"{output} is the model itself: choose another output")
     write = _write_mar if suffix == MAR_SUFFIX else _write_tar
     with (
         open_model(source) as folder,
         _archive_files(source, folder, name or output.name[: -len(suffix)], version, wheels) as files,
     ):
+        if same := find_same(output, files.values()):
+            raise LoadError(f"{same} is part of the model, and would be overwritten: choose another output")
         validation.check_settings(Folder.at(folder))
         validation.check_names(files)
-        files = {member: path for member, path in files.items() if path.resolve() != target}
         files = validation.without_secrets(files)
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".mimeserve-", dir=output.parent) as scratch:
-            partial = Path(scratch, output.name)
-            with _progress(files) as advance:
-                write(files, partial, advance)
-            partial.replace(output)
+        with writing_whole(output) as partial, _progress(files) as advance:
+            write(files, partial, advance)
         return _summary(files)
 
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
+from ..archives.outputs import find_same
 from ..serializers.extensions import type_of_file
 from ..serializers.formats.arrow.parquet import MAGIC, Parquet
 from ..serializers.formats.catalog import registry
@@ -81,14 +82,14 @@ class Source(NamedTuple):
 
 
 def find_sources(path: Path, content_type: str | None, outputs: Collection[Path]) -> list[Source]:
-    """In the order of their names. An earlier run's `outputs` are not input."""
-    if path.resolve() in outputs:
-        raise BatchError(f"{path} is the input, and would be overwritten: choose another name")
+    """In the order of their names. None may be one of the `outputs`, which nothing tells from an input."""
+    files = list(_walk(path)) if path.is_dir() else [path]
+    for output in outputs:
+        if same := find_same(output, files):
+            raise BatchError(f"{same} is input, and would be overwritten: choose another name, or remove it")
     remedy = ". Name its format with --content-type"
     sources = []
-    for file in _walk(path) if path.is_dir() else [path]:
-        if file.resolve() in outputs:
-            continue
+    for file in files:
         if not file.is_file():
             raise BatchError(f"{file}: expected a file that can be read twice, found a pipe or a broken link")
         sizes: dict[str | None, int] = {None: file.stat().st_size}

@@ -1,6 +1,6 @@
 """One run, from the input's files to an output that appears whole or not at all."""
 
-import tempfile
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from ..archives.outputs import find_same, model_paths, writing_whole
 from ..archives.sources import open_model
 from ..serializers.base import Options
 from ..serializers.formats.catalog import encode
@@ -42,13 +43,11 @@ class Job:
         media = format_of(str(self.output), self.accept, ". Name its format with --accept")
         if media.params.get("charset", "utf-8").lower() != "utf-8":
             raise BatchError("the output is always UTF-8: leave the charset out of --accept")
-        targets = [path.resolve() for path in (self.output, self.rejects) if path]
-        if len(set(targets)) < len(targets):
-            raise BatchError(f"{self.output} cannot hold the rejects too: choose another name")
+        targets = self._targets()
         sources = find_sources(self.input, self.content_type, targets)
         with ExitStack() as stack:
             # Both files are complete before either appears, and the output appears last.
-            output, *rejects = (stack.enter_context(_whole(path)) for path in targets)
+            output, *rejects = (stack.enter_context(writing_whole(path)) for path in targets)
             write = stack.enter_context(joining(output, media.name))
             reject = stack.enter_context(_rejecting(rejects[0], str(self.rejects))) if rejects else None
             folder = stack.enter_context(open_model(self.model))
@@ -78,6 +77,16 @@ class Job:
             workers.finish()
         return scored, rejected
 
+    def _targets(self) -> list[Path]:
+        """The output and the rejects, with their links followed."""
+        output, *rejects = (Path(os.path.realpath(path)) for path in (self.output, self.rejects) if path)
+        if output in rejects or find_same(output, rejects):
+            raise BatchError(f"{self.output} cannot hold the rejects too: choose another name")
+        for target in (output, *rejects):
+            if same := find_same(target, model_paths(self.model)):
+                raise BatchError(f"{same} is in the model, and would be overwritten: choose another name")
+        return [output, *rejects]
+
     def _tasks(
         self, sources: list[Source], options: Options, settled: Survey, advance: Advance
     ) -> Iterator[Task]:
@@ -88,17 +97,6 @@ class Job:
                 advance(position - before)
                 before = position
             advance(source.size - before)
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[Path]:
-    """A hidden place to write the file, which takes its name if nothing fails."""
-    if path.exists() and not path.is_file():
-        raise BatchError(f"{path} is not a plain file, and would be replaced by one: choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".mimeserve-", dir=path.parent) as scratch:
-        yield Path(scratch, path.name)
-        Path(scratch, path.name).replace(path)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from ..handler.stopping import exit_despite_threads
 from ..handler.version import __version__
 from ..serializers.extensions import type_of_file
 from . import packaging, replaying, scoring, serving
-from .common import clean_up_on_sigterm, load, model_argument, parse_headers, reserve_stdout
+from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
 
 if TYPE_CHECKING:
     from ..testing import Client
@@ -91,7 +91,7 @@ def invoke(
     if content_type is None and "content-type" not in map(str.lower, headers):
         content_type = type_of_file(file.name)
     body = file.read()
-    clean_up_on_sigterm()
+    clean_up_on_signals()
     with reserve_stdout() as stdout:
         with load(model) as client:
             reply = client.post(body, content_type=content_type, accept=accept, headers=headers)
@@ -101,16 +101,17 @@ def invoke(
 
 @main.command()
 @model_argument
-def check(model: Path) -> None:
+@click.option("--allow-random", is_flag=True, help="Pass a model that is meant to vary its answers.")
+def check(model: Path, allow_random: bool) -> None:
     """Load MODEL, show its signature and try its example in every pair of formats.
 
-    The exit status is 1 if a pair fails.
+    The exit status is 1 if a pair fails, or if a model that does not sample gives one input two answers.
     """
     from .checking import logging_each_once, report
 
-    clean_up_on_sigterm()
+    clean_up_on_signals()
     with reserve_stdout() as stdout, logging_each_once(), load(model) as client:
-        text, passed = report(client)
+        text, passed = report(client, allow_random)
         stdout.write(text.encode())
     _exit(client, 0 if passed else 1)
 

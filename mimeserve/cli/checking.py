@@ -16,9 +16,14 @@ from ..serializers.errors import CannotHold, RequestError
 from ..serializers.media import parse_media_type
 from ..serializers.values import ListValue, Value, from_prediction, value_of
 from ..testing import Client, Reply
+from .repeating import find_change
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
 _LEGEND = "Rows are Content-Type, columns are Accept. '-' means that the format cannot hold the prediction."
+_RANDOM_REMEDY = (
+    "Dropout is the usual cause: call model.eval() before you save, export or use the model. "
+    "If its answers are meant to vary, add --allow-random."
+)
 _REQUEST_ID = re.compile(r" \(request [\w-]+\)")
 
 
@@ -40,7 +45,7 @@ def logging_each_once() -> Iterator[None]:
         log.removeFilter(is_new)
 
 
-def report(client: Client) -> tuple[str, bool]:
+def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:
     """The text to show, and whether nothing failed."""
     pipeline = client.model.pipeline
     lines = [
@@ -69,6 +74,10 @@ def report(client: Client) -> tuple[str, bool]:
         if failed or all(reply.status >= 400 for reply in replies):
             error = _REQUEST_ID.sub("", (failed or replies)[0].body.decode(errors="replace"))
             failures.setdefault(error, []).append(content_type)
+    answered = [accept for accept, result in zip(accepts, table[1][1:], strict=True) if result == "ok"]
+    if answered and not allows_random and (change := find_change(client, example, answered[0])):
+        found = f"one input got two answers: {change.old} and then {change.new} at {change.place or '$'}"
+        failures[f"{found}. {_RANDOM_REMEDY}"] = [example.content_type]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     lines += ["", _LEGEND, *(f"FAILED {', '.join(names)}: {error}" for error, names in failures.items())]

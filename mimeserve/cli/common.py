@@ -40,6 +40,26 @@ def reserve_stdout() -> BinaryIO:
     return reserved
 
 
-def clean_up_on_sigterm() -> None:
+def stop_signals() -> list[signal.Signals]:
+    """What a user, a terminal or a scheduler ends a process with. One that nohup ignores stays ignored."""
+    names = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
+    others = [
+        each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL
+    ]
+    return [signal.SIGINT, signal.SIGTERM, *others]
+
+
+def clean_up_on_signals() -> None:
     """Unwind as on Ctrl-C, which removes temporary folders and partial output."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in stop_signals():
+        if number != signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+
+
+def _interrupt(*_: object) -> None:
+    """A terminal that closes sends SIGHUP twice, and the second must not cut the clean-up short."""
+    error = sys.exc_info()[1]
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    if error is None:
+        raise KeyboardInterrupt

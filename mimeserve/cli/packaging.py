@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from .common import clean_up_on_sigterm, model_argument
+from .common import clean_up_on_signals, model_argument
 
 
 @click.command()
@@ -41,6 +41,6 @@ def package(
         click.echo(f"Fetching wheels for {target}", err=True)
     elif python or platform:
         raise click.UsageError("--python and --platform choose the wheels: add --wheels")
-    clean_up_on_sigterm()
+    clean_up_on_signals()
     summary = packaging.package(model, output, name=name, version=version, wheels=target)
     click.echo(f"Wrote {output}\n{summary}", err=True)

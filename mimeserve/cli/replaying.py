@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import click
 
 from ..handler.stopping import exit_despite_threads
-from .common import clean_up_on_sigterm, load, parse_headers, reserve_stdout
+from .common import clean_up_on_signals, load, parse_headers, reserve_stdout
 
 tolerance = click.FloatRange(0, float("inf"), max_open=True)
 
@@ -38,7 +38,11 @@ def _check_url(context: click.Context, option: click.Parameter, url: str | None)
 @click.option(
     "--against", metavar="OLD", callback=_check_url, help="A URL or a model whose live replies to expect."
 )
-@click.option("--rtol", default=1e-6, type=tolerance, help="How far a float may move, as a share of the old.")
+@click.option(
+    "--rtol",
+    type=tolerance,
+    help="How far any float may move, as a share of the old.  [default: 1e-6 for float32, else 1e-14]",
+)
 @click.option("--atol", default=0.0, type=tolerance, help="How far a float may move besides.")
 @click.option("--content-type", help="The format of the requests.  [default: as recorded, or by extension]")
 @click.option("--accept", help="The format to ask for.  [default: that of the recorded reply]")
@@ -52,7 +56,7 @@ def replay(
     paths: tuple[Path, ...],
     url: str | None,
     against: str | None,
-    rtol: float,
+    rtol: float | None,
     atol: float,
     content_type: str | None,
     accept: str | None,
@@ -78,7 +82,7 @@ def replay(
     report = Report(
         against or "the capture", url or str(paths[0]), rtol, atol, allow_skipped, allow_ambiguous
     )
-    clean_up_on_sigterm()
+    clean_up_on_signals()
     with reserve_stdout() as stdout, ExitStack() as stack:
         old = None
         if against:  # first, so that it inherits nothing that MODEL's code has changed

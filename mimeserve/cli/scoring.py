@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from ..handler.settings import OUTPUTS
-from .common import clean_up_on_sigterm, model_argument
+from .common import clean_up_on_signals, model_argument
 
 new_file = click.Path(dir_okay=False, path_type=Path)
 
@@ -52,7 +52,7 @@ def batch(
         problem = f"expected some of {', '.join(OUTPUTS)}, found {unknown[0]!r}. The file to write is -o"
         raise click.BadParameter(problem, param_hint="--output")
     job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
-    clean_up_on_sigterm()
+    clean_up_on_signals()
     try:
         scored, rejected = job.run(_progress)
     except BatchError as error:

@@ -21,6 +21,7 @@ from ..handler.hosts.asgi.logs import Logging
 from ..handler.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
+from .common import stop_signals
 from .ports import listen, url_of
 from .torchserve import ServerError, TorchServe, has_java
 from .torchserve_log import Console
@@ -28,7 +29,6 @@ from .torchserve_log import Console
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
 _USUAL_LOGS = Logging()
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -160,9 +160,7 @@ def _until_signal() -> Iterator[None]:
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt
 
-    previous = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
-    if previous[signal.SIGHUP] == signal.SIG_IGN:  # under nohup
-        del previous[signal.SIGHUP]
+    previous = {number: signal.getsignal(number) for number in stop_signals()}
     for number in previous:
         signal.signal(number, interrupt)
     try:

@@ -138,7 +138,7 @@ def test_the_forms_of_a_requirements_file(tmp_path):
     ],
 )
 def test_what_the_command_says(tmp_path, monkeypatch, requirement, options, status, words):
-    monkeypatch.setattr("mimeserve.cli.packaging.clean_up_on_sigterm", lambda: None)
+    monkeypatch.setattr("mimeserve.cli.packaging.clean_up_on_signals", lambda: None)
     model = write(tmp_path / "m", {"code/inference.py": DOUBLING, "code/requirements.txt": requirement})
     result = CliRunner().invoke(main, ["package", str(model), "-o", str(tmp_path / "m.mar"), *options])
     assert (result.exit_code, words in result.output) == (status, True), result.output

@@ -200,8 +200,8 @@ def test_a_folder_for_a_model_that_goes_by_position(batch, tmp_path):
         "in/.1.csv.crc": "\0",
     }
     model = make_folder(tmp_path / "linear", linear())
-    for _ in range(2):  # the second run finds the first one's output
-        assert batch(files, model=model, out="in/out.jsonl") == [[321, 6]] * 3
+    for _ in range(2):  # the name keeps the first output from being input to the second run
+        assert batch(files, model=model, out="in/_out.jsonl") == [[321, 6]] * 3
     assert "5.csv: expected the first file's columns" in batch({"in/5.csv": "a,b,d\n1,2,3\n"}, model=model)
 
 

@@ -1,0 +1,64 @@
+"""The file that a command writes: never one that it reads, and whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..handler.errors import LoadError
+
+
+def find_same(output: Path, paths: Iterable[Path]) -> Path | None:
+    """The first of `paths` that is the existing file `output`, under any name or link."""
+    real = Path(os.path.realpath(output))  # a folder on its way may be made later
+    if not real.exists():
+        return None
+    for path in paths:
+        with suppress(OSError):  # a broken link, or a file that nobody here can read
+            if path.samefile(real):
+                return path
+    return None
+
+
+def model_paths(model: Path) -> Iterator[Path]:
+    """A model's code may read any file of its folder, and through any link."""
+    yield model
+    seen = set()
+    for folder, subfolders, names in os.walk(model, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            subfolders.clear()
+        seen.add(real)
+        yield from (Path(folder, name) for name in names)
+
+
+@contextmanager
+def writing_whole(path: Path) -> Iterator[Path]:
+    """A hidden, private place to write the file, which takes its name if nothing fails."""
+    if Path(os.path.realpath(path)).is_symlink():
+        raise LoadError(f"{path} is a link that leads back to itself: remove it, or choose another output")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists() and not path.is_file():
+        raise LoadError(f"{path} is not a plain file, and would be replaced by one: choose another name")
+    with tempfile.TemporaryDirectory(prefix=".mimeserve-", dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        if path.exists():
+            partial.touch(0o600)
+        yield partial
+        if path.exists():
+            _copy_access(path, partial)
+        partial.replace(path)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Nobody may read the new file who could not read the old one."""
+    status = old.stat()
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # it takes a member to set a group, and root to set an owner
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    shutil.copystat(old, new)  # unlike copymode, it copies an access control list too
+    os.utime(new)
+    if new.stat().st_gid != status.st_gid:
+        new.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)  # this group was among the others
