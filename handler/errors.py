@@ -1,16 +1,31 @@
 """Load errors, and what a client and the log are told of an exception."""
 
+import dis
+import errno
 import logging
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..serializers.errors import RequestError, last_line
+from .forks import EndForks
+from .stopping import pass_on_ctrl_c
 
 log = logging.getLogger("mimeserve")
 
 _READING_STAGES = ("input_fn", "preprocess", "pre_inference")
+_TORCHSCRIPT_FAILED = "The following operation failed in the TorchScript interpreter"
+# torch has no type for these. They are matched from the start, since a message may go on to quote its input.
+_NO_MEMORY = re.compile(
+    r"\[enforce fail at alloc_cpu\.cpp|(CUDA|HIP|MPS backend)( (driver )?error:)? out of memory"
+    r"|(CUDA|cuDNN) error: \w+_ALLOC_FAILED|std::bad_alloc"
+)
+# Libraries whose compiled code has types of its own, but none for a lack of memory.
+_WITH_OWN_TYPES = ("onnxruntime", "xgboost", "lightgbm", "_catboost")
+_FAILED_ALLOCATION = re.compile(r"Failed to allocate memory|bad_alloc|out of memory")
+_QUOTED = re.compile(r"""(?<!\w)b?(['"])(\\.|[^\\])*?(\1|\\?$)""")
 
 
 class LoadError(Exception):
@@ -23,7 +38,8 @@ class LoadError(Exception):
 def loading(what: str) -> Iterator[None]:
     """Turn any failure into a `LoadError` that names `what`."""
     try:
-        yield
+        with EndForks():
+            yield
     except LoadError:
         raise
     except (Exception, SystemExit) as error:
@@ -52,6 +68,7 @@ def hide_load_errors() -> None:
 
 def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
     """What the client is told about an exception in `stage`."""
+    pass_on_ctrl_c(error)
     error = getattr(error, "request_error", error)  # one of ours, dressed as the toolkit's
     if isinstance(error, RequestError):
         if _is_error_status(error.status):
@@ -77,8 +94,39 @@ def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    text = last_line(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in text or "can't allocate" in text
+    """By its type, or by what a library itself says: never by the words of a hook or of a client."""
+    return any(map(_lacks_memory, filter(None, (error, error.__cause__))))
+
+
+def _lacks_memory(error: BaseException) -> bool:
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
+    if kinds & {("torch", "OutOfMemoryError"), ("tensorflow", "ResourceExhaustedError")}:
+        return True
+    if type(error).__module__.startswith(_WITH_OWN_TYPES):
+        return bool(_FAILED_ALLOCATION.search(without_quoted(last_line(error))))
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.match(compiled_failure(error)))
+
+
+def compiled_failure(error: BaseException) -> str:
+    """The message of a `RuntimeError` from compiled code, such as torch's. It is empty for any other."""
+    if not isinstance(error, RuntimeError) or is_from_raise(error):
+        return ""
+    return last_line(error) if str(error).startswith(_TORCHSCRIPT_FAILED) else str(error)
+
+
+def is_from_raise(error: BaseException) -> bool:
+    """Whether Python code made it, with `raise` or `assert`, and so chose its words."""
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    return step is None or dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]] == "RAISE_VARARGS"
+
+
+def without_quoted(message: str) -> str:
+    """A library's own words. What it quotes may be the client's."""
+    return _QUOTED.sub("''", message)
 
 
 def _is_error_status(status: object) -> bool:

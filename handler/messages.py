@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ..serializers.base import Content, Options, Serializer, whole
 from ..serializers.errors import Misfit, RequestError, quote
 from ..serializers.values import ListValue, Value
+from .forks import EndForks
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -116,7 +117,8 @@ class Response:
     def whole(self) -> bytes:
         """The body, for a host that cannot send pieces. If they fail, this response becomes the error."""
         try:
-            self.body = whole(self.body)
+            with EndForks():
+                self.body = whole(self.body)
         except RequestError as error:
             self.status, self.content_type, self.error = error.status, "application/json", error
             self.body, self.headers = error.to_json(), {}

@@ -1,4 +1,4 @@
-"""How long a server that is told to stop goes on, and how it learns that TorchServe's workers are idle."""
+"""Stopping: Ctrl-C, how long a server goes on, and how it learns that TorchServe's workers are idle."""
 
 import os
 import sys
@@ -13,6 +13,21 @@ from typing import BinaryIO
 GRACE_SECONDS = 25
 # TorchServe does not tell what is in flight, so each worker shares a lock on this file while it answers.
 BUSY_FILE = "_MIMESERVE_BUSY_FILE"
+
+_is_servers_worker = False
+
+
+def serve_through_interrupts() -> None:
+    """A server stops its workers itself, so in one of them a `KeyboardInterrupt` fails only its request."""
+    global _is_servers_worker
+    _is_servers_worker = True
+
+
+def pass_on_ctrl_c(error: BaseException) -> None:
+    """For code that catches every exception. Ctrl-C reaches only the main thread."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if isinstance(error, KeyboardInterrupt) and is_main_thread and not _is_servers_worker:
+        raise error
 
 
 def exit_despite_threads(status: int) -> None:

@@ -60,6 +60,8 @@ class Options(NamedTuple):
     """Reading and writing: how many samples the model's sound has in a second."""
     text_columns: frozenset[str] = frozenset()
     """Reading: every CSV cell is text, and a first row with one of these folded names is a header."""
+    dtype: str | None = None
+    """Reading: the declared dtype of a lone array."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

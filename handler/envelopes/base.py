@@ -1,7 +1,7 @@
 """What an envelope is: a client's wrapping around the input, and around the reply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ...serializers.errors import RequestError, json_path, quote, unreadable
@@ -11,6 +11,7 @@ from ...serializers.values import Json, Value, value_of
 from ...serializers.values.arrays import Path
 from ..messages import Request, Response, RouteKind
 from ..models.base import Model, Sent
+from ..models.classifier import Result
 from ..signatures import Signature, Spec
 from ..usercode.context import Context
 
@@ -30,6 +31,8 @@ class Target:
     room: int = UNLIMITED
     """How many bytes the reply may take."""
     route: RouteKind = ""
+    outputs: Mapping[str, Result] = field(default_factory=dict)
+    """What a request may ask for by name, apart from the names in the prediction."""
 
     @property
     def names(self) -> Mapping[str, Spec]:
@@ -47,6 +50,8 @@ class Envelope:
     asks_for_stream = False
     is_flat = False
     """What it held was the numbers of one row, as the signature has found."""
+    wanted: frozenset[Result] = frozenset()
+    """What it asks of the model's classifier."""
     returned: object = None
     """The prediction before it became a value, unless the reply is only one row of it."""
 
@@ -76,6 +81,10 @@ class Envelope:
     def open(self) -> Value:
         """The model's input. Also sets `params`."""
         return self.document[self.key]
+
+    def select(self, prediction: Value) -> Value:
+        """The outputs that it asks for, in whatever format the reply is."""
+        return prediction
 
     def wrap(self, prediction: Value) -> Value:
         """The JSON reply. Other formats get the bare prediction."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ...serializers.errors import quote
 from ...serializers.room import require_room
 from ...serializers.values import DictValue, ListValue, Table, TupleValue, Value, value_of
 from ...serializers.values.arrays import Array, Path, to_column
@@ -13,6 +14,7 @@ from ...serializers.values.base import SCALARS
 from ...serializers.values.names import fold
 from ..models.base import Sent
 from ..models.networks.saved_model import DEFAULT
+from ..models.parameters import bad_parameters
 from .base import Envelope, Members, Target, malformed, member
 from .kserve import KServe
 
@@ -73,8 +75,12 @@ class TfServingRows(KServe):
 def _choose_signature(envelope: Envelope) -> None:
     """The default needs no parameter, which would keep the request out of a merged batch."""
     name = member(envelope.document, "signature_name")
-    if envelope.target.model.has_named_signatures and name not in (None, "", DEFAULT):
+    if name in (None, "", DEFAULT):
+        return
+    if envelope.target.model.has_named_signatures:
         envelope.params = {**envelope.params, "signature_name": name}
+    elif name not in ("serve", "predict"):  # what exporters call the default
+        raise bad_parameters(f"the model has no signature {quote(name)}: set signature_name to {DEFAULT!r}")
 
 
 def _as_tensors(prediction: Value) -> Value:

@@ -7,10 +7,13 @@ from ...serializers.values import DictValue, Json, Value, value_of
 from ...serializers.values.arrays import Array, Path
 from ...serializers.values.names import match_names
 from ..messages import Request, Response
+from ..models.classifier import Result
 from ..signatures import Columns
 from ..transport import JSON_LENGTH, TRITON, TRITON_LENGTH, triton_as_json
 from .base import Envelope, Members, Target, malformed, member, read_params
-from .v2_tensors import datatype, outputs_of, read_tensor, to_binary
+from .v2_tensors import datatype, named_parts, outputs_of, read_tensor, to_binary
+
+_UNNAMED = "output-0"
 
 
 class V2(Envelope):
@@ -43,6 +46,11 @@ class V2(Envelope):
             name: _read_flag(item, ("outputs", index), "binary_data", self._is_binary)
             for index, (name, item) in enumerate(self._named("outputs").items())
         }
+        self._results: dict[str, Result] = {_UNNAMED: "prediction", **self.target.outputs}
+        if (results := {self._results[name] for name in self._asked if name in self._results}) - {
+            "prediction"
+        }:
+            self.wanted = frozenset(results)
         arrays, rest = {}, memoryview(self.tail)
         for index, (name, item) in enumerate(self._named("inputs").items()):
             path = ("inputs", index)
@@ -81,13 +89,27 @@ class V2(Envelope):
             named[name] = members
         return named
 
+    def select(self, prediction: Value) -> Value:
+        if not self._asked:
+            return prediction
+        parts = named_parts(prediction)
+        known = list(parts)
+        if self.wanted or known == [_UNNAMED]:
+            results = parts if self.wanted else {"prediction": prediction}
+            parts = {name: results[each] for name, each in self._results.items() if each in results}
+            known = list(self._results)
+        if unknown := [name for name in self._asked if name not in parts]:
+            message = f"$.outputs: expected some of {quote_all(known)}, found {quote_all(unknown)}"
+            raise RequestError(message, type="envelope.unknown_output")
+        if self.wanted:
+            chosen = {name: parts[name] for name in self._asked}
+            return DictValue(chosen) if len(chosen) > 1 else next(iter(chosen.values()))
+        return prediction
+
     def wrap(self, prediction: Value) -> Value:
         arrays = outputs_of(prediction)
-        if list(arrays) == ["output-0"] and len(self._asked) == 1:
-            arrays = dict.fromkeys(self._asked, arrays["output-0"])
-        if unknown := [name for name in self._asked if name not in arrays]:
-            message = f"$.outputs: expected some of {quote_all(arrays)}, found {quote_all(unknown)}"
-            raise RequestError(message, type="envelope.unknown_output")
+        if list(arrays) == [_UNNAMED] and self._asked:  # `select` has found them all to be its names
+            arrays = dict.fromkeys(self._asked, arrays[_UNNAMED])
         outputs, self._binary = [], []
         for name, is_binary in (self._asked or dict.fromkeys(arrays, self._is_binary)).items():
             output: dict[str, object] = {

@@ -1,6 +1,7 @@
 """The tensors of the Open Inference Protocol, as JSON and as binary data."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -76,9 +77,12 @@ def _read_strings(data: memoryview, path: Path) -> list[str | bytes]:
 
 def outputs_of(value: Value) -> dict[str, Array]:
     """A prediction as named tensors. What is neither numbers nor text becomes JSON text."""
-    if (named := value.fields()) is None:
-        named = value.outputs("output-")
-    return {name: _to_tensor(part) for name, part in named.items()}
+    return {name: _to_tensor(part) for name, part in named_parts(value).items()}
+
+
+def named_parts(value: Value) -> Mapping[str, Value]:
+    named = value.fields()
+    return value.outputs("output-") if named is None else named
 
 
 def _to_tensor(value: Value) -> Array:

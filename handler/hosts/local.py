@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...serializers.base import is_installed
 from ..folder import Folder
+from ..forks import EndForks
 from ..messages import Headers, Request, Response
 from ..models.huggingface.sentences import Embedder
 from ..pipeline.assembly import Assembly
@@ -33,14 +34,11 @@ class LocalModel:
         self.may_retry = True
         """Whether a request may run a second time."""
         self._answer: streams.Turn
-        if self._needs_base_handler():
-            self._start_handler()
-        else:
-            assembly = Assembly(self.folder, self._context)
-            assembly.import_hooks()
-            self.plugins, assembly.hooks = assembly.plugins, streams.with_criteria(assembly.hooks)
-            self.pipeline = assembly.build(assembly.load_model())
-            self._answer = _in_turns(self.pipeline)
+        with EndForks():
+            if self._needs_base_handler():
+                self._start_handler()
+            else:
+                self._start_pipeline()
         self.takes_batches = self.pipeline.merges or self.has_torchserve_handler
         """Whether batchSize and maxBatchDelay apply."""
 
@@ -50,6 +48,13 @@ class LocalModel:
         hooks = self.pipeline.hooks
         is_replaced = hooks.reads or hooks.shapes_reply
         return isinstance(self.pipeline.model, Embedder) and not (is_replaced or self.has_own_handle)
+
+    def _start_pipeline(self) -> None:
+        assembly = Assembly(self.folder, self._context)
+        assembly.import_hooks()
+        self.plugins, assembly.hooks = assembly.plugins, streams.with_criteria(assembly.hooks)
+        self.pipeline = assembly.build(assembly.load_model())
+        self._answer = _in_turns(self.pipeline)
 
     def _start_handler(self) -> None:
         from ..models.tensors import default_device
@@ -84,7 +89,7 @@ class LocalModel:
         return Request(body, lowered, request_id, self._context.for_request(Headers(headers), request_id))
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
-        with self._lock:
+        with self._lock, EndForks():
             return self._answer(requests)
 
 

@@ -26,11 +26,11 @@ _BEGINNINGS = {
 
 
 def recognises(path: Path) -> bool:
-    return path.is_file() and (any(map(path.match, PATTERNS)) or _kind_of(path) not in (None, "pickled"))
+    return path.is_file() and (any(map(path.match, PATTERNS)) or kind_of(path) not in (None, "pickled"))
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    kind = _kind_of(path) or ("catboost" if path.suffix == ".cbm" else "xgboost")
+    kind = kind_of(path) or ("catboost" if path.suffix == ".cbm" else "xgboost")
     read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "pickled": unpickle}[kind]
     model = adapt(read(path), deployment.device)
     model.loader = kind
@@ -39,7 +39,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     return model
 
 
-def _kind_of(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
     try:
         with path.open("rb") as file:
             start = file.read(128)

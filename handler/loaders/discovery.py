@@ -4,12 +4,14 @@ from pathlib import Path
 
 from ..errors import LoadError
 from ..models.base import Model
+from ..usercode.hooks import Hooks
 from . import (
     boosters,
     huggingface,
     huggingface_media,
     mlflow,
     model_builder,
+    neighbours,
     onnx,
     pickled,
     pytorch,
@@ -36,12 +38,45 @@ def load_model(deployment: Deployment) -> Model:
     path = _choose(deployment)
     if path.name in ("MLmodel", "config.json"):
         raise LoadError(f"{path.name} only describes a model: name its folder in model_file")
+    root, settings = deployment.folder.path, deployment.settings
+    is_named = settings.model_file or (root / deployment.folder.manifest.get("serializedFile", "")).is_file()
+    # An MLmodel says which of its files is the model, and a hook may well use the others.
+    if not (is_named or (path == root and mlflow.recognises(root)) or _has_hooks(deployment)):
+        _require_alone(path, neighbours.rivals(path, root), root)
+    model = _load(path, deployment)
+    if not is_named and _only_transforms(model.native):
+        _require_alone(path, neighbours.unexplained(path, root, settings.example), root)
+    return model
+
+
+def _load(path: Path, deployment: Deployment) -> Model:
     with explaining_failure(path):
         if (loader := _loader_of(path, _ALL)) is None:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
         if loader is huggingface and asked_task(deployment) in sentences.TASKS:
             loader = sentences
         return loader.load(path, deployment)
+
+
+def _has_hooks(deployment: Deployment) -> bool:
+    hooks = deployment.hooks
+    if hooks == Hooks():  # a toolkit calls them by itself
+        return deployment.folder.program() is not None
+    return hooks.reads or hooks.predicts
+
+
+def _only_transforms(native: object) -> bool:
+    return hasattr(native, "transform") and not (hasattr(native, "predict") or callable(native))
+
+
+def _require_alone(chosen: Path, others: list[Path], root: Path) -> None:
+    if others:
+        names = ", ".join(str(path.relative_to(root)) for path in sorted([chosen, *others]))
+        raise LoadError(
+            f"found what may be several models in {root}: {names}. If one prepares the input of another, "
+            "save them as one Pipeline, or write a model_fn and a predict_fn. If one is the whole model, "
+            "choose it with handler.model_file in model-config.yaml, or with MIMESERVE_MODEL_FILE"
+        )
 
 
 def holds_model(root: Path) -> bool:
@@ -61,7 +96,7 @@ def _choose(deployment: Deployment) -> Path:
         is_part = any(map(named.match, huggingface.WEIGHTS)) and _loader_of(named.parent)
         return named.parent if is_part and not has_class else named
     candidates = _candidates(root)
-    # The toolkit serves a lone TorchScript file, whatever lies beside it.
+    # The toolkit serves a lone TorchScript file, though other files lie beside it.
     torch_files = [path for path in candidates if path.suffix in (".pt", ".pth")]
     if len(torch_files) == 1 and pytorch.kind_of(torch_files[0]) == "torchscript":
         return torch_files[0]
@@ -69,16 +104,12 @@ def _choose(deployment: Deployment) -> Path:
         return root
     if not candidates:
         raise LoadError(f"found no model in {root}: expected a model_fn, or one of {', '.join(PATTERNS)}")
-    if len(candidates) > 1:
-        raise LoadError(
-            f"found several models in {root}: {_names(candidates)}. "
-            "Choose one with handler.model_file in model-config.yaml, or with MIMESERVE_MODEL_FILE"
-        )
+    _require_alone(candidates[0], candidates[1:], root)
     return candidates[0]
 
 
 def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
-    """A booster or a SavedModel counts only with no other model, as it is often a copy or a part of that."""
+    """A booster or a SavedModel counts only with no other model, as it may be a copy or a part of that."""
     visible = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
     patterns = set(PATTERNS) - set(boosters.PATTERNS)
     found = [

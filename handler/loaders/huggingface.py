@@ -6,9 +6,10 @@ from typing import Any
 
 from ...serializers.errors import quote_all
 from ..errors import LoadError
-from ..models.base import Device, Model
+from ..models.base import Device
 from ..models.huggingface.texts import TASKS, TextPipeline, task_family
 from .base import Deployment
+from .lora import refuse_other_adapters
 from .pretrained import OFFLINE, asked_task, load_network
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -22,7 +23,7 @@ def recognises(path: Path) -> bool:
     return has_weights and b'"model_type"' in config.read_bytes()
 
 
-def load(path: Path, deployment: Deployment) -> Model:
+def load(path: Path, deployment: Deployment) -> TextPipeline:
     task = asked_task(deployment) or _infer_task(path)
     if task_family(task) not in TASKS:
         raise LoadError(f"task: expected one of {', '.join(TASKS)}, found {task}; others need a model_fn")
@@ -31,6 +32,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     class_name = TASKS[task_family(task)][0]
     if class_name == "AutoModel" and b'T5EncoderModel"' in (path / "config.json").read_bytes():
         class_name = "AutoModelForTextEncoding"  # which adds no decoder
+    refuse_other_adapters(path, deployment)
     network = load_network(path, class_name, task)
     # Such a model translates by its prefix, and with none it would do something else.
     known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
@@ -44,6 +46,9 @@ def load(path: Path, deployment: Deployment) -> Model:
     tokenizer = library.AutoTokenizer.from_pretrained(path, **OFFLINE)
     device = deployment.device or default_device()
     model = TextPipeline(_pipeline(library, task, network, tokenizer, device), device)
+    # A reranker has one label, and its folder need not say that it was trained on pairs.
+    is_scorer = task == "text-classification" and network.config.num_labels == 1
+    model.may_take_pairs = is_scorer and not asked_task(deployment)
     model.loader = f"huggingface ({task})"
     return model
 

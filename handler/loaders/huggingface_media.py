@@ -7,8 +7,9 @@ from typing import Any
 from ..errors import LoadError
 from ..models.base import Model
 from ..models.huggingface.media import MediaPipeline
-from . import huggingface
+from . import huggingface, sentences
 from .base import Deployment
+from .lora import refuse_other_adapters
 from .pretrained import OFFLINE, asked_task, load_network
 
 PATTERNS = ()
@@ -35,12 +36,15 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> Model:
+    if sentences.recognises(path) and not sentences.is_served_as_pipeline(deployment):
+        return sentences.load(path, deployment)
     config = json.loads((path / "config.json").read_bytes())
     task = asked_task(deployment) or _infer_task(path, config.get("architectures") or [])
     if task not in _OF_PICTURES and task not in _OF_SOUND:
         return huggingface.load(path, deployment)
     from ..models.tensors import default_device
 
+    refuse_other_adapters(path, deployment)
     device = deployment.device or default_device()
     model = (
         _of_pictures(path, task, device) if task in _OF_PICTURES else _of_sound(path, task, device, config)

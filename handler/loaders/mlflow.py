@@ -15,6 +15,7 @@ from ..settings import Settings
 from . import pytorch
 from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from .base import Deployment
+from .lora import adapters_in, require_peft
 from .packages import explaining_failure
 from .pickled import unpickle
 
@@ -43,6 +44,9 @@ def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
             raise LoadError(f"{path / 'MLmodel'} has no {flavor} flavor: it has {found}")
         if (code := flavors[flavor].get("code")) and str(path / code) not in sys.path:
             sys.path.insert(0, str(path / code))
+        if flavors.keys() & {"transformers", "sentence_transformers"}:
+            for adapter in adapters_in(path):
+                require_peft(adapter)
         inner: Model
         if flavor == "sklearn":
             method = flavors.get(PYFUNC, {}).get("predict_fn") if is_default else None

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from ..errors import LoadError
 from ..models.base import Device, Model
 from ..models.networks.onnx import Session
 from .base import Deployment
+from .onnx_training import node_in_training
 
 PATTERNS = ("*.onnx",)
 
@@ -19,6 +21,11 @@ def load(path: Path, deployment: Deployment) -> Model:
     onnxruntime.disable_telemetry_events()
     providers = choose_providers(onnxruntime.get_available_providers(), deployment.device)
     model = Session(onnxruntime.InferenceSession(str(path), providers=providers), deployment.device)
+    if kind := node_in_training(path):
+        raise LoadError(
+            f"{path.name} has {kind} fixed in training mode, so its answers would depend on chance or on "
+            "the batch: export it again in inference mode, which for torch is after model.eval()"
+        )
     model.loader, model.file = "onnx", path
     return model
 

@@ -7,12 +7,13 @@ from typing import Any
 from ..models.base import Model
 from .adapters import adapt
 from .base import Deployment
+from .pickle_contents import pickled_class
 
 PATTERNS = ("*.pkl", "*.pickle", "*.joblib", "*.cloudpickle")
 
 
 def recognises(path: Path) -> bool:
-    return path.is_file() and any(map(path.match, PATTERNS))
+    return path.is_file() and bool(any(map(path.match, PATTERNS)) or pickled_class(path))
 
 
 def load(path: Path, deployment: Deployment) -> Model:

@@ -9,6 +9,7 @@ from typing import Any
 from ...serializers.errors import quote_all
 from ..errors import LoadError
 from .base import Deployment
+from .lora import apply_adapter, has_adapter, without_adapter
 
 OFFLINE = {"trust_remote_code": False, "local_files_only": True}
 """Arguments for every `from_pretrained`: nothing is downloaded, and no code in the folder runs."""
@@ -35,14 +36,14 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
     config = transformers.AutoConfig.from_pretrained(path, **OFFLINE)
     if getattr(config, "use_pretrained_backbone", False):  # it would download weights that the folder has
         config.use_pretrained_backbone = False
-    network, report = kind.from_pretrained(path, config=config, output_loading_info=True, **OFFLINE)
+    with without_adapter(path) as base:
+        network, report = kind.from_pretrained(base, config=config, output_loading_info=True, **OFFLINE)
+    network.name_or_path = network.config.name_or_path = str(path)
+    adapted = apply_adapter(network, path) if has_adapter(path) else []  # it may bring a head of its own
     # transformers fills these with random numbers. Version 4 names a bare network's as if it had a head.
     prefix = f"{network.base_model_prefix}." if network.base_model is network else ""
     names = (name.removeprefix(prefix) for name in report["missing_keys"])
+    names = (name for name in names if not any(each.endswith(f".{name}") for each in adapted))
     if missing := sorted(name for name in names if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     return network
-
-
-class NotComputed(LoadError):
-    """The folder asks for a step after its network that we cannot take."""

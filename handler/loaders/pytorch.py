@@ -26,6 +26,7 @@ def load(path: Path, deployment: Deployment) -> Model:
 
     from ..models.networks.exported import Exported, module_on
     from ..models.networks.module import Module
+    from ..models.networks.training_mode import require_eval_mode
     from ..models.tensors import default_device
     from . import state_dict
 
@@ -38,6 +39,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     else:
         with path.open("rb") as file:  # given a path, torch insists on the suffix .pt2
             model = Exported(module_on(torch.export.load(file), device), device)
+    require_eval_mode(model.native)  # a predict_fn could not mend it either
     model.loader = kind
     return model
 

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from ...serializers.errors import quote
+from ..errors import LoadError
 from ..models.huggingface.text.pooling import MODES, Dense, Normalize, Pooling
-from .pretrained import NotComputed, read_config
+from .pretrained import read_config
 
 # In older folders each mode has a flag. Their vectors are joined in this order.
 _FLAGS = (
@@ -22,10 +23,10 @@ _FLAGS = (
 )
 
 
-def not_computed(path: Path, what: str) -> NotComputed:
-    return NotComputed(
+def not_computed(path: Path, what: str) -> LoadError:
+    return LoadError(
         f"{path} has {what}, which mimeserve does not compute: write a model_fn and a predict_fn "
-        "that call sentence-transformers, or name a pipeline's task in handler.task"
+        "that call sentence-transformers, or set handler.task to a pipeline's task for the network alone"
     )
 
 
@@ -83,7 +84,7 @@ def read_activation(name: str, path: Path) -> torch.nn.Module:
 
 def _required_config(path: Path) -> Any:
     if not (path / "config.json").is_file():
-        raise NotComputed(
+        raise LoadError(
             f"modules.json lists {path.name}, but {path / 'config.json'} is missing: copy the model with "
             "its subfolders, or set handler.task to feature-extraction for the tokens' states"
         )

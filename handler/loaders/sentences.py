@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...serializers.errors import quote
-from ..errors import LoadError, log
+from ..errors import LoadError
 from ..models.base import Model
 from ..models.huggingface.sentences import CrossEncoder, Embedder, Preparation
 from ..models.huggingface.text.lengths import positions_of
 from . import huggingface
 from .base import Deployment
-from .pretrained import NotComputed, asked_task, read_config
+from .pretrained import asked_task, read_config
 
 PATTERNS = ()  # its weights match those of `huggingface`
 _EMBEDDING, _RANKING = "sentence-embeddings", "text-ranking"
@@ -37,27 +37,33 @@ class _Module(NamedTuple):
 
 
 def recognises(path: Path) -> bool:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):  # another program's file of that name
-        return bool(_modules(path)) or (huggingface.recognises(path) and _activation_name(path) is not None)
+    if _modules(path):
+        return True
+    with suppress(ValueError, AttributeError):
+        return huggingface.recognises(path) and (_has_parts(path) or _activation_name(path) is not None)
     return False
 
 
+def is_served_as_pipeline(deployment: Deployment) -> bool:
+    """A pipeline's task was asked for, or there are hooks, which were written for what a pipeline answers."""
+    asked = asked_task(deployment)
+    return asked not in TASKS if asked else deployment.hooks.shapes_reply
+
+
 def load(path: Path, deployment: Deployment) -> Model:
-    first, *others = _modules(path) or [_Module("Transformer", path)]
-    asked, hooks = asked_task(deployment), deployment.hooks
+    first, *others = (listed := _modules(path)) or [_Module("Transformer", path)]
+    asked = asked_task(deployment)
     implied = _RANKING if _is_classifier(first.path) and not others else _EMBEDDING
-    task = TASKS.get(asked) if asked else implied
-    # Such hooks were written for what the pipeline answers.
-    if task is None or (not asked and (hooks.predicts or hooks.writes or hooks.postprocess)):
-        return huggingface.load(first.path, deployment)
-    try:
-        return _load_modules(path, first, others, task, deployment)
-    except NotComputed as reason:
-        if asked or not huggingface.recognises(path):
-            raise
-        # A stored folder must go on loading, and its clients may do the rest of the work themselves.
-        log.warning("mimeserve: only the network is served, as its transformers pipeline, since %s", reason)
-        return huggingface.load(path, deployment)
+    if is_served_as_pipeline(deployment):
+        model = huggingface.load(first.path, deployment)
+        model.may_take_pairs = implied == _RANKING and not asked
+        return model
+    if not listed and implied == _EMBEDDING and _has_parts(path):
+        raise LoadError(
+            f"{path} has modules of sentence-transformers, but no modules.json that lists them: copy the "
+            "whole model, or set handler.task to feature-extraction for the tokens' states"
+        )
+    return _load_modules(path, first, others, TASKS[asked] if asked else implied, deployment)
 
 
 def _load_modules(
@@ -74,6 +80,8 @@ def _load_modules(
         if value and key not in _OPTIONS and value not in _PLAIN.get(key, ()):
             raise not_computed(path, f"the option {key}: {quote(value)}")
     config = read_config(path / "config_sentence_transformers.json")
+    if config.get("model_type") not in (None, "SentenceTransformer", "CrossEncoder"):
+        raise not_computed(path, f"the model_type {quote(config['model_type'])}")
     model: Model
     if task == _RANKING:
         pipeline = _pipeline(first.path, "text-classification", deployment)
@@ -93,14 +101,18 @@ def _load_modules(
 
 def _modules(path: Path) -> list[_Module]:
     """The library's own are known by the class alone, since it has moved them between versions."""
-    listed = read_config(path / "modules.json")
-    if not any(each["type"].startswith(_LIBRARY) for each in listed):
-        return []
-    modules = []
-    for each in listed:
-        kind = each["type"].rpartition(".")[2] if each["type"].startswith(_LIBRARY) else each["type"]
-        modules.append(_Module(kind, path / each["path"]))
-    return modules
+    with suppress(ValueError, LookupError, TypeError, AttributeError):  # another program's file of that name
+        listed, modules = read_config(path / "modules.json"), []
+        for each in listed:
+            kind = each["type"].rpartition(".")[2] if each["type"].startswith(_LIBRARY) else each["type"]
+            modules.append(_Module(kind, path / each["path"]))
+        if any(each["type"].startswith(_LIBRARY) or "idx" in each for each in listed):
+            return modules
+    return []
+
+
+def _has_parts(path: Path) -> bool:
+    return any(path.glob("[0-9]_Pooling"))
 
 
 def _is_classifier(path: Path) -> bool:

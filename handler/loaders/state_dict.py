@@ -14,6 +14,7 @@ from ..models.base import Model
 from ..settings import Settings
 from ..usercode.import_scope import import_file
 from .adapters import adapt
+from .arguments import trained_arguments
 from .base import Deployment
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
@@ -22,16 +23,21 @@ _SETTING = "set handler.model_class in model-config.yaml to module:Class"
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    folder, settings, device, _ = deployment
+    folder, settings, device, hooks = deployment
     if path.suffix == ".safetensors":
+        from safetensors import safe_open
         from safetensors.torch import load_model
 
-        module, loader = _new_module(path, folder, settings), "safetensors"
+        with safe_open(path, "pt") as file:
+            module, loader = _new_module(path, file.metadata() or {}, folder, settings), "safetensors"
         _fill(module, path, lambda: load_model(module, path, strict=True))  # it knows tied weights
     else:
-        saved = _unwrap(torch.load(path, map_location="cpu", weights_only=False), path)
+        saved, rest = _unwrap(torch.load(path, map_location="cpu", weights_only=False), path)
+        steps = [name for name, each in rest.items() if hasattr(each, "n_features_in_")]
+        if steps and not (hooks.reads or hooks.predicts):
+            raise LoadError(f"{path.name} holds {steps[0]} beside the model: apply it in a predict_fn")
         if isinstance(saved, Mapping):
-            module, loader = _new_module(path, folder, settings), "state_dict"
+            module, loader = _new_module(path, rest, folder, settings), "state_dict"
             _fill(module, path, lambda: module.load_state_dict(_without_prefixes(saved, module), strict=True))
         else:
             module, loader = saved, "pickled module"
@@ -42,15 +48,15 @@ def load(path: Path, deployment: Deployment) -> Model:
     return model
 
 
-def _unwrap(saved: Any, path: Path) -> Any:
-    """A training checkpoint holds the weights beside the optimizer's state."""
+def _unwrap(saved: Any, path: Path) -> tuple[Any, Mapping[Any, Any]]:
+    """The weights or the module, and whatever else a training checkpoint holds."""
     if isinstance(saved, Mapping):
         for key in _CHECKPOINT_KEYS:
             if isinstance(saved.get(key), (Mapping, torch.nn.Module)):
-                return saved[key]
+                return saved[key], {name: each for name, each in saved.items() if name != key}
     elif not callable(saved) and not hasattr(saved, "predict"):
         raise LoadError(f"{path} holds a {type(saved).__name__}: expected a module or a state dict")
-    return saved
+    return saved, {}
 
 
 def _without_prefixes(weights: Mapping[str, Any], module: torch.nn.Module) -> Mapping[str, Any]:
@@ -71,18 +77,22 @@ def _fill(module: torch.nn.Module, path: Path, copy_weights: Callable[[], object
         ) from error
 
 
-def _new_module(path: Path, folder: Folder, settings: Settings) -> torch.nn.Module:
+def _new_module(
+    path: Path, checkpoint: Mapping[Any, Any], folder: Folder, settings: Settings
+) -> torch.nn.Module:
     if settings.model_class:
         with loading(f"importing model_class {settings.model_class}"):
             kind = pkgutil.resolve_name(settings.model_class)
     else:
         kind = _only_class(path, folder)
     name = getattr(kind, "__name__", settings.model_class)
+    arguments = trained_arguments(kind, checkpoint, path)
     try:
-        module = kind()
+        module = kind(**arguments)
     except TypeError as error:
         raise LoadError(
-            f"cannot call {name}(): {last_line(error)}. Give its arguments defaults, or write a model_fn"
+            f"cannot call {name}({', '.join(arguments)}): {last_line(error)}. "
+            "Give its arguments defaults, or write a model_fn"
         ) from error
     if not isinstance(module, torch.nn.Module):
         raise LoadError(f"{name}() gave a {type(module).__name__}: expected a torch.nn.Module")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -16,7 +16,8 @@ from ...serializers.values.arrays import Array, cast, to_numbers
 from ...serializers.values.sparse import SparseValue
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
-from .classifier import Classifier, Result
+from .classifier import METHODS, Classifier, Result
+from .holding import holds_xgboost
 from .parameters import refusing_parameters
 
 if TYPE_CHECKING:
@@ -84,6 +85,8 @@ class Model:
     # Its reply, as the artifact's usual clients expect it.
     reply_type = ""
     reply_params: Mapping[str, str] = MappingProxyType({})
+    output_name: str | None = None
+    """What the artifact calls its only output, which the prediction does not say."""
     raw_text = False
     """Text is not quoted, even as application/json."""
     keeps_prediction = False
@@ -140,9 +143,21 @@ class Model:
         """The signature that a request's parameters choose, if it is not the one in force."""
         return None
 
+    def methods(self) -> dict[str, Result]:
+        """The methods that a request may ask for by name, and the result that each gives."""
+        found: dict[str, Result] = {"predict": "prediction"} if hasattr(self.native, "predict") else {}
+        if self.classifier:
+            found |= {METHODS[each]: each for each in self.classifier.results if each != "label"}
+        return found
+
+    @cached_property
+    def absent_is_missing(self) -> bool:
+        """Whether an entry that sparse rows leave out is a missing value to it, and not 0."""
+        return holds_xgboost(self.native)
+
     def from_sparse(self, rows: SparseValue) -> Value:
         """The rows as they are if the model takes them so, and otherwise as an array."""
-        return ArrayValue(rows.read_array())
+        return rows if self.absent_is_missing else ArrayValue(rows.read_array())
 
     def for_merging(self, given: Input) -> Input | None:
         """`given` in a form that may share a forward pass with others like it."""
@@ -158,7 +173,10 @@ class Model:
         value = given.value.data if is_ready else self.to_native(given.value)
         with refusing_parameters(given.params):
             if given.wanted and self.classifier:
-                return self.classifier.run(value, given.wanted, **given.params)
+                results = self.classifier.run(value, given.wanted - {"prediction"}, **given.params)
+                if "prediction" in given.wanted:
+                    results["prediction"] = self.function(value, **given.params)
+                return results
             return self.function(value, **given.params)
 
     @property
@@ -208,12 +226,16 @@ class Wrapper(Model):
     def __init__(self, inner: Model) -> None:
         super().__init__(inner.native, inner.device)
         self.inner, self.classifier = inner, inner.classifier
+        self.output_name = inner.output_name
 
     def prepare(self) -> None:
         self.inner.prepare()
 
     def use_signature(self, signature: Signature | None) -> None:
         self.inner.use_signature(signature)
+
+    def methods(self) -> dict[str, Result]:
+        return self.inner.methods()
 
     def from_sparse(self, rows: SparseValue) -> Value:
         return self.inner.from_sparse(rows)

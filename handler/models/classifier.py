@@ -9,11 +9,12 @@ import numpy as np
 
 from ...serializers.values.arrays import Array
 
-Result = Literal["label", "probabilities", "score"]
+Result = Literal["label", "probabilities", "score", "prediction"]
+"""The last is the model's usual answer, which `Model.predict` adds to those of a classifier."""
 Results = dict[Result, Array]
 """For each row: one label, a probability for each class, and one score or several."""
 
-_METHODS: dict[Result, str] = {
+METHODS: dict[Result, str] = {
     "label": "predict",
     "probabilities": "predict_proba",
     "score": "decision_function",
@@ -48,7 +49,7 @@ class EstimatorClassifier(Classifier):
     def __init__(self, native: Any) -> None:
         self._native = native
         self._steps, self.final = _unroll(native)
-        self.results = [result for result in _METHODS if self.can_give(result)]
+        self.results = [result for result in METHODS if self.can_give(result)]
         classes = getattr(self.final, "classes_", None)
         self.classes = None if classes is None else np.asarray(classes)
         self._label_is_argmax = sklearn_name(self.final) in _ARGMAX and "predict" not in vars(self.final)
@@ -65,17 +66,15 @@ class EstimatorClassifier(Classifier):
         return len(classes) > 0 and all(np.ndim(each) == 0 for each in classes)
 
     def can_give(self, result: Result) -> bool:
-        return hasattr(self.final, _METHODS[result])
+        return hasattr(self.final, METHODS[result])
 
     def give(self, result: Result, data: Any) -> Array:
         """One result of the last step."""
-        return np.asarray(getattr(self.final, _METHODS[result])(data))
+        return np.asarray(getattr(self.final, METHODS[result])(data))
 
     def run(self, data: Any, wanted: Collection[Result], /, **params: object) -> Results:
         if params:  # only the whole pipeline knows which step each is for
-            return {
-                each: np.asarray(getattr(self._native, _METHODS[each])(data, **params)) for each in wanted
-            }
+            return {each: np.asarray(getattr(self._native, METHODS[each])(data, **params)) for each in wanted}
         for step in self._steps:
             data = step.transform(data)
         is_derived = self._label_is_argmax and "label" in wanted and "probabilities" in wanted

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...serializers.budget import Budget
+from ...serializers.formats.deep_pictures import deep_pixels, keeps_depth, white_of
 from ...serializers.formats.pictures import MODES, is_on_its_side, opened, spend_on, upright
-from ...serializers.values.arrays import Array
+from ...serializers.values.arrays import Array, cast
 from ..errors import LoadError
 from ..signatures import Spec
 
@@ -24,7 +25,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "interpolation": ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"),
     "channels": tuple(MODES),
     "layout": _LAYOUTS,
-    "dtype": ("float32", "float16", "float64", "uint8"),
+    "dtype": ("float32", "float16", "float64", "uint8", "uint16"),
     "rescale": (True, False),
     "fast_decode": (True, False),
 }
@@ -37,7 +38,7 @@ class ImageSteps:
     interpolation: str = "bilinear"
     crop: Size | None = None
     rescale: bool = True
-    """Floats are divided by 255."""
+    """Floats are divided by the value of white, which is 255 in a picture of 8 bits."""
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     channels: int = 3
@@ -78,12 +79,39 @@ class ImageSteps:
         return "float" in self.dtype
 
     def pixels(self, file: bytes, budget: Budget, output: Budget) -> Array:
-        """As uint8 [H, W, C]. Decoding is charged to `budget`, and what is made of it to `output`."""
-        from PIL.Image import Resampling
-
+        """As [H, W, C]. Decoding is charged to `budget`, and what is made of it to `output`."""
         with opened(file, budget) as picture:
+            if keeps_depth(picture, file, self.dtype):
+                return self._deep(picture, file, output)
             size = self._shrink_in_decoder(picture) if self.fast_decode and picture.format == "JPEG" else None
             picture = upright(picture, self.channels)
+        return self._fitted(picture, output, size)
+
+    def _deep(self, picture: "Picture", file: bytes, output: Budget) -> Array:
+        """Values that are to be rescaled come as floats of 0 to 255, to share a batch with any other."""
+        from PIL.Image import fromarray
+
+        step = white_of(picture, file) / 255 if self.rescale and self.gives_floats else 1
+        pixels = deep_pixels(picture, file, self.channels)
+        if step == 257 and not (pixels % 257).any():  # 8 bits that were widened get the same tensor
+            pixels = (pixels // 257).astype(np.uint8)
+            return self._fitted(fromarray(pixels[..., 0] if self.channels == 1 else pixels), output)
+        # Pillow holds deep values only in one channel. Integers that are only cropped stay exact.
+        is_exact = self._resized(*pixels.shape[:2]) == pixels.shape[:2] and pixels.dtype.kind != "f"
+        planes = pixels.astype(np.int32 if is_exact else np.float32)
+        budgets = [output, *(Budget(output.limits) for _ in range(self.channels - 1))]
+        fitted = np.dstack(
+            [self._fitted(fromarray(planes[..., at]), each) for at, each in enumerate(budgets)]
+        )
+        if planes.dtype.kind == "f" and pixels.dtype.kind != "f":
+            bounds = np.iinfo(pixels.dtype)
+            fitted = np.rint(fitted, dtype=np.float64).clip(bounds.min, bounds.max)
+        fitted = fitted.astype(pixels.dtype)
+        return fitted if step == 1 else fitted / np.float32(step)
+
+    def _fitted(self, picture: "Picture", output: Budget, size: Size | None = None) -> Array:
+        from PIL.Image import Resampling
+
         height, width = size or self._resized(picture.height, picture.width)
         crop_height, crop_width = self.crop or (height, width)
         spend_on(max(width, crop_width), max(height, crop_height), output)
@@ -109,14 +137,17 @@ class ImageSteps:
     def tensor(self, pixels: Array) -> Array:
         """The model's input for pixels of the shape [N, H, W, C]. A layout without N takes the first."""
         if self.gives_floats:
-            pixels = pixels.astype(np.float32)
+            is_wide = self.dtype == "float64" and pixels.dtype.kind != "f" and pixels.itemsize > 2
+            pixels = pixels.astype(np.float64 if is_wide else np.float32)
             pixels /= 255 if self.rescale else 1
             pixels -= np.array(self.mean, np.float32)
             pixels /= np.array(self.std, np.float32)
         order = sorted(range(4), key=lambda axis: self.layout.find("NHWC"[axis]))
         arranged = pixels.transpose(order)[(0,) * (4 - len(self.layout))]
         # The signature casts to any other dtype.
-        return np.array(arranged, self.dtype if self.dtype in _CHOICES["dtype"] else None, order="C")
+        return np.array(
+            cast(arranged, self.dtype) if self.dtype in _CHOICES["dtype"] else arranged, order="C"
+        )
 
 
 def _margin(length: int, crop: int) -> int:

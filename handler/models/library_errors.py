@@ -1,10 +1,10 @@
 """Recognising a library's check of its arguments among the exceptions that a model raises."""
 
-import dis
 import re
 from types import TracebackType
 
 from ...serializers.errors import RequestError, last_line
+from ..errors import is_from_raise, without_quoted
 
 # These name a fault in the model's code or its surroundings, or have been judged already.
 NOT_ABOUT_INPUT = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)
@@ -27,10 +27,22 @@ _ARGUMENT = re.compile(
     r"|must be a string or a (real )?number",
     re.IGNORECASE,
 )
+# In TorchScript's errors, the exception's own message follows the traceback.
+_AFTER_TRACEBACK = re.compile(r"^[\w.]+: ", re.MULTILINE)
 
 
 def refuses_dtype(error: Exception) -> bool:
-    return not isinstance(error, NOT_ABOUT_INPUT) and _DTYPE.search(last_line(error)) is not None
+    if isinstance(error, NOT_ABOUT_INPUT) or not is_from_library(error):
+        return False
+    return _DTYPE.search(without_quoted(last_line(error))) is not None
+
+
+def is_from_library(error: Exception) -> bool:
+    """Whether a library or compiled code chose its words, and not a hook or a model's author."""
+    if type(error).__module__ == "torch.jit":  # a `raise` in TorchScript, whose traceback is in the text
+        frames = _AFTER_TRACEBACK.split(str(error))[0]
+        return "torch/nn/" in frames.rpartition('File "')[2].partition('"')[0]
+    return not is_from_raise(error) or modules_of(error)[-1].startswith(_LIBRARIES)
 
 
 def modules_of(error: Exception) -> list[str]:
@@ -40,18 +52,15 @@ def modules_of(error: Exception) -> list[str]:
 
 def is_argument_check(error: Exception) -> bool:
     """Whether a library refused what it was given, as opposed to failing, or the model's own code raising."""
-    steps, raised_in, text = _steps(error), modules_of(error)[-1], last_line(error)
+    steps, raised_in, text = _steps(error), modules_of(error)[-1], without_quoted(last_line(error))
     if isinstance(error, ValueError) and raised_in.startswith("sklearn."):
         in_transform = any(step.tb_frame.f_code.co_name == "transform" for step in steps)
         if in_transform or raised_in == "sklearn.utils.validation":
             return True
-    if type(error).__module__ == "torch.jit":  # a `raise` in TorchScript, whose traceback is in the text
-        is_library = "torch/nn/" in str(error).rpartition('File "')[2].partition('"')[0]
-    else:
-        is_statement = dis.opname[steps[-1].tb_frame.f_code.co_code[steps[-1].tb_lasti]] == "RAISE_VARARGS"
-        # With no `raise`, compiled code refused the call. A TypeError there is a slip in the call itself.
-        is_compiled_check = not is_statement and not isinstance(error, TypeError)
-        is_library = raised_in.startswith(_LIBRARIES) or is_compiled_check or text.startswith("Guard failed")
+    # An exported program checks its guards with torch's own `_assert`.
+    is_library = is_from_library(error) or (raised_in == "torch" and text.startswith("Guard failed"))
+    if isinstance(error, TypeError):  # outside a library, it is a slip in the call itself
+        is_library &= raised_in.startswith(_LIBRARIES)
     if "values to unpack" in text:  # a module taking its input's shape apart, or else a slip anywhere
         is_library &= any(module.startswith(FRAMEWORKS) for module in modules_of(error))
     return is_library and bool(_ARGUMENT.search(text) or _DTYPE.search(text))

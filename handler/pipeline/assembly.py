@@ -16,6 +16,7 @@ from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
 from ..models.base import Model
 from ..models.estimators.estimator import estimator_in
+from ..models.huggingface.locations import guard_libraries, refuse_locations
 from ..models.networks.class_scores import NAMES_FILE
 from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
@@ -23,6 +24,7 @@ from ..usercode import old_packages, plugins
 from ..usercode.hooks import Hooks
 from ..usercode.import_scope import ImportScope, import_file
 from .examples import warm_up
+from .guarding import GuardedPipeline
 from .runner import Pipeline
 
 
@@ -33,6 +35,7 @@ class Assembly:
         self, folder: Folder, context: Any, scope: ImportScope | None = None, is_stock: bool = False
     ) -> None:
         use_carried(folder.path)
+        guard_libraries()
         self.folder = folder
         self.context = context
         self.scope = scope or ImportScope(folder.import_paths)
@@ -74,6 +77,8 @@ class Assembly:
             else:
                 model = load_model(Deployment(self.folder, self.settings, device, self.hooks))
             self._run("model_warmup_fn", model_dir, model.native)
+        if model.is_transformers_pipeline:
+            refuse_locations(model.native, self.scope.paths)
         return model
 
     def _run(self, name: str, *arguments: Any) -> Any:
@@ -94,7 +99,7 @@ class Assembly:
         """A pipeline that can decode and encode, though its model may not be ready to predict."""
         hooks = self.hooks.with_defaults(model.hooks)
         names = path.read_bytes() if (path := self.folder.path / NAMES_FILE).is_file() else None
-        return Pipeline(model, hooks, self.settings, self.scope, self._signature_of(model), names)
+        return GuardedPipeline(model, hooks, self.settings, self.scope, self._signature_of(model), names)
 
     def _prepare(self, model: Model) -> None:
         if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):

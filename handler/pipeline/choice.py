@@ -8,7 +8,7 @@ from .hooks.cortex import SampleHooks
 from .judge import Judge
 from .outputs.presenting import Presenter
 from .outputs.selecting import Selector
-from .stages import model, sounds, streaming
+from .stages import model, pairs, sounds, streaming
 from .stages.base import Place, Run, Stage
 from .stages.conform import conform
 from .stages.decode import decode
@@ -80,6 +80,8 @@ def _transform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
         return [_ours("transform", pictures.transform)]
     if setup.model.transform:
         return [_ours("transform", model.transform)]
+    if pairs.suits(setup.model) and not setup.hooks.predicts:
+        return [_ours("transform", pairs.keep_lines_apart)]
     return [_ours("transform", sounds.transform)] if sounds.suits(setup) else []
 
 

@@ -3,6 +3,7 @@
 from ...serializers.errors import Misfit
 from ..errors import blame
 from ..messages import Response
+from ..stopping import pass_on_ctrl_c
 from ..transport import error_fields
 from . import stock_toolkit
 from .stages.base import Call
@@ -18,4 +19,5 @@ def respond_to(error: BaseException, call: Call, as_toolkit: bool = False) -> Re
     try:
         return respond(call.locate(error) if isinstance(error, Misfit) else error)
     except BaseException as second:  # a user's exception may break whatever looks at it
+        pass_on_ctrl_c(second)
         return respond(RuntimeError(f"{type(error).__name__} could not be reported: {type(second).__name__}"))

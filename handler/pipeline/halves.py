@@ -4,6 +4,7 @@ from contextvars import copy_context
 
 from ...serializers.errors import Misfit
 from ...serializers.formats.catalog import active
+from ..forks import EndForks
 from ..messages import Request, Response
 from ..models.base import Input
 from .failures import respond_to
@@ -31,7 +32,8 @@ def write_response(pipeline: Pipeline, prediction: object, request: Request, giv
         call.offers = pipeline.formats.offers(call.accept, pipeline.reply_type)
         if active not in copy_context():  # or else a pipeline is running, and has seen to them
             pipeline.selector.require_none(call)
-        response: Response = run_stages(pipeline.stages.writing, prediction, call)
+        with EndForks():
+            response: Response = run_stages(pipeline.stages.writing, prediction, call)
     except BaseException as error:
         return respond_to(error, call)
     return response

@@ -57,4 +57,4 @@ def _agree(alone: Json, merged: Json) -> bool:
         return is_missing(alone) and is_missing(merged)
     if isinstance(alone, float) and isinstance(merged, float):  # sums are taken in another order
         return math.isclose(alone, merged, rel_tol=1e-4, abs_tol=1e-5)
-    return bool(alone == merged)
+    return type(alone) is type(merged) and bool(alone == merged)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...serializers.errors import RequestError, last_line, quote
 from ...serializers.values import Value
 from ..errors import is_out_of_memory
+from ..forks import EndForks
 from ..messages import Request
 from ..models.base import Input
 from ..models.estimators.dtype_hints import suggest_dtype
@@ -33,7 +34,8 @@ class Judge:
     def predict(self, given: Input | Request, call: Call) -> object:
         call.input = given if isinstance(given, Input) else None
         try:
-            prediction = self._predict(given, call)
+            with EndForks():
+                prediction = self._predict(given, call)
         except Exception as error:
             refusal = call.input and self._as_refusal(error, call.input, call)
             raise refusal or error from None
@@ -70,7 +72,8 @@ class Judge:
 
     def _passes(self, given: Input, call: Call) -> bool:
         try:
-            self._predict(given, call)
+            with EndForks():
+                self._predict(given, call)
         except (Exception, SystemExit):
             return False
         return True

@@ -1,14 +1,17 @@
 """One forward pass for several requests."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
-from ...serializers.values.joining import bounds_of, cut, join, layout, outline
-from ..models.base import Input
+from ...serializers.values.copies import copy_of
+from ...serializers.values.joining import bounds_of, cut, join, kinds_of_objects, layout, outline
+from ..models.base import Input, innermost
 from ..models.estimators.estimator import estimator_in
 from .independence import Independence
+from .result_types import ResultTypes
 from .stages.setup import Setup
 
 _MOST_LAYOUTS = 256
@@ -22,11 +25,13 @@ class Merger:
             hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
         )
         """What comes next expects the model's own kind of object, such as a tensor."""
-        self._splits_by_rows: dict[Hashable, bool] = {}
-        self._names: dict[Hashable, list[str] | None] = {}
+        self._types: dict[Hashable, ResultTypes | None] = {}
+        """For each layout of input. None if its results cannot be shared out."""
+        self._is_estimator = bool(estimator_in(model))
+        self._is_network = hasattr(innermost(model).native, "forward")
         self._independence = Independence()
         # A network's sums may change with the size of the batch by more than a test of values allows.
-        self._tested = (Table, ArrayValue, ListValue) if estimator_in(model) else (Table,)
+        self._tested = (Table, ArrayValue, ListValue) if self._is_estimator else (Table,)
 
     def compatible(self, inputs: Sequence[Input | None]) -> list[dict[int, Any]]:
         """Groups of places in `inputs`, each with its input in the form that can be joined."""
@@ -35,7 +40,7 @@ class Merger:
             try:
                 given = None if sent is None or sent.params else sent
                 given = given if self._model.predict_each else given and self._model.for_merging(given)
-                shared = given and (self._model.predict_each or layout(given.value))
+                shared = given and (self._model.predict_each or self._layout(given.value))
             except Exception:  # alone, it fails with its own error and spares the others
                 given = shared = None
             key = (given.origin, given.wanted, shared) if given and shared else index  # or a group of its own
@@ -59,7 +64,7 @@ class Merger:
 
     def _predict(self, group: list[Input]) -> list[object]:
         if self._model.predict_each:
-            return self._model.predict_each(group)
+            return list(map(copy_of, self._model.predict_each(group)))
         values, origin, wanted = [given.value for given in group], group[0].origin, group[0].wanted
 
         def run(some: list[Value]) -> Value:
@@ -76,20 +81,38 @@ class Merger:
         # An axis may be as long as the batch by chance, and one row may be squeezed. So the first time,
         # the shortest request also goes alone, to show what its share must look like.
         shortest = lengths.index(min(lengths))
-        key = (layout(values[0]), wanted, lengths[shortest] == 1)
-        is_proven = self._splits_by_rows.get(key)
-        if is_proven is False or 0 in lengths:
+        key = (self._layout(values[0]), wanted, lengths[shortest] == 1)
+        types = self._types.get(key)
+        if (types is None and key in self._types) or 0 in lengths:
             return []
-        expected = None if is_proven else outline(run([values[shortest]]))
-        shares = cut(run(values), bounds)
-        if not is_proven:
-            if len(self._splits_by_rows) >= _MOST_LAYOUTS:
-                self._splits_by_rows.clear()
-                self._names.clear()
-            is_proven = self._splits_by_rows[key] = outline(shares[shortest]) == expected
-        # Columns that are named after cells, as by get_dummies, would show a request another's values.
-        if shares[0].names != self._names.setdefault(key, shares[0].names):
-            is_proven = self._splits_by_rows[key] = False
-        if is_proven and isinstance(values[0], self._tested):
-            is_proven = self._independence.holds(values, run_for_all_results)
-        return [share.data if self._keep_native else share for share in shares] if is_proven else []
+        if len(self._types) >= _MOST_LAYOUTS:
+            self._types.clear()
+        lone = None if types else run([values[shortest]])
+        merged = run(values)
+        with self._or_never_again(key):
+            shares = cut(merged, bounds)
+            if lone is not None and outline(shares[shortest]) != outline(lone):
+                raise ValueError("the prediction does not split by rows")
+            types = self._types[key] = types or ResultTypes(cast(Value, lone), self._is_network)
+            unsure = types.unsure(merged, bounds)
+        if isinstance(values[0], self._tested) and not self._independence.holds(values, run_for_all_results):
+            return []
+        for place in unsure:
+            shares[place] = run([values[place]])
+            with self._or_never_again(key):
+                types.learn(shares[place])
+        return [share.data if self._keep_native else share for share in shares]
+
+    @contextmanager
+    def _or_never_again(self, key: Hashable) -> Iterator[None]:
+        """A result that cannot be shared out ends merging for inputs of its layout."""
+        try:
+            yield
+        except Exception:
+            self._types[key] = None
+            raise
+
+    def _layout(self, value: Value) -> Hashable | None:
+        """pandas takes a column's dtype from its cells. An estimator's text and gaps are prepared for it."""
+        shared, alike = layout(value), {str, float} if self._is_estimator else set()
+        return shared and (shared, *(frozenset(kinds - alike) for kinds in kinds_of_objects(value)))

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 from ...serializers.formats.catalog import active
+from ..forks import EndForks
 from ..messages import Request, Response
 from ..models.base import Input
 from ..usercode.hooks import Hooks
@@ -31,7 +32,7 @@ class Pipeline(Setup):
         self._merger = Merger(self)
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
-        """One response for each request. Never raises."""
+        """One response for each request. Only Ctrl-C is raised."""
         calls = [Call(request, self) for request in requests]
         token = active.set(self.formats)
         try:
@@ -48,7 +49,8 @@ class Pipeline(Setup):
         results = [self._step("decode", self._read, call.request, call) for call in calls]
         for group in self._merger.compatible([call.input for call in calls]):
             start = perf_counter()
-            shares = self._merger.predict(list(group.values()))
+            with EndForks():
+                shares = self._merger.predict(list(group.values()))
             seconds = perf_counter() - start
             for index, share in zip(group, shares, strict=True):
                 call = calls[index]
@@ -84,7 +86,8 @@ class Pipeline(Setup):
             return result
         start = perf_counter()
         try:
-            return step(result, call)
+            with EndForks():
+                return step(result, call)
         except BaseException as error:  # SystemExit too: a hook must not end the worker
             return respond_to(error, call, as_toolkit=self.settings.stock_toolkit)
         finally:

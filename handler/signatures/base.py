@@ -46,7 +46,9 @@ class Spec:
     @property
     def options(self) -> Options:
         return Options(
-            wants="numbers" if self.is_numeric else "text" if self.dtype else "any", shape=self.shape
+            wants="numbers" if self.is_numeric else "text" if self.dtype else "any",
+            shape=self.shape,
+            dtype=self.dtype,
         )
 
     def cast(self, array: Array, path: Path = ()) -> Array:

@@ -73,9 +73,9 @@ class Tensors(Signature):
     @property
     def options(self) -> Options:
         is_numeric = all(spec.is_numeric for spec in self.specs.values())
-        shape = self.specs[self._lone].shape if self._lone else None
-        declared = column_options(self.specs) if not self._lone or len(shape or ()) == 1 else Options()
-        return declared._replace(wants="numbers" if is_numeric else "any", shape=shape)
+        lone = self.specs[self._lone] if self._lone else Spec()
+        declared = column_options(self.specs) if not self._lone or len(lone.shape or ()) == 1 else Options()
+        return declared._replace(wants="numbers" if is_numeric else "any", shape=lone.shape, dtype=lone.dtype)
 
     @property
     def inputs(self) -> Mapping[str, Spec]:

@@ -28,21 +28,30 @@ def worker_decodes() -> bool:
 _WORKER_DECODED = worker_decodes()  # read at import, since the handler turns it off later
 
 
+def unpack(request: Request, limits: Limits) -> bytes:
+    """The body for user code. The context loses its Content-Encoding, so that nobody unpacks it again."""
+    if (body := inflate(request, limits)) is not request.body:
+        headers = request.context.get_all_request_header(0)
+        for name in [name for name in headers if name.lower() == "content-encoding"]:
+            del headers[name]
+    return body
+
+
 def toolkit_body(
     request: Request, limits: Limits, exact: bool = False
 ) -> tuple[str | bytearray | None, str | None]:
     """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
+    body = unpack(request, limits)
     if exact and request.body:  # TorchServe passes on only the fields of a form
-        return bytearray(request.body), request.content_type or None
+        return bytearray(body), request.content_type or None
     if request.content_type in _TEXT_TYPES and not exact:
-        body = inflate(request, limits)
         try:
             return body.decode(), request.content_type
         except UnicodeDecodeError:
             return to_text(body, Options()), request.content_type
     parts = fields(request, limits)
     if parts is None:
-        return bytearray(request.body), request.content_type or None
+        return bytearray(body), request.content_type or None
     if "body" in parts:
         return bytearray(parts["body"].body), request.content_type
     if len(parts) > 1:
@@ -53,10 +62,13 @@ def toolkit_body(
 
 def worker_row(request: Request, limits: Limits, decode: bool = _WORKER_DECODED) -> dict[str, Any]:
     """The request as TorchServe's worker gives it to `preprocess`."""
-    parts = fields(request, limits) or {
-        "body": Part(request.body, request.content_type),
-        **(request.parts or {}),
-    }
+    body, parts = unpack(request, limits), fields(request, limits)
+    if parts is None:
+        sent = {"body": Part(request.body, request.content_type), **(request.parts or {})}
+        parts = {
+            name: part._replace(body=body) if part.body is request.body else part
+            for name, part in sent.items()
+        }
     return worker_values(parts, decode)
 
 

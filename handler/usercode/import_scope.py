@@ -20,10 +20,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import ClassVar, ParamSpec, TypeVar
 
+from ...serializers.base import is_installed
 from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
 from ..errors import loading
 from .late_imports import may_import_late
+from .own_files import watch_writes
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 _P = ParamSpec("_P")
@@ -42,11 +44,19 @@ class ImportScope:
 
     def __init__(self, paths: list[Path]) -> None:
         self.formats = active.get().copy()
+        self.paths = paths
         self._paths = [str(path) for path in paths]
         self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()}
         self._names.discard(_OUR_PACKAGE)
         self._tokens: list[Token[Registry]] = []
         self._modules: dict[str, ModuleType] = {}
+        if is_installed("transformers"):  # which must open no files but the script's own
+            watch_writes(ImportScope._is_entered)
+
+    @staticmethod
+    def _is_entered() -> bool:
+        current = ImportScope._current
+        return bool(current and current._tokens)
 
     @classmethod
     def shared(cls, paths: list[Path]) -> "ImportScope":
@@ -77,7 +87,7 @@ class ImportScope:
     def may_import_late(self) -> bool:
         """Whether the loaded model may still look up one of its folder's modules by name."""
         modules = (self._modules | self._imported()).values()
-        return may_import_late(list(map(Path, self._paths)), self._names, modules)
+        return may_import_late(self.paths, self._names, modules)
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""

@@ -1,4 +1,4 @@
-"""Pictures, as arrays of 0 to 255."""
+"""Pictures, as arrays of the values in their files."""
 
 import io
 from collections.abc import Mapping
@@ -13,6 +13,7 @@ from ..errors import CannotHold, Misfit
 from ..room import require_room
 from ..values import value_of
 from ..values.arrays import Array, cast
+from .deep_pictures import deep_pixels, keeps_depth
 from .pictures import MODES, is_on_its_side, opened, plugin_of, upright
 
 
@@ -28,9 +29,11 @@ class Image(Serializer):
         with opened(body, Budget(options.limits)) as picture:
             width, height = picture.size[:: -1 if is_on_its_side(picture) else 1]
             channels, axis = _layout(options.shape, height, width)
-            options.limits.check_array(height * width * channels, 1)
-            pixels = np.asarray(upright(picture, channels))
-        return pixels if axis is None else np.ascontiguousarray(np.moveaxis(np.atleast_3d(pixels), -1, axis))
+            is_deep = keeps_depth(picture, body, options.dtype)
+            options.limits.check_array(height * width * channels, 4 if is_deep else 1)
+            read = deep_pixels(picture, body, channels) if is_deep else upright(picture, channels)
+            pixels = np.atleast_3d(np.asarray(read))
+        return np.ascontiguousarray(pixels[..., 0] if axis is None else np.moveaxis(pixels, -1, axis))
 
 
 class ToolkitImage(Image):

@@ -66,13 +66,34 @@ def is_on_its_side(picture: "Picture") -> bool:
 
 def upright(picture: "Picture", channels: int) -> "Picture":
     """Its pixels, in 8 bits and turned as its EXIF says. They are copied only if they change."""
+    require_known_range(picture)
+    spare_bits = 4 if picture.format == "TIFF" and picture.getexif().get(_BITS) in (12, (12,)) else 8
+    picture = _to_8_bits(turned(picture), spare_bits)
+    return picture if picture.mode == MODES[channels] else picture.convert(MODES[channels])
+
+
+def turned(picture: "Picture") -> "Picture":
     from PIL.Image import Transpose
 
     picture.load()  # which turns a TIFF
     turn = None if picture.format == "TIFF" else _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
-    picture = _to_8_bits(picture)
-    picture = picture if picture.mode == MODES[channels] else picture.convert(MODES[channels])
     return picture.transpose(Transpose[turn]) if turn else picture
+
+
+def bits_of(picture: "Picture", body: bytes) -> int:
+    """Of each value in the file. Pillow's mode does not tell, since it has no deep colour."""
+    if picture.format == "TIFF":
+        return int(np.max(picture.getexif().get(_BITS, 1)))
+    return body[body.index(b"IHDR") + 12] if picture.format == "PNG" else 8
+
+
+def require_known_range(picture: "Picture") -> None:
+    if picture.format == "TIFF" and picture.mode in ("I", "F"):
+        raise bad_depth("unsigned pixels of up to 16 bits", "ones of no known range")
+
+
+def bad_depth(expected: str, found: str) -> RequestError:
+    return unreadable("image.bad_depth", f"expected {expected}, found {found}: send an array")
 
 
 def spend_on(width: int, height: int, budget: Budget) -> None:
@@ -108,9 +129,6 @@ def _open(body: bytes, plugin: str, budget: Budget) -> "Picture":
     elif plugin == "Tiff":
         tags = picture.getexif()
         spend_on(tags.get(_TILE_WIDTH, 0), tags.get(_TILE_HEIGHT, 0), Budget(budget.limits))
-        if picture.mode in ("I", "F"):
-            message = "expected unsigned pixels of up to 16 bits, found ones of no known range: send an array"
-            raise unreadable("image.bad_depth", message)
     return picture
 
 
@@ -147,13 +165,12 @@ def _check_scans(jpeg: bytes, picture: "Picture", budget: Budget) -> None:
         raise
 
 
-def _to_8_bits(picture: "Picture") -> "Picture":
+def _to_8_bits(picture: "Picture", spare_bits: int) -> "Picture":
     """Pillow scales 16-bit colour by keeping the high byte, but would clip 16-bit grey."""
     if not picture.mode.startswith("I"):
         return picture.convert("RGBA") if "transparency" in picture.info else picture
     from PIL.Image import fromarray
 
     grey = np.asarray(picture)
-    spare_bits = 4 if picture.format == "TIFF" and picture.getexif().get(_BITS) in (12, (12,)) else 8
     is_opaque = grey != picture.info.get("transparency", -1)
     return fromarray(np.dstack([(grey >> spare_bits).astype(np.uint8), is_opaque * np.uint8(255)]))

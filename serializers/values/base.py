@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import CannotHold, Misfit
 from .arrays import Array, Path, to_array, to_column
+from .numeral import Numeral, as_numbers
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 SCALARS = {str, int, float, bool, type(None)}
@@ -172,7 +173,7 @@ def _of_one_type(value: Value) -> Array:
     if kinds <= {tuple, list, np.ndarray} and array.ndim:
         stacked = one_array(map(value_of, cells), axis=0)
         return stacked.reshape(array.shape + stacked.shape[1:])
-    if (numbers := to_column(cells)).dtype.kind != "O":
+    if (numbers := to_column(as_numbers(cells) if Numeral in kinds else cells)).dtype.kind != "O":
         return numbers.reshape(array.shape)
     raise CannotHold(f"it holds one array of numbers or text, and the prediction is {value.describe()}")
 
@@ -182,7 +183,7 @@ def rows_by_columns(array: Array, rows: int | None, describe: Callable[[], str])
     if array.dtype.kind == "O":
         cells = array.ravel().tolist()
         cells = [cell.item() if isinstance(cell, np.ndarray) and cell.ndim == 0 else cell for cell in cells]
-        if not set(map(type, cells)) <= SCALARS:
+        if not set(map(type, cells)) <= {*SCALARS, Numeral}:
             raise CannotHold(f"it holds rows by columns, and the prediction is {describe()}")
         array = np.fromiter(cells, dtype=object, count=len(cells)).reshape(array.shape)
     if array.ndim > 2:

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import ArrayValue, DictValue, ListValue, Table, TupleValue, Value, value_of
 from .arrays import Array
+from .copies import copy_rows
 from .table import TableOfParts
 from .typed import Column
 
@@ -26,6 +27,15 @@ def layout(value: Value) -> Hashable | None:
             if are_arrays and len({part.shape[0] for part in parts}) == 1:
                 return tuple(zip(value.held, map(layout, parts), strict=True))
     return None
+
+
+def kinds_of_objects(value: Value) -> list[set[type]]:
+    """For each array of objects in an input, the types of its cells but for the nulls."""
+    arrays = value.columns if isinstance(value, Table) else [value.data]
+    if isinstance(value, DictValue):
+        arrays = [part.data for part in value.parts]
+    of_objects = (each for each in arrays if isinstance(each, np.ndarray) and each.dtype.kind == "O")
+    return [set(map(type, each.flat)) - {type(None)} for each in of_objects]
 
 
 def join(values: Sequence[Value]) -> Value:
@@ -54,7 +64,7 @@ def bounds_of(values: Sequence[Value]) -> list[int]:
 
 
 def cut(value: Value, bounds: Sequence[int]) -> list[Value]:
-    """The rows between each two bounds. Raises unless every part ends at the last."""
+    """A copy of the rows between each two bounds. Raises unless every part ends at the last."""
     if isinstance(value, (Table, DictValue)):
         shares = zip(*(cut(part, bounds) for part in value.parts), strict=True)
         if isinstance(value, Table):
@@ -63,8 +73,8 @@ def cut(value: Value, bounds: Sequence[int]) -> list[Value]:
             return [value_of(value.in_same_form(share)) for share in shares]
     elif value.shape[:1] == (bounds[-1],):
         if isinstance(value, Column):
-            return [value.between(start, end) for start, end in pairwise(bounds)]
-        return [value_of(value.data[start:end]) for start, end in pairwise(bounds)]
+            return [value.copy_between(start, end) for start, end in pairwise(bounds)]
+        return [value_of(copy_rows(value.data, start, end)) for start, end in pairwise(bounds)]
     raise ValueError("the prediction does not split by rows")
 
 

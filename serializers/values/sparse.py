@@ -13,12 +13,14 @@ from .base import Value
 class SparseValue(Value):
     """`data` is a CSR matrix of scipy's."""
 
-    def __init__(self, data: Any, limits: Limits) -> None:
-        self.data, self._limits = data, limits
+    def __init__(self, data: Any, limits: Limits, knows_width: bool = False) -> None:
+        self.data, self._limits, self._knows_width = data, limits, knows_width
 
     def widened(self, width: int) -> "SparseValue":
-        """With the model's number of columns, which the rows themselves do not tell."""
+        """With the model's number of columns, if the rows themselves do not tell theirs."""
         matrix = self.data
+        if self._knows_width and matrix.shape[1] != width:
+            raise Misfit("input.shape", f"expected {width} columns, found {matrix.shape[1]}")
         if (beyond := np.flatnonzero(matrix.indices >= width)).size:
             row = int(np.searchsorted(matrix.indptr, beyond[0], side="right")) - 1
             problem = f"expected at most {width} columns, found column {matrix.indices[beyond[0]] + 1}"

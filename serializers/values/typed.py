@@ -12,6 +12,8 @@ import numpy as np
 from ..errors import CannotHold
 from .arrays import Array
 from .base import Value, value_of
+from .copies import copy_rows
+from .numeral import as_numbers
 from .single import ArrayValue
 from .texts import TextColumn
 
@@ -41,6 +43,17 @@ class Column(ArrayValue, ABC):
 
     def between(self, start: int, end: int) -> "Column":
         return type(self)(getattr(self._source, "iloc", self._source)[start:end], self._plain)
+
+    def copy_between(self, start: int, end: int) -> "Column":
+        return type(self)(copy_rows(self._source, start, end), self._plain)
+
+    @property
+    def type_name(self) -> str:
+        return str(self._source.dtype)
+
+    def categories(self) -> tuple[list[object], Array] | None:
+        """If it has any, with each row's place among them."""
+        return None
 
     def _cell(self, cell: object) -> object:
         if isinstance(cell, list):
@@ -86,7 +99,9 @@ def _array_to_arrow(column: Array) -> Any:
     import pyarrow as pa
 
     if column.dtype.kind == "O":
-        return pa.array([None if type(cell) is float and cell != cell else cell for cell in column])
+        return pa.array(
+            [None if type(cell) is float and cell != cell else cell for cell in as_numbers(column.tolist())]
+        )
     # pyarrow would cut fixed-width text at its first NUL.
     return pa.array(column.tolist() if column.dtype.kind in "US" else np.ascontiguousarray(column))
 
@@ -108,6 +123,12 @@ class _Cell(Value):
 class PandasColumn(Column):
     def _read(self) -> list[object]:
         return list(self._source.astype(object).where(self._source.notna(), None))
+
+    def categories(self) -> tuple[list[object], Array] | None:
+        cells = self._source.array
+        if hasattr(cells.dtype, "pyarrow_dtype"):
+            return ArrowColumn(cells.__arrow_array__(), self._plain).categories()
+        return (list(map(repr, cells.categories)), cells.codes) if cells.dtype.name == "category" else None
 
     def as_arrow(self) -> Any:
         import pyarrow as pa
@@ -149,6 +170,16 @@ class ArrowColumn(Column):
 
     def as_arrow(self) -> Any:
         return self._source
+
+    @property
+    def type_name(self) -> str:
+        return str(self._source.type)
+
+    def categories(self) -> tuple[list[object], Array] | None:
+        if not self.type_name.startswith("dictionary"):
+            return None
+        cells = self._source.combine_chunks() if hasattr(self._source, "chunks") else self._source
+        return cells.dictionary.to_pylist(), cells.indices.cast("int64").fill_null(-1).to_numpy()
 
 
 def share_texts(chunks: Sequence[Any]) -> Array:

@@ -1,6 +1,7 @@
 """One model's queue, and the workers that it feeds. It lives on one event loop, and needs no lock."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,7 +29,7 @@ class Seat:
     is_ready: bool = False
     is_late: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
-    """Those of its batch whose reply has not ended."""
+    """Those of its batch whose reply has not ended, by the number that each piece of the reply must carry."""
     clock: asyncio.TimerHandle | None = None
 
     @property
@@ -53,6 +54,7 @@ class Pool:
         self._tasks: list[asyncio.Task[None]] = []
         self._batch_clock: asyncio.TimerHandle | None = None
         self._is_closed = False
+        self._numbers = itertools.count()
 
     def start(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -124,10 +126,10 @@ class Pool:
         for seat in self._idle.copy():
             if self.waiting and self.loaded and (batch := self._due_batch(seat, self.loaded)):
                 self._idle.remove(seat)
-                seat.jobs, now = dict(enumerate(batch)), time.perf_counter()
+                seat.jobs, now = {next(self._numbers): job for job in batch}, time.perf_counter()
                 may_retry = len(batch) > 1 and self.loaded.may_retry and seat.link.is_replaceable
-                for number, job in enumerate(batch, 1):
-                    seat.link.line.send((len(batch) - number, *job.question), job.body)
+                for place, (number, job) in enumerate(seat.jobs.items(), 1):
+                    seat.link.line.send((len(batch) - place, number, *job.question), job.body)
                     job.started_at, job.may_retry = now, may_retry and not job.sequence
                     job.body = job.body if job.may_retry else b""
                     self.waiting.remove(job)
@@ -183,12 +185,17 @@ class Pool:
         self._dispatch()
 
     def _pass_reply(self, seat: Seat, message: tuple[Any, ...], body: bytes) -> None:
-        index, unended, is_leaving, status, content_type, *rest = message
-        piece, job = Piece(status, content_type, body, *rest), seat.jobs.get(index)  # none after a timeout
+        number, unended, is_leaving, status, content_type, *rest = message
+        piece, job = Piece(status, content_type, body, *rest), seat.jobs.get(number)  # none after a timeout
+        if not seat.is_ready:  # it is being replaced
+            return
+        if not seat.is_late and (job is None or unended != len(seat.jobs) - piece.is_last):
+            self._distrust(seat)
+            return
         if job:
             job.reply(piece)
         if piece.is_last:
-            seat.jobs.pop(index, None)
+            seat.jobs.pop(number, None)
         else:
             seat.link.line.send(bool(job and job.is_wanted))
         self._restart_clock(seat)
@@ -198,6 +205,13 @@ class Pool:
             seat.link.line.close()
         else:
             self._offer(seat)
+
+    def _distrust(self, seat: Seat) -> None:
+        """Nothing more that it sends can be believed. Its end fails its batch, and brings another worker."""
+        log.error("mimeserve: %s: a worker sent a reply that matches none of its requests", self.source)
+        self._retire(seat)
+        seat.link.kill()
+        seat.link.line.close()
 
     def _restart_clock(self, seat: Seat) -> None:
         if seat.clock:

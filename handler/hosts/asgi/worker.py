@@ -13,8 +13,9 @@ from urllib.parse import parse_qsl
 from ....serializers.errors import RequestError
 from ....serializers.media import parse_media_type
 from ...errors import LoadError, blame, logged_load
+from ...forks import EndForks, close_in_forks
 from ...messages import Part, Request, Response
-from ...stopping import exit_despite_threads
+from ...stopping import exit_despite_threads, serve_through_interrupts
 from ...transport import FORMS
 from ..local import LocalModel
 from .lines import BlockingLine
@@ -34,8 +35,10 @@ class Worker:
 
     def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
         self._folder, self._line, self._checks = folder, BlockingLine(predictions), BlockingLine(checks)
+        close_in_forks(predictions)
+        close_in_forks(checks)
         self._open: dict[str, tuple[int, str]] = {}
-        """The place in the batch, and the shown id, of each request whose reply has not ended, by its id."""
+        """The server's number, and the shown id, of each request whose reply has not ended, by its id."""
         self._sending = threading.Lock()  # a handler may send pieces from threads of its own
         self._is_leaving = self.has_torchserve_handler = False
 
@@ -87,9 +90,10 @@ class Worker:
         plugins = self._model.plugins
         assert plugins is not None
         try:
-            if name == "ping":
-                return plugins.ping(self._model.pipeline.model.native)
-            return plugins.execution_parameters()
+            with EndForks():
+                if name == "ping":
+                    return plugins.ping(self._model.pipeline.model.native)
+                return plugins.execution_parameters()
         except Exception as error:
             return Piece.of_error(blame(error, name, self._model.request(b"", {}).id))
 
@@ -97,9 +101,9 @@ class Worker:
         requests: list[Request] = []
         to_come = 1
         while to_come:
-            (to_come, *question), body = self._line.receive()
+            (to_come, number, *question), body = self._line.receive()
             requests.append(self._request(Question(*question), body))
-            self._open[requests[-1].id] = len(requests) - 1, requests[-1].shown_id
+            self._open[requests[-1].id] = number, requests[-1].shown_id
         return requests
 
     def _request(self, question: Question, body: bytes) -> Request:
@@ -129,11 +133,12 @@ class Worker:
         pieces = response.body
         assert not isinstance(pieces, bytes)
         try:
-            is_wanted = self._send(request.id, response, b"")
-            while is_wanted and (piece := next(pieces, None)) is not None:
-                is_wanted = self._send(request.id, response, piece)
-            if hasattr(pieces, "close"):
-                pieces.close()
+            with EndForks():
+                is_wanted = self._send(request.id, response, b"")
+                while is_wanted and (piece := next(pieces, None)) is not None:
+                    is_wanted = self._send(request.id, response, piece)
+                if hasattr(pieces, "close"):
+                    pieces.close()
         except Exception as error:
             response.error = blame(error, "encode", request.shown_id)
         return b""
@@ -157,11 +162,11 @@ class Worker:
         with self._sending, suppress(OSError):
             if request_id not in self._open:
                 return False
-            index, shown_id = self._open[request_id]
+            number, shown_id = self._open[request_id]
             headers.setdefault("x-request-id", shown_id)
             if is_last:
                 del self._open[request_id]
-            self._line.send((index, len(self._open), self._is_leaving, *piece), body)
+            self._line.send((number, len(self._open), self._is_leaving, *piece), body)
             return not is_last and bool(self._line.receive()[0])
         return False
 
@@ -186,6 +191,7 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
 def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
     """The whole life of a worker's process."""
     Logging(*logs).start()
+    serve_through_interrupts()
     for handle in handles:
         os.set_inheritable(handle, False)
     worker = Worker(folder, *(socket.socket(fileno=handle) for handle in handles))

@@ -22,7 +22,10 @@ from ...pipeline.runner import Pipeline
 from ...usercode import worker_rows
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
+from .. import ts_worker
 from . import flask_worker
+
+ts_worker.safeguard()  # at import, since the script's own hooks may run before any of ours
 
 # The toolkit hands back only the model's own object, so what goes with it is kept here, by its id.
 _loaded: dict[int, tuple[Assembly, Model]] = {}

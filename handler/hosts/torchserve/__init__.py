@@ -8,11 +8,13 @@ from typing import Any
 from ...carried import use_carried
 from ...errors import LoadError, logged_load
 from ...folder import Folder
+from ...forks import EndForks
 from ...messages import Part
 from ...stopping import busy
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
-from . import entry_point, ts_envelope, worker_socket
+from .. import ts_worker
+from . import entry_point, own_handle, ts_envelope, worker_socket
 from .base_handler import Handler
 from .stock_handler import StockHandler, working_in
 from .worker_turns import WorkerTurns
@@ -21,13 +23,15 @@ __all__ = ["Handler", "handle", "start"]
 
 _handlers: dict[str, entry_point.Handle] = {}
 
+ts_worker.safeguard()  # at import, since TorchServe may load a subclass of `Handler` by itself
+
 
 def handle(data: list[Any] | None, context: Context) -> list[Any] | None:
     """TorchServe calls this once with no data to load the model, and then for each batch."""
     model_dir = str(context.system_properties["model_dir"])
     if data is None or model_dir not in _handlers:
         _handlers[model_dir] = _for_worker(start(context), context)
-    with busy():
+    with busy(), EndForks():
         return None if data is None else _handlers[model_dir](data, context)
 
 
@@ -52,13 +56,14 @@ def start(context: Context, stock_context: Callable[[], Context] | None = None) 
 def _for_worker(handler: Handler | StockHandler, context: Context) -> entry_point.Handle:
     if isinstance(handler, StockHandler) and handler.is_async:
         raise LoadError("an asynchronous handler cannot be repackaged: give TorchServe the original archive")
-    # Under TorchServe's envelope, nothing tells whose each row is.
-    if ts_envelope.is_loaded() or (isinstance(handler, Handler) and handler.overrides("handle")):
-        return handler.handle
+    if isinstance(handler, StockHandler):
+        ts_worker.allow_repeats("for options")
+    if ts_envelope.is_loaded():
+        return partial(own_handle.answer_in_envelope, handler.handle)
+    if isinstance(handler, Handler) and handler.overrides("handle"):
+        return partial(own_handle.answer, handler.handle, handler.finish_loading(context).limits)
     worker_socket.buffer_reads()
     if isinstance(handler, Handler):
-        if handler.finish_loading(context).decoder_options.wants == "files":
-            worker_socket.keep_repeated_fields()
         return handler.handle
     os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # a second try needs the bytes
     return partial(_answer, handler, WorkerTurns())

@@ -15,6 +15,7 @@ from ....serializers.errors import RequestError
 from ....serializers.values import value_of
 from ...errors import blame, logged_load
 from ...folder import Folder
+from ...forks import EndForks
 from ...loaders.adapters import adapt
 from ...messages import Request, Response
 from ...models.base import Input, Model
@@ -28,6 +29,7 @@ from ...usercode.context import Context
 from ...usercode.hooks import Hook, Hooks
 from ...usercode.import_scope import ImportScope
 from ...usercode.plugins import Plugins
+from .. import ts_worker
 from . import early_pieces, ts_envelope
 from .worker_turns import WorkerTurns
 
@@ -134,6 +136,9 @@ class Handler(BaseHandler):  # type: ignore[misc]
                 self._pipeline.hooks, explain=self._explain, postprocess=lambda _, items: items
             )
             self._explaining = self._pipeline.with_hooks(explaining)
+            is_ours = not (self._pipeline.hooks.reads or self.overrides("handle") or ts_envelope.is_loaded())
+            if is_ours and self._pipeline.decoder_options.wants == "files":
+                ts_worker.allow_repeats("numbered")
             warm_up(self._pipeline, assembly.folder)
             self.context = context
         return self._pipeline
@@ -184,7 +189,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if request.headers.get("describe") == "True":
             try:
                 self.context = request.context
-                described = self.describe_handle()
+                with EndForks():
+                    described = self.describe_handle()
                 text = described if isinstance(described, str) else json.dumps(described, indent=2)
                 return Response(200, "application/json", text.encode())
             except Exception as error:

@@ -16,12 +16,14 @@ from ts.context import Context, RequestProcessor
 from ....serializers.errors import RequestError
 from ....serializers.limits import too_large
 from ....serializers.media import parse_accept
-from ...errors import blame, is_out_of_memory
+from ...errors import blame, compiled_failure, is_out_of_memory
 from ...folder import Folder
+from ...forks import EndForks
 from ...messages import STREAM_NEXT, Headers, Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...pipeline.halves import write_response
+from ...transport import REPEAT_HEADER, refuse_repeat
 from ...usercode import bodies
 from ...usercode.context import view
 from ...usercode.hooks import Hooks
@@ -55,11 +57,10 @@ class StockHandler:
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One turn for requests whose `parts` are the fields of their rows. Never raises."""
         with self.pipeline.scope, working_in(self._folder):
-            # BaseHandler would explain, or not, a whole batch by the first request's header.
-            groups = [[each] for each in requests if _is_describe_or_explain(each)]
+            groups = [[each] for each in requests if _goes_alone(each)]
             if not groups or len(requests) == 1:
                 return self._answer(requests)
-            others = [each for each in requests if not _is_describe_or_explain(each)]
+            others = [each for each in requests if not _goes_alone(each)]
             return self._in_groups(requests, [*groups, others])
 
     def _in_groups(self, requests: Sequence[Request], groups: list[list[Request]]) -> list[Response]:
@@ -73,6 +74,7 @@ class StockHandler:
         context = self.context
         self._put_on_context(requests)
         try:
+            refuse_repeat(requests[0])
             results = self._call([_row(each) for each in requests])
         except (Exception, SystemExit, CancelledError) as error:
             self._note_streaming()
@@ -91,7 +93,8 @@ class StockHandler:
 
     def _call(self, rows: list[dict[str, Any]]) -> list[Any]:
         count = len(rows)
-        results = self.handle(rows, self.context)
+        with EndForks():
+            results = self.handle(rows, self.context)
         if not isinstance(results, list) or len(results) != count:
             found = f"a list of {len(results)}" if isinstance(results, list) else type(results).__name__
             raise TypeError(f"expected a list of {count}, one result for each request, found {found}")
@@ -170,8 +173,10 @@ def _functions(entry: EntryPoint) -> list[object]:
     ]
 
 
-def _is_describe_or_explain(request: Request) -> bool:
-    return "True" in (request.headers.get("explain"), request.headers.get("describe"))
+def _goes_alone(request: Request) -> bool:
+    """BaseHandler would explain, or not, a whole batch by its first request. A refusal would fail it all."""
+    headers = request.headers
+    return "True" in (headers.get("explain"), headers.get("describe")) or REPEAT_HEADER in headers
 
 
 def _row(request: Request) -> dict[str, Any]:
@@ -203,11 +208,16 @@ def _as_torchserve_writes(result: object, is_format_named: bool) -> bytes | None
         return None
 
 
+def failure_status(error: BaseException) -> int:
+    """TorchServe takes any failure of CUDA's for a lack of memory."""
+    return 507 if is_out_of_memory(error) or compiled_failure(error).startswith("CUDA") else 503
+
+
 def _failure(error: BaseException, request: Request, is_alone: bool) -> Response:
     """With TorchServe's status, which its clients know."""
     failure = blame(error, "handle", request.shown_id)
     if failure.status == 500 and not hasattr(error, "error_code"):  # a PredictionException has its own
-        failure.status = 507 if is_out_of_memory(error) or "CUDA" in failure.message else 503
+        failure.status = failure_status(error)
         if not is_alone:  # the text may quote another client's data
             failure.message = (
                 f"handle failed (request {request.shown_id}): {type(error).__name__} in its batch"

@@ -8,23 +8,39 @@ from typing import Any
 from ....serializers.errors import Misfit, RequestError, last_line, quote_all
 from ....serializers.values import Value
 from ....serializers.values.arrays import Array
+from ..library_errors import is_from_library, modules_of
 
 _DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+")
 _CURE = "declare {} as {} under handler.input.columns in model-config.yaml"
-# By the dtype to declare: how pandas, NumPy and the boosting libraries say that they missed it.
-_SYMPTOMS = {
-    "date (or datetime)": re.compile(
-        r"\.dt accessor|'str' and '(str|Timestamp|datetime)|'(Timestamp|datetime\.\w+)' and '(str|\w*String)"
-        r"|operation 'r?sub' not supported for dtype 'str|'str' object has no attribute '(year|month|\w*day)"
-        r"|could not convert string to float: '\d{4}-\d\d-\d\d"
-    ),
-    "category": re.compile(r"\.cat accessor|enable_categorical|categorical_feature do not match"),
-    "str": re.compile(r"\.str accessor|ufunc 'isnan' not supported"),
-}
+_DATES = "date (or datetime)"
+_OPERANDS = r"(unsupported operand type\(s\) for \S+|'[<>=]+' not supported between instances of) "
+# How libraries say that they missed a dtype: that dtype, the exception, the library if it is always the same,
+# and how a line of the message starts. What follows may quote the client.
+_SYMPTOMS: list[tuple[str, type[Exception], str, str]] = [
+    (_DATES, AttributeError, "pandas.", r"Can only use \.dt accessor"),
+    (_DATES, AttributeError, "", r"'str' object has no attribute '(year|month|\w*day)"),
+    (_DATES, TypeError, "", _OPERANDS + r"'str' and '(str|Timestamp|datetime)"),
+    (_DATES, TypeError, "", _OPERANDS + r"'(Timestamp|datetime\.\w+)' and '(str|\w*String)"),
+    (_DATES, TypeError, "pandas.", r"operation 'r?sub' not supported for dtype 'str"),
+    (_DATES, ValueError, "", r"could not convert string to float: '\d{4}-\d\d-\d\d"),
+    ("category", AttributeError, "pandas.", r"Can only use \.cat accessor"),
+    ("category", ValueError, "xgboost.", r"DataFrame\.dtypes for data must be"),
+    ("category", ValueError, "lightgbm.", r"train and valid dataset categorical_feature do not match"),
+    ("str", AttributeError, "pandas.", r"Can only use \.str accessor"),
+    ("str", TypeError, "", r"ufunc 'isnan' not supported"),
+]
+
+
+def _missed_dtype(error: Exception) -> str | None:
+    for dtype, kind, library, start in _SYMPTOMS if is_from_library(error) else ():
+        is_its_error = isinstance(error, kind) and modules_of(error)[-1].startswith(library)
+        if is_its_error and re.search(f"^{start}", str(error), re.MULTILINE):
+            return dtype
+    return None
 
 
 def suggest_dtype(error: Exception, value: Value) -> RequestError | None:
-    dtype = next((dtype for dtype, symptom in _SYMPTOMS.items() if symptom.search(str(error))), None)
+    dtype = _missed_dtype(error)
     if dtype is None:
         return None
     columns = {}
@@ -33,7 +49,7 @@ def suggest_dtype(error: Exception, value: Value) -> RequestError | None:
             name: part.read_array() for name, part in (value.fields() or value.members() or {}).items()
         }
     suspects = [name for name, column in columns.items() if _may_be(dtype, column)]
-    if not suspects and ".dt accessor" in str(error):  # sent as numbers, or all missing
+    if not suspects and str(error).startswith("Can only use .dt"):  # sent as numbers, or all missing
         suspects = [name for name, column in columns.items() if column.dtype.kind != "M"]
     if not suspects:
         return None
@@ -56,6 +72,6 @@ def require_text(frame: Any, names: list[str], own_steps: list[Any]) -> None:
 
 
 def _may_be(dtype: str, column: Array) -> bool:
-    if dtype.startswith("date"):
+    if dtype == _DATES:
         return any(isinstance(cell, str) and _DATE.match(cell) for cell in column.ravel().tolist())
     return column.dtype.kind in ("O" if dtype == "category" else "iuf")

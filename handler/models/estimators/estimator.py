@@ -19,7 +19,7 @@ from ...errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
 from ...signatures.categories import CategoryTable, TextOrInteger
 from ..base import Device, Input, Model, innermost
-from ..classifier import EstimatorClassifier
+from ..classifier import EstimatorClassifier, Result
 from ..parameters import refusing_parameters
 from . import features
 from .boosters import library_of
@@ -81,6 +81,15 @@ class Estimator(Model):
         except Exception as error:
             return isinstance(error, ValueError) and "nan" in str(error).lower()
         return False
+
+    def methods(self) -> dict[str, Result]:
+        found = super().methods()
+        if self._method in ("transform", "predict_proba", "predict_log_proba", "decision_function"):
+            found.pop("predict", None)
+            if isinstance(self.classifier, EstimatorClassifier):
+                found["predict"] = "label"
+            found[self._method] = "prediction"
+        return found
 
     def from_sparse(self, rows: SparseValue) -> Value:
         rows = rows.widened(len(self.features)) if self.features else rows

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from ..attachments import attachments
 from ..base import Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
 from .hook_input import open_inputs
+from .locations import is_own_file
 
 
 class Parameter(NamedTuple):
@@ -142,10 +144,15 @@ def _from_hook(given: Input) -> Input:
     data, params = open_inputs(given)
 
     def plain(item: Any) -> object:
+        if isinstance(item, str | Path) and is_own_file(str(item)):
+            return Path(item).read_bytes()
+        if isinstance(item, list):
+            return list(map(plain, item))
+        if isinstance(item, dict):
+            return {key: plain(each) for key, each in item.items()}
         if not hasattr(item, "getbands"):
             return bytes(item) if isinstance(item, bytearray) else item
         item.convert("RGB").save(file := io.BytesIO(), "PNG", compress_level=0)  # a Pillow image
         return file.getvalue()
 
-    data = list(map(plain, data)) if isinstance(data, list) else plain(data)
-    return Input(from_prediction(data), "client", params)
+    return Input(from_prediction(plain(data)), "client", params)

@@ -1,17 +1,18 @@
 """The two kinds of sentence-transformers model: texts to vectors, and pairs of texts to scores."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ....serializers.errors import quote, quote_all
+from ....serializers.errors import Misfit, quote, quote_all
 from ....serializers.values import value_of
 from ....serializers.values.arrays import Array
 from ..base import SAMPLE_TEXT, Input
 from ..parameters import bad_parameters, require_known
 from .hook_input import open_inputs
-from .text.items import Item, Job, Pairs
+from .text.items import Item, Items, Job, Pairs
 from .text.lengths import too_long
 from .text.padding import in_batches
 from .texts import TextPipeline
@@ -34,6 +35,14 @@ class Preparation(NamedTuple):
     default_prompt: str | None
 
 
+def _as_sent(given: Input) -> Input:
+    """A hook's texts are read as a client's are."""
+    if given.origin != "user":
+        return given
+    data, params = open_inputs(given)
+    return Input(value_of(data), "untyped", params)
+
+
 class _SentenceModel(TextPipeline):
     """It reads requests as a pipeline does, and calls the pipeline's network by itself."""
 
@@ -48,10 +57,7 @@ class _SentenceModel(TextPipeline):
         raise NotImplementedError
 
     def predict(self, given: Input) -> Any:
-        if given.origin == "user":  # a hook's texts are read as a client's are
-            data, params = open_inputs(given)
-            given = Input(value_of(data), "untyped", params)
-        return super().predict(given)
+        return super().predict(_as_sent(given))
 
     def _ready(self, job: Job) -> Job:
         require_known(job.params, self.PARAMETERS)
@@ -151,7 +157,7 @@ class CrossEncoder(_SentenceModel):
         activation: Callable[["Tensor"], "Tensor"],
         only_scores: bool,
     ) -> None:
-        """Unless `only_scores`, a request that a text classifier takes gets a classifier's labels."""
+        """Unless `only_scores`, pairs named as a text classifier names them get a classifier's labels."""
         super().__init__(native, preparation)
         self._activation, self._items = activation, Pairs()
         self.text_columns = self._items.column_names
@@ -161,13 +167,22 @@ class CrossEncoder(_SentenceModel):
         return {"inputs": [{"query": "What is this?", "document": SAMPLE_TEXT}]}
 
     def predict(self, given: Input) -> Any:
-        if self._classifier and self._classifier.takes(given):
+        if self._classifier and _is_for_labels(_as_sent(given)):
             return self._classifier.predict(given)
         return super().predict(given)
 
     def _job_to_merge(self, given: Input) -> Job | None:
-        is_for_labels = self._classifier and self._classifier.takes(given)
+        is_for_labels = self._classifier and _is_for_labels(given)
         return None if is_for_labels else super()._job_to_merge(given)
 
     def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor":
         return self._activation(self.native.model(**tokens).logits.float()).squeeze(1)
+
+
+def _is_for_labels(given: Input) -> bool:
+    """Whether it is all pairs named `text` and `text_pair`. A lone text means nothing to a cross-encoder."""
+    items, value = Items("text-classification"), given.value.json()
+    with suppress(Misfit):
+        jobs = items.records(value, {}) or [items.job(value, {})]
+        return all(isinstance(item.content, dict) for job in jobs for item in job.items)
+    return False

@@ -7,10 +7,11 @@ from functools import cached_property, partial
 from typing import Any
 
 from ....serializers.errors import Misfit, RequestError, last_line, quote
+from ....serializers.values import Table
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
-from .hook_input import has_inputs, location_guard, open_inputs
-from .text.items import Item, Items, Job
+from .hook_input import open_inputs
+from .text.items import Item, Items, Job, is_flat_pair
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
 from .text.streaming import Watcher, stream
@@ -48,11 +49,13 @@ def task_family(task: str) -> str:
 
 class TextPipeline(Model):
     is_transformers_pipeline = True
+    may_take_pairs = False
+    """It may be a cross-encoder, to which a list of two texts is one pair."""
 
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._task = task_family(native.task or "")
-        self._items, self._without_locations = Items(self._task), location_guard(native)
+        self._items = Items(self._task)
         self.text_columns = self._items.column_names
         self.can_stream = self._task in _GENERATING
         self.lists_findings = self._task == "token-classification"
@@ -102,31 +105,31 @@ class TextPipeline(Model):
     def for_merging(self, given: Input) -> Input | None:
         return None if given.is_streamed else super().for_merging(given)
 
-    def takes(self, given: Input) -> bool:
-        """Whether the input has a form that its task reads. What a hook made is not judged."""
-        if given.origin == "user":
-            return True
-        with suppress(Misfit):
-            value = given.value.json()
-            return bool(self._items.records(value, {}) or self._items.job(value, {}))
-        return False
-
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
             data, params = open_inputs(given)
-            if has_inputs(given):  # anything else is the script's own choice, such as a file that it saved
-                data, params = self._without_locations((data, params))
+            self._refuse_flat_pair(data)
             return self.native(data, **params)
         if self._task not in TASKS:
             raise RequestError(
                 f"a pipeline for {quote(self._task)} needs an input_fn", 500, type="server.failed"
             )
         value = given.value.json()
+        if not isinstance(given.value, Table):  # whose rows are never a pair
+            self._refuse_flat_pair(value)
         records = list(map(self._ready, self._items.records(value, given.params)))
         jobs = records or [self._ready(self._items.job(value, given.params))]
         if given.is_streamed:
             return self._stream(jobs)
         return list(map(self._row, records)) if records else self._run(jobs[0])
+
+    def _refuse_flat_pair(self, value: object) -> None:
+        if self.may_take_pairs and is_flat_pair(value):
+            raise Misfit(
+                "input.shape",
+                "two texts may be one pair or two inputs to this model: name a pair's texts 'text' and "
+                "'text_pair', or set handler.task to text-ranking or text-classification",
+            )
 
     def _predict_each(self, inputs: Sequence[Input]) -> list[object]:
         jobs = list(map(self._job_to_merge, inputs))
@@ -136,7 +139,8 @@ class TextPipeline(Model):
 
     def _job_to_merge(self, given: Input) -> Job | None:
         with suppress(RequestError):  # alone, it fails with its own error and spares the others
-            if not self._items.records(value := given.value.json(), {}):
+            self._refuse_flat_pair(value := given.value.json())
+            if not self._items.records(value, {}):
                 return self._ready(self._items.job(value, {}))
         return None
 

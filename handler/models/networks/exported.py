@@ -13,6 +13,7 @@ from ..parameters import require_known
 from ..tensors import to_tensor
 from .graph_inputs import by_name, require_equal_lengths, signature_of
 from .module import Module
+from .training_mode import require_eval_mode
 
 
 def module_on(program: Any, device: torch.device) -> Any:
@@ -48,6 +49,7 @@ class Exported(Module):
             self.native.to(self.device)
         else:
             self.native = module_on(self.native, self.device)
+        require_eval_mode(self.native)
 
     def predict(self, given: Input) -> Any:
         if given.origin != "signature" or not isinstance(given.value, (DictValue, ArrayValue)):

@@ -17,6 +17,7 @@ from ..base import Device, Input, Model, as_numbers, map_arrays, numeric
 from ..library_errors import refuses_dtype
 from ..tensors import choose_device, to_tensor
 from .forward import Forward
+from .training_mode import require_eval_mode
 
 _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
@@ -42,6 +43,7 @@ class Module(Model):
     def prepare(self) -> None:
         self.native.to(self.device)
         self.native.eval()
+        require_eval_mode(self.native)
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":

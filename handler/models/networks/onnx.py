@@ -26,6 +26,7 @@ class Session(Model):
         self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
         self._symbols = {each.name: list(map(_symbol, each.shape or ())) for each in native.get_inputs()}
         self._outputs = [each.name for each in native.get_outputs()]
+        self.output_name = self._outputs[0] if len(self._outputs) == 1 else None
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
         self.signature = signature_of(self._specs)

@@ -55,6 +55,8 @@ class SavedModel(Model):
         }
         self._default = next(iter(self._specs)) if len(self._specs) == 1 else DEFAULT
         self.signature = signature_of(self._specs.get(self._default, {}))
+        outputs = native.signatures[self._default].structured_outputs if self._default in self._specs else ()
+        self.output_name = next(iter(outputs)) if len(outputs) == 1 else None
 
     def prepare(self) -> None:
         if not self._specs:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....serializers.room import NoRoom
+from ...forks import EndForks
 from ...messages import Response
 from ...models.base import Input
 from ...models.parameters import require_known
@@ -16,7 +17,7 @@ from ..stages.streaming import offer_of_pieces, stream
 
 def run_hook(call: Call, name: str, *arguments: object) -> Any:
     """The hook exists, or its stage would not have been chosen."""
-    with call.setup.scope:
+    with call.setup.scope, EndForks():
         return getattr(call.setup.hooks, name)(call.request.context, *arguments)
 
 

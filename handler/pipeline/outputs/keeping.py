@@ -34,11 +34,11 @@ class Keeper:
 
     def split(self, value: Value, keep: Sequence[str]) -> tuple[dict[str, Value], Value]:
         """The kept columns as they came, and what goes on to the model."""
-        sent = _names_in(value)
+        sent = names_in(value)
         if not sent:
             raise Misfit("input.names", _UNNAMED.format(quote_all(keep)))
         found = _require(keep, sent)
-        kept = {name: _column(value, found[name]) for name in keep}
+        kept = kept_columns(value, keep)
         if len({column.shape for column in kept.values()}) > 1:
             raise Misfit("input.shape", f"expected the kept columns {quote_all(keep)} to have one length")
         is_needed_whole = not self._has_names and len(sent) == self._width and _is_of_columns(value)
@@ -49,11 +49,16 @@ class Keeper:
             raise Misfit("input.names", f"expected the model's input, found only the kept {quote_all(sent)}")
         return kept, _without(value, spare) if spare else value
 
+    def for_model(self, keep: Sequence[str], rest: Value) -> list[str]:
+        """The kept columns that the model gets too. `rest` is what `split` has left for it."""
+        left = match_names(keep, names_in(rest))
+        return [name for name in left if not self._picks_columns or fold(name) in self._model_names]
+
     def join(self, sample: Value, keep: Sequence[str]) -> Value:
         """A sample of the model's input, with a made-up column for each kept one that it lacks."""
         if isinstance(sample, ArrayValue) and len(sample.shape) == 2 and not self._has_names:
             sample = Table.from_matrix(sample.data, [f"x{place}" for place in range(sample.shape[1])])
-        found = match_names(keep, _names_in(sample))
+        found = match_names(keep, names_in(sample))
         ids = np.arange(1, (sample.count_rows(flat_is_one=False) or 1) + 1)
         added = {name: ids for name in keep if name not in found}
         if sample.names or sample.first_record() is not None:
@@ -68,7 +73,12 @@ def is_one_record(value: Value, keep: Sequence[str]) -> bool:
     return any(not members[key].shape for key in match_names(keep, list(members)).values())
 
 
-def _names_in(value: Value) -> list[str]:
+def kept_columns(value: Value, keep: Sequence[str]) -> dict[str, Value]:
+    found = _require(keep, names_in(value))
+    return {name: _column(value, found[name]) for name in keep}
+
+
+def names_in(value: Value) -> list[str]:
     return value.names or list(value.first_record() or value.members() or ())
 
 
@@ -99,7 +109,11 @@ def _column(value: Value, key: str) -> Value:
             raise Misfit("input.shape", problem, [key])
         # A copy, since the model may write to its input.
         return ArrayValue(column.data.flatten()) if type(column) is ArrayValue else column
-    return ArrayValue(_exact(column.json() if column.is_list else [column.json()], key))
+    cells = column.json() if column.is_list else [column.json()]
+    if not SCALARS.issuperset(map(type, cells)):
+        odd = next(cell for cell in cells if type(cell) not in SCALARS)
+        raise Misfit("input.shape", f"expected one value of {quote(key)} to keep, found {quote(odd)}")
+    return ArrayValue(exact_column(cells))
 
 
 def _cells(records: list[object], key: str) -> list[object]:
@@ -110,12 +124,9 @@ def _cells(records: list[object], key: str) -> list[object]:
         return [each[_require([key], list(each), [row])[key]].json() for row, each in enumerate(members)]
 
 
-def _exact(cells: list[object], key: str) -> Array:
+def exact_column(cells: list[object]) -> Array:
     """Cells of several types stay objects, so that no integer becomes a float, and no null a NaN."""
-    kinds = set(map(type, cells))
-    if odd := [cell for cell in cells if type(cell) not in SCALARS] if kinds - SCALARS else None:
-        raise Misfit("input.shape", f"expected one value of {quote(key)} to keep, found {quote(odd[0])}")
-    return to_column(cells) if len(kinds) == 1 else np.fromiter(cells, object, len(cells))
+    return to_column(cells) if len(set(map(type, cells))) == 1 else np.fromiter(cells, object, len(cells))
 
 
 def _without(value: Value, spare: set[str]) -> Value:

@@ -18,6 +18,7 @@ from ...settings import OUTPUTS
 from ..stages.base import Call, Selection
 from ..stages.setup import Setup
 from .keeping import Keeper, is_one_record
+from .spelling import as_spelled
 
 _NEEDS: dict[str, set[Result]] = {
     "label": {"label"},
@@ -95,7 +96,8 @@ class Selector:
         if (selection := call.selection) is None:
             return given
         if selection.keep:
-            call.kept, rest = self.keeper.split(given.value, selection.keep)
+            kept, rest = self.keeper.split(given.value, selection.keep)
+            call.kept = as_spelled(kept, given, self.keeper.for_model(selection.keep, rest), call)
             is_flat, sent = (
                 is_one_record(given.value, selection.keep),
                 given.sent if rest is given.value else None,

@@ -14,6 +14,8 @@ def to_value(prediction: object, call: Call) -> Value:
     """The prediction as a value. The reply to one flat row has no batch axis."""
     with call.setup.prediction_turn:
         value = from_prediction(prediction)
+    if call.envelope:
+        value = call.envelope.select(value)
     if call.input and call.input.is_flat:
         return value.only_row()
     if call.envelope:

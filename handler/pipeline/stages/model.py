@@ -18,7 +18,7 @@ def predict(given: Input, call: Call) -> object:
 def present(prediction: object, call: Call) -> object:
     assert call.setup.model.present
     # Samples have no one input, and have been presented one by one. Outputs have their own names.
-    if call.input is None or (call.selection and call.selection.wanted):
+    if call.input is None or call.input.wanted or (call.selection and call.selection.wanted):
         return prediction
     with call.setup.model_turn:
         return call.setup.model.present(prediction)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import get_args
 
 from ....serializers.base import Options
+from ....serializers.formats.numpy.npz import Npz, SparseNpz
 from ...envelopes import Target
 from ...messages import RouteKind
 from ...models.base import Input, Model
+from ...models.classifier import Result
 from ...models.estimators.estimator import estimator_in
 from ...models.estimators.for_hooks import EstimatorHook
 from ...settings import Settings
@@ -30,6 +32,9 @@ class Setup:
     def __post_init__(self) -> None:
         model, hooks, settings, scope = self.model, self.hooks, self.settings, self.scope
         self.formats, self.limits = scope.formats, settings.limits
+        # In the model's own formats, so that an input_fn that calls `decode` gets sparse rows too.
+        if model.absent_is_missing and any(type(each) is Npz for each in self.formats.decoders):
+            self.formats.register(SparseNpz(), replace=True)
         self.reply_type = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
         """The format of a reply when the client takes any."""
         self.sends_raw_text = model.raw_text and settings.raw_text
@@ -37,9 +42,12 @@ class Setup:
         self.estimator_hook = self._estimator_hook()
         self.decoder_options, self.encoder_options = self._decoder_options(), self._encoder_options()
         has_sample_hooks = bool(hooks.pre_inference or hooks.post_inference)
+        outputs: dict[str, Result] = {} if hooks.shapes_reply or has_sample_hooks else model.methods()
+        if model.output_name and not hooks.predicts:
+            outputs[model.output_name] = "prediction"
         self.targets = {
             route: Target(
-                model, self.signature, self.limits, has_sample_hooks, settings.max_reply_bytes, route
+                model, self.signature, self.limits, has_sample_hooks, settings.max_reply_bytes, route, outputs
             )
             for route in get_args(RouteKind)
         }

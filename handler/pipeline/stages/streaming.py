@@ -13,6 +13,7 @@ from ....serializers.negotiation import Offer
 from ....serializers.room import NoRoom
 from ....serializers.values import from_prediction
 from ...errors import blame
+from ...forks import EndForks
 from ...messages import Response
 from ...models.base import Input
 from ...usercode import bodies
@@ -93,7 +94,7 @@ def _encoded(
     size, options = 0, setup.encoder_options
     try:
         while True:
-            with setup.prediction_turn:
+            with setup.prediction_turn, EndForks():
                 item = next(source, _END)
             if item is _END:
                 return
@@ -107,5 +108,5 @@ def _encoded(
         raise too_large("reply_bytes", options.room) from None
     finally:
         if close := getattr(source, "close", None):
-            with setup.prediction_turn:
+            with setup.prediction_turn, EndForks():
                 close()

@@ -2,7 +2,7 @@
 
 from ...envelopes import find_envelope
 from ...messages import Body
-from ...models.base import Input
+from ...models.base import Input, Origin
 from ...transport import triton_as_json
 from .base import Call, Samples
 
@@ -20,7 +20,12 @@ def unwrap(body: Body, call: Call) -> Input | Samples:
     value = envelope.open()
     if envelope.is_per_sample:
         return Samples(value.items())
-    return Input(value, "client" if envelope.has_dtypes else "untyped", envelope.params, sent=envelope.sent)
+    if call.selection and call.selection.keep:  # the reply is a table, which has names of its own
+        envelope.wanted = frozenset()
+    elif envelope.wanted:  # what the request asks for replaces the setting
+        call.selection = None
+    origin: Origin = "client" if envelope.has_dtypes else "untyped"
+    return Input(value, origin, envelope.params, sent=envelope.sent, wanted=envelope.wanted)
 
 
 def as_input(body: Body, call: Call) -> Input:

@@ -10,6 +10,7 @@ from ...errors import CannotHold
 from ...room import WIDEST_NUMBER, blocks, gather, require_room
 from ...values import ArrayValue, Table, Value
 from ...values.arrays import Array
+from ...values.numeral import Numeral
 from ..numerals import digits, fast_tables, fast_write
 from .formulas import escape_formulas
 from .layout import decimal_param, delimiter_param, header_param
@@ -127,6 +128,8 @@ class _Cells:
             return (self.numbers if item.dtype.kind in "biuf" else self.objects)(item[None])[0]
         if isinstance(item, (int, float)):
             return self._quoted(str(item).lower().replace(".", self._decimal))
+        if isinstance(item, Numeral):
+            return self._quoted(item.text.replace(".", self._decimal))
         if item is None:
             return b""
         raise CannotHold(f"a cell holds a number or text, and the prediction has a {type(item).__name__}")

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from itertools import compress, count, islice, repeat
 from typing import Any
@@ -24,6 +24,8 @@ from ...limits import (
 )
 from ...values import value_of
 from ...values.arrays import EXACT_INTEGERS, MAX_DIMENSIONS, Array, is_below, to_array
+from ...values.names import fold
+from ...values.numeral import Numeral
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from .writer import dump, dump_by_columns, refuse_bytes
@@ -67,7 +69,7 @@ class Json(Serializer):
     def _decode_plain(self, text: str, options: Options) -> object:
         with _explained(options.limits):
             if options.wants == "json" or any(mark in text for mark in fast_read.NOT_NUMBERS.decode()):
-                return _careful.decode(text)
+                return _decode_carefully(text, options)
             value = json.loads(text)
             array = _to_array(value)
             if array is not None and (array.dtype.kind != "f" or is_below(array, EXACT_INTEGERS)):
@@ -77,6 +79,10 @@ class Json(Serializer):
                 value = _careful.decode(text)
         exact = None if array is None else to_array(value)
         return value if exact is None or exact.dtype.kind == "O" else exact
+
+    def decode_spelled(self, body: bytes, options: Options) -> object:
+        """A body that `decode` has read, with each number as its text."""
+        return SPELLED.decode(json_text(body, options))
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(held := value_of(value))
@@ -101,9 +107,19 @@ def json_text(body: bytes, options: Options) -> str:
     return text
 
 
-def parse_lines(text: str, limits: Limits) -> list[Any]:
+def parse_lines(text: str, options: Options) -> list[Any]:
+    try:
+        return scan_lines(text, options.limits, _careful)
+    except RequestError as error:
+        if not options.keep or error.type != "json.out_of_range":
+            raise
+    _refuse_unless_kept(scan_lines(text, options.limits, _marking), set(map(fold, options.keep)))
+    return scan_lines(text, options.limits, json.JSONDecoder())
+
+
+def scan_lines(text: str, limits: Limits, decoder: json.JSONDecoder) -> list[Any]:
     lines, values = text.split("\n"), []
-    scan = _careful.scan_once  # type: ignore[attr-defined]  # raw_decode, less a Python call for each line
+    scan = decoder.scan_once  # type: ignore[attr-defined]  # raw_decode, less a Python call for each line
     with _explained(limits):
         try:
             for item in filter(None, _stripped(lines)):
@@ -136,11 +152,43 @@ def _stripped(lines: list[str]) -> Iterator[str]:
 def _float(text: str) -> float:
     number = float(text)
     if math.isinf(number):
-        raise unreadable("json.out_of_range", f"expected a number that float64 can hold, found {quote(text)}")
+        raise out_of_range(text)
     return number
 
 
+def out_of_range(text: str) -> RequestError:
+    return unreadable("json.out_of_range", f"expected a number that float64 can hold, found {quote(text)}")
+
+
 _careful = json.JSONDecoder(parse_float=_float)
+_marking = json.JSONDecoder(parse_float=lambda text: Numeral(text) if math.isinf(float(text)) else 0.0)
+SPELLED = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+def _decode_carefully(text: str, options: Options) -> object:
+    try:
+        return _careful.decode(text)
+    except RequestError:
+        if not options.keep:
+            raise
+    _refuse_unless_kept(_marking.decode(text), set(map(fold, options.keep)))
+    return json.loads(text)
+
+
+def _refuse_unless_kept(value: object, kept: Set[str]) -> None:
+    """A number too large for a float64 may stand only in a kept column, which is repeated from its text."""
+    if isinstance(value, Numeral):
+        raise out_of_range(value.text)
+    if isinstance(value, dict):
+        names, rows = value.get("columns"), value.get("data")
+        if isinstance(names, list) and isinstance(rows, list):  # pandas' `split` form
+            rows = [
+                dict(zip(map(str, names), row, strict=False)) if type(row) is list else row for row in rows
+            ]
+            value = value | {"data": rows}
+        value = [item for key, item in value.items() if fold(key) not in kept]
+    for item in value if isinstance(value, list) else ():
+        _refuse_unless_kept(item, kept)
 
 
 def _to_array(value: Any) -> Array | None:

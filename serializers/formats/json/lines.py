@@ -7,7 +7,7 @@ from ...values import value_of
 from ...values.arrays import to_array
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
-from .document import has_lines, json_text, parse_lines, place_of_line
+from .document import SPELLED, has_lines, json_text, parse_lines, place_of_line, scan_lines
 from .writer import dump_lines, dump_lines_by_columns, refuse_bytes
 
 
@@ -38,7 +38,7 @@ class JsonLines(Serializer):
             and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None
         ):
             return numbers
-        rows = parse_lines(_text(body, options), options.limits)
+        rows = parse_lines(_text(body, options), options)
         if options.wants == "json" or isinstance(rows[0], (dict, str)):
             return rows
         try:
@@ -50,6 +50,10 @@ class JsonLines(Serializer):
         # A lone number is a row of one, or the lines would be taken for one flat row.
         column = array[:, None]
         return column.tolist() if array.dtype.kind == "O" and options.wants != "numbers" else column
+
+    def decode_spelled(self, body: bytes, options: Options) -> object:
+        """A body that `decode` has read, with each number as its text."""
+        return scan_lines(_text(body, options), options.limits, SPELLED)
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
         if not misfit.path or not isinstance(index := misfit.path[0], int):

@@ -11,6 +11,7 @@ from ...errors import CannotHold
 from ...room import BLOCK, UNLIMITED, WIDEST_NUMBER, blocks, gather, require_room
 from ...values import ArrayValue, Bytes, Table, Value, value_of
 from ...values.arrays import Array
+from ...values.numeral import Numeral
 from ..numerals import digits, fast_tables, fast_write
 
 _NOT_TEXT = {int, float, bool, type(None)}
@@ -109,6 +110,8 @@ def _least_size(value: object) -> int:
 
 
 def _write(value: object, literal: bool, room: int) -> bytes:
+    if type(value) is Numeral:
+        return value.text.encode()
     if isinstance(value, np.ndarray):
         return _write_array(value, literal, room)
     if isinstance(value, Table):

@@ -10,8 +10,9 @@ from ...limits import MAX_ARRAYS, check_count
 from ...room import require_room
 from ...values import Table, value_of
 from ...values.arrays import Array
+from ...values.sparse import SparseValue
 from .npy import data_size, fixed_width, read_array, write_array
-from .sparse import is_sparse, to_dense, to_sparse
+from .sparse import from_sparse, is_sparse, to_sparse
 
 _MEMBER, _ENTRY, _END, _ZIP64_END = b"PK\3\4", b"PK\1\2", b"PK\5\6", b"PK\6\7"
 
@@ -20,12 +21,13 @@ class Npz(Serializer):
     media_type = "application/x-npz"
     aliases = ("application/npz",)
     takes_values = True
+    keeps_rows = False
 
     def recognises(self, body: bytes) -> bool:
         name_end = 30 + int.from_bytes(body[26:28], "little")
         return body.startswith(_MEMBER) and body.endswith(b".npy", 30, name_end)
 
-    def decode(self, body: bytes, options: Options) -> Array | Table | dict[str, Array]:
+    def decode(self, body: bytes, options: Options) -> Array | SparseValue | Table | dict[str, Array]:
         check_count(_count_members(body), MAX_ARRAYS, "arrays")
         with failing_as("npz.bad_archive", "a zip archive"), zipfile.ZipFile(io.BytesIO(body)) as archive:
             members = archive.infolist()
@@ -34,7 +36,7 @@ class Npz(Serializer):
             budget.spend(size=sum(member.file_size for member in members))
             arrays = {member.filename[:-4]: _read(archive, member, options) for member in members}
         if is_sparse(arrays):
-            return to_dense(arrays, options.limits)
+            return from_sparse(arrays, options.limits, self.keeps_rows)
         budget.spend(elements=sum(extent(array.shape) for array in arrays.values()))
         for array in arrays.values():
             if names := array.dtype.names:
@@ -57,6 +59,12 @@ class Npz(Serializer):
             for name, array in arrays.items():
                 archive.writestr(zipfile.ZipInfo(f"{name}.npy"), write_array(fixed_width(array)))
         return buffer.getvalue()
+
+
+class SparseNpz(Npz):
+    """For a model to which an absent entry is not 0: a sparse matrix stays sparse."""
+
+    keeps_rows = True
 
 
 def _count_members(body: bytes) -> int:

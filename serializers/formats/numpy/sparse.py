@@ -1,4 +1,4 @@
-"""The members of `scipy.sparse.save_npz`, to a dense array and back."""
+"""The members of `scipy.sparse.save_npz`, to a matrix and back."""
 
 import io
 from typing import Any
@@ -10,6 +10,7 @@ from ...budget import extent, failing_as
 from ...errors import CannotHold, RequestError, quote, quote_all
 from ...limits import Limits
 from ...values.arrays import Array
+from ...values.sparse import SparseValue
 
 _INDICES = {
     "csr": ("indices", "indptr"),
@@ -25,7 +26,7 @@ def is_sparse(arrays: dict[str, Array]) -> bool:
     return arrays.keys() >= {"format", "shape", "data"} and arrays["format"].dtype.kind in "SU"
 
 
-def to_dense(arrays: dict[str, Array], limits: Limits) -> Array:
+def from_sparse(arrays: dict[str, Array], limits: Limits, keeps_rows: bool) -> Array | SparseValue:
     if not is_installed("scipy"):
         raise RequestError(_NO_SCIPY, 415, type="media.missing_package")
     with failing_as("npz.bad_sparse", "a scipy sparse matrix"):
@@ -39,11 +40,23 @@ def to_dense(arrays: dict[str, Array], limits: Limits) -> Array:
         if arrays["shape"].shape not in [(rank,) for rank in range(1, 33)]:
             raise ValueError("the member 'shape' is not a short list")
         shape, data = tuple(arrays["shape"].tolist()), arrays["data"]
-        limits.check_array(extent(shape), data.itemsize)
+        keeps_rows = keeps_rows and len(shape) == 2 and data.dtype.kind in "biuf"
+        limits.check_array(max(shape) if keeps_rows else extent(shape), data.itemsize)
         # On the way, scipy may index every row and every stored value.
         limits.check("decompressed_bytes", 8 * max(*shape, data.size))
-        dense: Array = _matrix(layout, data, [arrays[name] for name in names], shape).toarray(order="C")
+        matrix = _matrix(layout, data, [arrays[name] for name in names], shape)
+        if keeps_rows:
+            return SparseValue(_as_rows(matrix), limits, knows_width=True)
+        dense: Array = matrix.toarray(order="C")
         return dense
+
+
+def _as_rows(matrix: Any) -> Any:
+    """Made anew from its parts, which makes them writable, and the indices 32 bits wide if they fit."""
+    from scipy.sparse import csr_matrix
+
+    rows = matrix.tocsr()
+    return csr_matrix((rows.data, rows.indices, rows.indptr), shape=rows.shape, copy=True)
 
 
 def _matrix(layout: str, data: Array, indices: list[Array], shape: tuple[int, ...]) -> Any:

@@ -35,7 +35,8 @@ def test_a_models_own_words_are_no_evidence(serve, error, example):
         ("ValueError('no')", {"example_json": "[["}, FAILED),
         ("ValueError('no')", {}, FAILED),
         ("OSError('no')", {"example_json": "[[1, 2]]"}, FAILED),
-        ("RuntimeError('CUDA out of memory')", {"example_json": "[[1, 2]]"}, FAILED),
+        ("__import__('torch').cuda.OutOfMemoryError('no')", {"example_json": "[[1, 2]]"}, FAILED),
+        ("ValueError('out of memory')", {"example_json": "[[1, 2]]"}, REFUSED),
     ],
 )
 def test_an_example_that_still_passes_is_evidence(serve, error, example, verdict):

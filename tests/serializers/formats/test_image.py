@@ -58,7 +58,7 @@ def test_colour_modes():
     assert read(save(palette, transparency=0), shape=(1, 2, 4)).tolist() == [[[9, 8, 7, 0], [1, 2, 3, 255]]]
     cyan = Image.new("CMYK", (1, 1), (255, 0, 0, 0))
     assert read(save(cyan, "JPEG", quality=100)).tolist() == [[[0, 255, 255]]]
-    assert_same(read(save(GREY.astype(np.uint16) * 257)), np.dstack([GREY] * 3))
+    assert_same(read(save(GREY.astype(np.uint16) * 257), dtype="uint8"), np.dstack([GREY] * 3))
     assert_same(read(save(GREY > 99), shape=(6, 8)), (GREY > 99) * np.uint8(255))
 
 
@@ -102,7 +102,6 @@ REFUSALS = {
     **{f"moving {each}": (save(RGB, each, **MOVING), 400, "image.animated") for each in ("GIF", "TIFF")},
     "huge GIF": (b"GIF89a" + b"\xff" * 4 + save(RGB, "GIF")[10:], 413, "limit.elements"),
     "huge BMP": (save(RGB, "BMP").replace(b"\x08\0\0\0\x06\0\0\0", b"\0\0\1\0" * 2), 413, "limit.elements"),
-    "floats": (save(GREY.astype("f4"), "TIFF"), 400, "image.bad_depth"),
     "many scans": (with_scans(101), 413, "limit.parts"),
     "scans of a large picture": (with_scans(100, 5000), 413, "limit.elements"),
 }
@@ -111,6 +110,10 @@ REFUSALS = {
 @pytest.mark.parametrize(("body", "status", "code"), REFUSALS.values(), ids=REFUSALS)
 def test_refusals(body, status, code):
     assert refusal(read, body, ANY) == (status, code)
+
+
+def test_floats_have_no_range_to_narrow():
+    assert refusal(read, save(GREY.astype("f4"), "TIFF"), ANY, dtype="uint8") == (400, "image.bad_depth")
 
 
 @pytest.mark.parametrize("accept", ["image/png", "image/webp", "image/*"])

@@ -317,7 +317,9 @@ def test_which_file_is_the_model(tmp_path):
     assert Client(tmp_path / "m.mar").model.pipeline.model.loader == "xgboost"
     with pytest.raises(LoadError, match=r"several models .* trees\.json, trees\.ubj"):
         Client(save(booster, folder / "trees.ubj"))
-    assert Client(save(fitted("lightgbm", 2), folder / "m.pkl")).model.pipeline.model.loader == "pickled"
+    with pytest.raises(LoadError, match=r"several models .* m\.pkl, trees\.json"):
+        Client(save(fitted("lightgbm", 2), folder / "m.pkl"))
+    assert Client(save(fitted("xgboost", 2), folder / "m.pkl")).model.pipeline.model.loader == "pickled"
 
 
 def test_sagemakers_pickled_model(tmp_path):

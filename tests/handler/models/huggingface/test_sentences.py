@@ -130,6 +130,9 @@ def test_bad_parameters(saved, parameters, message):
     ("name", "change", "message"),
     [
         ("modules.json", lambda it: [*it, it[2] | {"type": "own.Normalize"}], "'own.Normalize'"),
+        ("modules.json", lambda it: [each | {"type": "own.Module"} for each in it], "'own.Module'"),
+        ("modules.json", lambda it: {}, "no modules.json that lists"),
+        ("config_sentence_transformers.json", lambda it: it | {"model_type": "SparseEncoder"}, "Sparse"),
         ("modules.json", lambda it: [it[0], it[2]], "before any pooling"),
         ("modules.json", lambda it: [it[0], it[1] | {"path": "lost"}], "with its subfolders"),
         ("1_Pooling/config.json", lambda it: it | {"pooling_mode": "median"}, "'median'"),
@@ -140,10 +143,12 @@ def test_bad_parameters(saved, parameters, message):
         ),
     ],
 )
-def test_what_is_not_computed_is_named(folder, name, change, message, caplog, monkeypatch):
+def test_what_is_not_computed_is_named(folder, name, change, message, monkeypatch):
     edit(folder / name, change)
+    with pytest.raises(LoadError, match=message):
+        Client(folder)
+    monkeypatch.setenv("HF_TASK", "feature-extraction")
     assert Client(folder).model.pipeline.model.loader == "huggingface (feature-extraction)"
-    assert "only the network is served" in caplog.text and message in caplog.text
     monkeypatch.setenv("HF_TASK", "sentence-embeddings")
     with pytest.raises(LoadError, match=message):
         Client(folder)

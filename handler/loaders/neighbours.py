@@ -1,0 +1,68 @@
+"""What lies beside a model that no setting has named, and may be a part of it or the real one."""
+
+from pathlib import Path
+
+from ..folder import pickle_mentions
+from . import boosters, pytorch, saved_model
+from .pickle_contents import pickled_class
+
+_NETWORKS = (".onnx", ".ort", ".pt2", ".safetensors", ".h5", ".hdf5", ".keras", ".tflite", ".pb")
+_ESTIMATORS = (".skops", ".pmml", ".model")
+_TRANSFORMERS = tuple(
+    f"sklearn.{each}" for each in ("preprocessing", "compose", "impute", "decomposition", "feature_")
+)
+_TEXTS = (".py", ".pyc", ".md", ".rst", ".yaml", ".yml", ".toml", ".csv", ".log", ".whl", ".properties")
+_OURS = ("example.", "requirements", "index_to_name.json", "model-settings.json", "readme", "license")
+_BUNDLED = ("MAR-INF", "mimeserve", "cloudpickle", "__pycache__")
+
+
+def rivals(chosen: Path, root: Path) -> list[Path]:
+    """Other models and preprocessors, less those that are copies of the chosen one or parts of it."""
+    return [
+        path
+        for path in _beside(chosen, root)
+        if (_is_rival(path, chosen) if path.parent == root else _is_transformer(path))
+    ]
+
+
+def unexplained(chosen: Path, root: Path, example: str | None) -> list[Path]:
+    """Every file that could hold a model, in whatever format."""
+    return [
+        path
+        for path in _beside(chosen, root)
+        if path.is_file()
+        and not (path.suffix in _TEXTS or path.name.lower().startswith(_OURS))
+        and path != root / (example or "")
+    ]
+
+
+def _beside(chosen: Path, root: Path) -> list[Path]:
+    found = []
+    for path in sorted([*root.glob("*"), *root.glob("*/*")]):
+        is_skipped = any(each.startswith(".") or each in _BUNDLED for each in path.relative_to(root).parts)
+        if not is_skipped and path != chosen and (chosen == root or path.parent != chosen):
+            found.append(path)
+    return found
+
+
+def _is_rival(path: Path, chosen: Path) -> bool:
+    is_graph = saved_model.recognises(path)
+    if not (is_graph or path.is_file()):
+        return False
+    # A network is often converted from what lies beside it, or saved beside its checkpoints.
+    is_network = chosen.is_dir() or chosen.suffix in (*_NETWORKS, ".pt", ".pth")
+    if is_network and is_graph:
+        return False
+    if is_graph or path.suffix in _NETWORKS:
+        return not (is_network and (chosen.is_dir() or chosen.stem in ("model", path.stem)))
+    if chosen.suffix == ".onnx" and chosen.stem == path.stem and not _is_transformer(path):
+        return False
+    if boosters.recognises(path) and (library := boosters.kind_of(path)) != "pickled":
+        return not (library and pickle_mentions(chosen, library.encode()))  # which then holds it
+    if path.suffix in _ESTIMATORS:
+        return not chosen.is_dir()  # where it is a tokenizer's
+    return bool(pickled_class(path)) or (not is_network and bool(pytorch.kind_of(path)))
+
+
+def _is_transformer(path: Path) -> bool:
+    return pickled_class(path).startswith(_TRANSFORMERS)

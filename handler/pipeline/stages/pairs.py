@@ -1,0 +1,23 @@
+"""A cross-encoder reads a list of two texts as one pair, but two lines of JSON Lines are two records."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....serializers.values import ListValue, Table
+from ...models.base import Input, Model
+from ...models.huggingface.sentences import CrossEncoder
+from ...models.huggingface.texts import TextPipeline
+from .base import Call
+
+
+def suits(model: Model) -> bool:
+    return isinstance(model, CrossEncoder) or (isinstance(model, TextPipeline) and model.may_take_pairs)
+
+
+def keep_lines_apart(given: Input, call: Call) -> Input:
+    is_lines = call.body is not None and call.body.decoder.media_type == "application/jsonlines"
+    rows = given.value.data if is_lines and isinstance(given.value, ListValue) else []
+    if len(rows) == 2 and all(isinstance(row, str) for row in rows):
+        return replace(given, value=Table([np.array(rows, object)]))
+    return given

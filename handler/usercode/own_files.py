@@ -1,0 +1,117 @@
+"""Whether a path or a URL is the script's own, or may have come from a client.
+
+A script can change a client's text in any way, so the text proves nothing. It takes evidence that the file is
+the script's: the script wrote it, or its source names it.
+"""
+
+import os
+import re
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote_plus
+
+_LONGEST_PATH, _MOST_REMEMBERED = 4096, 10_000
+_COARSE_CLOCK = 5  # Linux stamps files by it, and it lags the usual one by some milliseconds
+_SOURCES = ("*.py", "*/*.py", "*.yaml")
+
+_current: ContextVar["Serving | None"] = ContextVar("serving", default=None)
+_running: list["Serving"] = []
+_written_at_load: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
+_written_in_requests: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
+
+
+class Serving:
+    """A `with` block in which requests are answered. It may be entered again, for each piece of a stream."""
+
+    def __init__(self, folders: Sequence[Path], sent: Callable[[], Iterable[bytes]], is_alone: bool) -> None:
+        """`sent` gives all that the clients sent. It is called only if a location has to be judged."""
+        self._folders, self._sent, self._is_alone = folders, sent, is_alone
+        self._start = time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
+        self.written: set[Path] = set()
+
+    def __enter__(self) -> None:
+        self._token = _current.set(self)
+        _running.append(self)
+
+    def __exit__(self, *_: object) -> None:
+        _running.remove(self)
+        _current.reset(self._token)
+
+    def owns(self, location: str) -> bool:
+        if len(location) > _LONGEST_PATH:
+            return False
+        path = _absolute(location)
+        if self._is_alone and path in self.written:  # in a batch, it may hold a neighbour's upload
+            return True
+        is_fresh, is_in_source = self._is_fresh(path), self._is_in_source(location)
+        if is_fresh and is_in_source and self._is_alone:
+            return True
+        is_known = is_fresh or is_in_source or path in _written_at_load or path in _written_in_requests
+        return is_known and not self._was_sent(path.name)
+
+    def _is_fresh(self, path: Path) -> bool:
+        """Python does not see what a compiled library or another program, such as ffmpeg, writes."""
+        with suppress(OSError, ValueError):
+            found = path.stat()
+            return found.st_ctime_ns >= self._start and found.st_size > 0 and path.is_file()
+        return False
+
+    def _is_in_source(self, location: str) -> bool:
+        """A file that the folder ships needs only its name there, and any other its whole location."""
+        path = _absolute(location)
+        is_shipped = any(path.is_relative_to(_absolute(folder)) for folder in self._folders)
+        name = path.name if is_shipped else location
+        pattern = re.compile(rf"""["'{"/ " if is_shipped else " "}]{re.escape(name)}["'\n]""")
+        files = (file for folder in self._folders for each in _SOURCES for file in folder.glob(each))
+        # Without a dot or a slash, it would match any word of the source.
+        return bool(re.search("[./]", name)) and any(
+            name in (source := file.read_text(errors="replace")) and pattern.search(source) for file in files
+        )
+
+    def _was_sent(self, name: str) -> bool:
+        """In any charset, and behind the escapes of JSON and of forms."""
+        for content in self._sent():
+            text = content.replace(b"\0", b"").decode(errors="replace")
+            text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
+            if any(name.lower() in each.lower() for each in (text, unquote_plus(text))):
+                return True
+        return False
+
+
+def _absolute(location: str | Path) -> Path:
+    """Links are not followed, so that a client's text makes no call to the file system here."""
+    return Path(os.path.normpath(Path(location).absolute()))
+
+
+def serving_now() -> Serving | None:
+    """A thread that a script has started has no context, and works for whichever request is running."""
+    return _current.get() or next(iter(_running[-1:]), None)
+
+
+@cache
+def watch_writes(is_user_code_running: Callable[[], bool]) -> None:
+    """From now on, remember the files that are written for a request or by a load."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            target = arguments[0]
+        elif event == "os.rename":
+            target = arguments[1]
+        else:
+            return
+        with suppress(TypeError, OSError):  # a descriptor has no name
+            path = _absolute(os.fsdecode(target))
+            if serving := serving_now():
+                serving.written.add(path)
+                _written_in_requests.append(path)
+            elif is_user_code_running():
+                _written_at_load.append(path)
+
+    sys.addaudithook(note)
