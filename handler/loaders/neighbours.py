@@ -1,5 +1,6 @@
 """What lies beside a model that no setting has named, and may be a part of it or the real one."""
 
+import re
 from pathlib import Path
 
 from ..folder import pickle_mentions
@@ -13,6 +14,7 @@ _TRANSFORMERS = tuple(
 )
 _TEXTS = (".py", ".pyc", ".md", ".rst", ".yaml", ".yml", ".toml", ".csv", ".log", ".whl", ".properties")
 _OURS = ("example.", "requirements", "index_to_name.json", "model-settings.json", "readme", "license")
+_NOTES = re.compile(r"(metrics|metadata|config|labels|classes|columns|features|feature_names)\.(json|txt)")
 _BUNDLED = ("MAR-INF", "mimeserve", "cloudpickle", "__pycache__")
 
 
@@ -32,6 +34,7 @@ def unexplained(chosen: Path, root: Path, example: str | None) -> list[Path]:
         for path in _beside(chosen, root)
         if path.is_file()
         and not (path.suffix in _TEXTS or path.name.lower().startswith(_OURS))
+        and not _NOTES.fullmatch(path.name)
         and path != root / (example or "")
     ]
 
