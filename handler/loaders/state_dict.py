@@ -33,7 +33,7 @@ def load(path: Path, deployment: Deployment) -> Model:
         _fill(module, path, lambda: load_model(module, path, strict=True))  # it knows tied weights
     else:
         saved, rest = _unwrap(torch.load(path, map_location="cpu", weights_only=False), path)
-        steps = [name for name, each in rest.items() if hasattr(each, "n_features_in_")]
+        steps = [name for name, each in rest.items() if _holds_fitted(each)]
         if steps and not (hooks.reads or hooks.predicts):
             raise LoadError(f"{path.name} holds {steps[0]} beside the model: apply it in a predict_fn")
         if isinstance(saved, Mapping):
@@ -57,6 +57,14 @@ def _unwrap(saved: Any, path: Path) -> tuple[Any, Mapping[Any, Any]]:
     elif not callable(saved) and not hasattr(saved, "predict"):
         raise LoadError(f"{path} holds a {type(saved).__name__}: expected a module or a state dict")
     return saved, {}
+
+
+def _holds_fitted(value: object, depth: int = 3) -> bool:
+    """Whether it is an estimator of scikit-learn's, such as a scaler, or a collection with one."""
+    if depth and isinstance(value, (Mapping, list, tuple)):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return any(_holds_fitted(each, depth - 1) for each in parts)
+    return hasattr(value, "n_features_in_")
 
 
 def _without_prefixes(weights: Mapping[str, Any], module: torch.nn.Module) -> Mapping[str, Any]:
