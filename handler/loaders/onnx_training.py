@@ -39,8 +39,11 @@ def _in_training(
     nodes: list[memoryview], tensors: list[memoryview], outer: dict[bytes, Message]
 ) -> Iterator[str]:
     constants = outer | {b"".join(each[_TENSOR_NAME]): each for each in map(_parse, tensors)}
+    measured: set[bytes] = set()
     for node in map(_parse, nodes):
         kind = b"".join(node[_NODE_TYPE]).decode()
+        if kind in ("ReduceMean", "Squeeze"):
+            measured.update(map(bytes, node[_NODE_OUTPUT]))
         if kind not in ("Constant", "Identity", "Dropout", "BatchNormalization", "If", "Loop", "Scan"):
             continue
         inputs, outputs = list(map(bytes, node[_NODE_INPUT])), list(map(bytes, node[_NODE_OUTPUT]))
@@ -53,7 +56,8 @@ def _in_training(
             ratio, mode = map(constants.get, inputs[1:])
             if mode and _is_set(mode) and (ratio is None or _is_set(ratio)):
                 yield kind
-        elif kind == "BatchNormalization":
+        # A norm without running statistics is given the mean of the batch in either mode.
+        elif kind == "BatchNormalization" and inputs[3] not in measured:
             mode = attributes.get(b"training_mode")
             if any(outputs[1:]) or (mode and any(mode[_ATTRIBUTE_INTEGER])):
                 yield kind
