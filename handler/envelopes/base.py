@@ -52,6 +52,8 @@ class Envelope:
     """What it held was the numbers of one row, as the signature has found."""
     wanted: frozenset[Result] = frozenset()
     """What it asks of the model's classifier."""
+    names_result = False
+    """It asks for one of the model's own results by name, which no setting may replace with another."""
     returned: object = None
     """The prediction before it became a value, unless the reply is only one row of it."""
 

@@ -51,6 +51,10 @@ class V2(Envelope):
             "prediction"
         }:
             self.wanted = frozenset(results)
+        self.names_result = not self._asked.keys().isdisjoint(self.target.outputs)
+        # The protocol's own parameters lie beside the model's.
+        sent = _parameters(self.document, ())
+        self.params = {name: sent[name] for name in self.target.model.declared_params if name in sent}
         arrays, rest = {}, memoryview(self.tail)
         for index, (name, item) in enumerate(self._named("inputs").items()):
             path = ("inputs", index)

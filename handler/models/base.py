@@ -81,6 +81,8 @@ class Model:
     """Its `str` inputs take bytes too, so the setting `raw_bytes` holds in spite of its signature."""
     has_named_signatures = False
     """A request may choose one with the parameter `signature_name`."""
+    declared_params: frozenset[str] = frozenset()
+    """The keyword parameters that the artifact says it takes."""
 
     # Its reply, as the artifact's usual clients expect it.
     reply_type = ""

@@ -35,7 +35,7 @@ class MLflowModel(Wrapper):
 
     def prepare(self) -> None:
         super().prepare()
-        self.is_called = True
+        self.is_called, self.declared_params = True, frozenset(self.described.parameter_names)
 
     def _read_bare(self, given: Input) -> Input:
         """What has no envelope: CSV, or a request to a language model, whose parameters lie beside it."""
@@ -49,7 +49,7 @@ class MLflowModel(Wrapper):
         names = self.described.parameter_names - self.described.inputs.keys()
         rest = DictValue({name: item for name, item in members.items() if name not in names})
         params = {name: members[name].json() for name in names if name in members}
-        return replace(given, value=rest, params=params)
+        return replace(given, value=rest, params={**given.params, **params})
 
     def from_sparse(self, rows: SparseValue) -> Value:
         if self.flavor == PYFUNC and "xgboost" in self.described.flavors:  # to which absent means missing

@@ -22,7 +22,7 @@ def unwrap(body: Body, call: Call) -> Input | Samples:
         return Samples(value.items())
     if call.selection and call.selection.keep:  # the reply is a table, which has names of its own
         envelope.wanted = frozenset()
-    elif envelope.wanted:  # what the request asks for replaces the setting
+    elif envelope.names_result:  # what the request asks for replaces the setting
         call.selection = None
     origin: Origin = "client" if envelope.has_dtypes else "untyped"
     return Input(value, origin, envelope.params, sent=envelope.sent, wanted=envelope.wanted)

@@ -95,6 +95,17 @@ def test_params(repeater):
         assert (caught.value.status, caught.value.type) == (422, "input.parameters")
 
 
+def test_params_in_a_v2_request(repeater):
+    client, tensor = Client(repeater), {"name": "code", "shape": [1], "datatype": "BYTES", "data": ["a"]}
+
+    def ask(**parameters):
+        return client.post(json.dumps({"inputs": [tensor], "parameters": parameters}), JSON).json()
+
+    assert ask(times=3, content_type="pd")["outputs"][0]["data"] == ["aaa"]
+    assert ask(content_type="pd")["outputs"][0]["data"] == ["aa"]
+    assert ask(times="3")["type"] == "input.parameters"
+
+
 def test_from_a_model_fn(repeater, tmp_path):
     hook = f"import mlflow\ndef model_fn(_): return mlflow.pyfunc.load_model({str(repeater)!r})"
     assert Client(make_folder(tmp_path, inference=hook)).post("code\n007\n", CSV).json() == ["007007"]
