@@ -4,11 +4,21 @@ import json
 import re
 from contextlib import suppress
 from itertools import compress, pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 Categories = dict[int, list[Any]]
 """The values of each categorical column, by its place."""
 _BOOLEANS = (("1", "0"), ("True", "False"), ("true", "false"), ("TRUE", "FALSE"))
+# CatBoost's hashes of those, as signed integers. Its tables of counts are keyed by them, times this twice.
+_HASHES = (
+    (1121341681, -1438285038),
+    (1020970795, -1365330256),
+    (1378055917, -1829099451),
+    (1249301685, 803818156),
+)
+_HASH_FACTOR = 0x4906BA494954CB65
 
 
 def library_of(step: object) -> str | None:
@@ -60,14 +70,50 @@ def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
     blank = ["" if place in places or place in texts else 0.0 for place in range(len(model.feature_names_))]
     found = {}
     with suppress(catboost.CatBoostError, TypeError):  # a model of embeddings refuses these rows
+        hashed = _hashed_booleans(model) if places and not texts else {}
         for place in places:
             rows = [[*blank[:place], word, *blank[place + 1 :]] for pair in _BOOLEANS for word in pair]
             leaves = model.calc_leaf_indexes(rows, thread_count=1)
             known = list(compress(_BOOLEANS, (leaves[::2] != leaves[1::2]).any(axis=1)))
+            known = known or hashed.get(place, [])
             if len(known) == 1:
                 others = (pair for pair in _BOOLEANS if pair not in known)
                 found[place] = tuple(each for pair in others for each in zip(pair, known[0], strict=True))
     return found
+
+
+def _hashed_booleans(model: Any) -> dict[int, list[tuple[str, str]]]:
+    """The spellings that each column has a hash of. Only in symmetric trees does one row meet every split."""
+    import catboost
+
+    if model.get_all_params().get("grow_policy", "SymmetricTree") == "SymmetricTree":
+        return {}
+    try:
+        with TemporaryDirectory() as folder:
+            model.save_model(str(path := Path(folder, "model.json")), format="json")
+            document = json.loads(path.read_bytes())
+    except (catboost.CatBoostError, OSError):
+        return {}
+    columns = document["features_info"]["categorical_features"]
+    keys = {
+        column["feature_index"]: {_count_key(each) for each in column.get("values", ())} for column in columns
+    }
+    for name, table in document.get("ctr_data", {}).items():
+        first, *others = json.loads(name)["identifier"]
+        if not others and first["combination_element"] == "cat_feature_value":
+            keys[first["cat_feature_index"]].update(table["hash_map"][:: table["hash_stride"]])
+    return {
+        column["flat_feature_index"]: [
+            pair
+            for pair, hashes in zip(_BOOLEANS, _HASHES, strict=True)
+            if not keys[column["feature_index"]].isdisjoint(map(_count_key, hashes))
+        ]
+        for column in columns
+    }
+
+
+def _count_key(category_hash: int) -> str:
+    return str(category_hash * _HASH_FACTOR**2 % 2**64)
 
 
 def lightgbm_categories(booster: Any) -> Categories | None:

@@ -254,6 +254,20 @@ def test_catboost_knows_a_boolean_category_in_any_format(tmp_path, dtype, one_ho
         same(answer(client, write(rows[:count]), content_type), model.predict(training[:count]))
 
 
+@pytest.mark.parametrize(("policy", "one_hot_max_size"), [("Depthwise", 2), ("Lossguide", 0)])
+@pytest.mark.parametrize("spell", [bool, str, lambda x: str(x).lower(), lambda x: str(x).upper()])
+def test_catboost_knows_a_boolean_that_only_some_branches_read(tmp_path, spell, policy, one_hot_max_size):
+    rows = NUMBERS.assign(c=NUMBERS.c > 0)
+    training, target = rows.assign(c=rows.c.map(spell)), (rows.a > 0.5) * (20 + 10.0 * rows.c)
+    options = {"grow_policy": policy, "one_hot_max_size": one_hot_max_size, "depth": 2, "learning_rate": 1}
+    model = catboost.CatBoostRegressor(cat_features=["c"], random_strength=0, **options, **CAT)
+    model.fit(training, target)
+    assert model.get_feature_importance()[2] > 0
+    client = Client(save(model, tmp_path / "m.cbm"))
+    for content_type, write in BODIES.items():
+        same(answer(client, write(rows), content_type), model.predict(training))
+
+
 @pytest.mark.parametrize("hook", [None, "def predict_fn(data, model): return model.predict(data)"])
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "sklearn"])
 def test_categories_that_had_spaces_around_them_in_training(tmp_path, library, hook):
