@@ -8,8 +8,10 @@ from typing import Any, cast
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
 from ...serializers.values.copies import copy_of
 from ...serializers.values.joining import bounds_of, cut, join, kinds_of_objects, layout, outline
+from ..forks import EndForks
 from ..models.base import Input, innermost
 from ..models.estimators.estimator import estimator_in
+from ..stopping import pass_on_ctrl_c
 from .independence import Independence
 from .result_types import ResultTypes
 from .stages.setup import Setup
@@ -53,9 +55,10 @@ class Merger:
         if len(group) < 2 or self._independence.is_refuted:
             return alone
         try:
-            with self._model_turn:
+            with self._model_turn, EndForks():
                 return self._predict(group) or alone
-        except BaseException:
+        except BaseException as error:
+            pass_on_ctrl_c(error)
             # Halving finds a guilty request in a few passes, if rows are known not to affect each other.
             if not self._independence.is_shown:
                 return alone

@@ -49,8 +49,7 @@ class Pipeline(Setup):
         results = [self._step("decode", self._read, call.request, call) for call in calls]
         for group in self._merger.compatible([call.input for call in calls]):
             start = perf_counter()
-            with EndForks():
-                shares = self._merger.predict(list(group.values()))
+            shares = self._merger.predict(list(group.values()))
             seconds = perf_counter() - start
             for index, share in zip(group, shares, strict=True):
                 call = calls[index]

@@ -66,3 +66,24 @@ def test_ctrl_c_interrupts_a_prediction(serve, body, accept):
     with pytest.raises(KeyboardInterrupt):
         client.post(body, JSON, accept)
     assert client.post("[0]", JSON).json() == [7]
+
+
+MERGED = f"""
+import sys
+from mimeserve.handler.hosts.local import LocalModel
+
+model = LocalModel(sys.argv[1])
+try:
+    model([model.request(b"[[1]]", {{"Content-Type": "{JSON}"}}) for _ in range(2)])
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+@pytest.mark.parametrize(
+    ("act", "printed"), [("print(fork('exit'), flush=True)", "3"), ("raise KeyboardInterrupt", "interrupted")]
+)
+def test_a_merged_pass_keeps_a_childs_status_and_ctrl_c(tmp_path, act, printed):
+    code = f"{FORK}\ndef model(x):\n    if len(x) > 1: {act}\n    return x\ndef model_fn(_): return model"
+    write(tmp_path, {"code/inference.py": code, "model-config.yaml": "handler: {merge_batches: true}"})
+    assert run("-c", MERGED, tmp_path).stdout.split() == [printed]
