@@ -185,12 +185,12 @@ def split_binary(body: bytes, source: str, length: str) -> tuple[bytes, bytes]:
     return body[: int(length)], body[int(length) :]
 
 
-def inflate(request: Request, limits: Limits) -> bytes:
-    """The body without its Content-Encoding."""
+def inflate(request: Request, limits: Limits, only_gzip: bool = False) -> bytes:
+    """The body without its Content-Encoding. With `only_gzip`, one in any other comes back as it is."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding in ("", "identity") or is_charset(encoding):  # Java clients put their charset here
-        return request.body
     if encoding not in ("gzip", "x-gzip"):
+        if only_gzip or encoding in ("", "identity") or is_charset(encoding):  # Java clients send a charset
+            return request.body
         message = f"cannot read the Content-Encoding {quote(encoding)}: send gzip, or none"
         raise RequestError(message, 415, type="media.unknown_encoding")
     # What comes out is a body like any other.

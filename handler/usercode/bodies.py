@@ -28,9 +28,9 @@ def worker_decodes() -> bool:
 _WORKER_DECODED = worker_decodes()  # read at import, since the handler turns it off later
 
 
-def unpack(request: Request, limits: Limits) -> bytes:
-    """The body for user code. The context loses its Content-Encoding, so that nobody unpacks it again."""
-    if (body := inflate(request, limits)) is not request.body:
+def unpack(request: Request, limits: Limits, only_gzip: bool = True) -> bytes:
+    """The body for user code. If it is unpacked, the context loses the header, so nobody does it again."""
+    if (body := inflate(request, limits, only_gzip)) is not request.body:
         headers = request.context.get_all_request_header(0)
         for name in [name for name in headers if name.lower() == "content-encoding"]:
             del headers[name]
@@ -41,10 +41,11 @@ def toolkit_body(
     request: Request, limits: Limits, exact: bool = False
 ) -> tuple[str | bytearray | None, str | None]:
     """The body and type, as the toolkit gives them to `input_fn` and `transform_fn`."""
-    body = unpack(request, limits)
+    is_text = request.content_type in _TEXT_TYPES and not exact
+    body = unpack(request, limits, only_gzip=not is_text)
     if exact and request.body:  # TorchServe passes on only the fields of a form
         return bytearray(body), request.content_type or None
-    if request.content_type in _TEXT_TYPES and not exact:
+    if is_text:
         try:
             return body.decode(), request.content_type
         except UnicodeDecodeError:

@@ -25,11 +25,8 @@ def check_unpacked(client):
         assert (plain.status, b"[17]" in plain.body) == (200, True)
         assert client.post(gzip.compress(b"[17]"), content_type, None, GZIP).body == plain.body
         check_error(client.post(b"[17]", content_type, None, GZIP), 400, "gzip.malformed")
-        check_error(
-            client.post(b"[17]", content_type, None, {"Content-Encoding": "br"}),
-            415,
-            "media.unknown_encoding",
-        )
+        if content_type != CSV:
+            assert client.post(b"[17]", content_type, None, {"Content-Encoding": "br"}).body == plain.body
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -70,3 +67,12 @@ def input_fn(body, content_type, context):
     return list(gzip.decompress(body) if context.get_request_header(0, "Content-Encoding") else body)
 """
     assert serve(inference=MODEL + code).post(gzip.compress(b"ab"), NPY, JSON, GZIP).json() == [97, 98]
+
+
+@pytest.mark.parametrize("encoding", ["deflate", "br", "aws-chunked"])
+def test_another_encoding_is_left_to_the_hook_unless_we_must_read_the_body(serve, encoding):
+    code = "def input_fn(body, _, context): return [*body, context.get_request_header(0, 'Content-Encoding')]"
+    client, headers = serve(inference=MODEL + code), {"Content-Encoding": encoding}
+    assert client.post(b"ab", "application/octet-stream", JSON, headers).json() == [97, 98, encoding]
+    for content_type in (CSV, JSON, "application/x-www-form-urlencoded", "multipart/form-data; boundary=b"):
+        check_error(client.post(b"ab", content_type, JSON, headers), 415, "media.unknown_encoding")
