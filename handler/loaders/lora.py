@@ -1,5 +1,6 @@
 """A PEFT adapter, such as a LoRA, beside its base weights. transformers skips one in silence."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from ..errors import LoadError
 from .base import Deployment
 
 _CONFIG, _WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+_CHECKPOINT = re.compile(r"checkpoint-\d+")
 _MERGE = "save the model after merge_and_unload(), without the adapter's files"
 
 
@@ -21,8 +23,8 @@ def has_adapter(path: Path) -> bool:
 
 def adapters_in(root: Path) -> list[Path]:
     """A trainer's checkpoints are not the model."""
-    folders = [root, *sorted(root.glob("[!.]*")), *sorted(root.glob("[!.]*/*"))]
-    return [each for each in filter(has_adapter, folders) if "checkpoint-" not in str(each.relative_to(root))]
+    found = filter(has_adapter, sorted([root, *root.glob("*"), *root.glob("*/**/*")]))  # `*` follows links
+    return [each for each in found if not any(map(_CHECKPOINT.fullmatch, each.relative_to(root).parts))]
 
 
 def require_peft(adapter: Path) -> None:

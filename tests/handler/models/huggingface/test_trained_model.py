@@ -38,7 +38,7 @@ def in_mlflow(path):
 
 def add_adapter(path, layer="bert.encoder.layer.0"):
     """Returns what it adds to the weights of the query."""
-    path.mkdir(exist_ok=True)
+    path.mkdir(parents=True, exist_ok=True)
     config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["query"]}
     (path / "adapter_config.json").write_text(json.dumps(config))
     down, up = torch.randn(2, SIZE), torch.randn(SIZE, 2)
@@ -66,6 +66,15 @@ def test_an_adapter_in_another_folder_is_not_ignored(base, adapter, tmp_path):
     client = Client(make_folder(tmp_path, config={"handler": {"model_file": base}}))
     plain = hf.pipeline("text-classification", str(classifier(tmp_path / ".plain")))
     assert client.post('"the cat"', JSON).json() == plain("the cat")
+
+
+@pytest.mark.parametrize("adapter", ["adapters/en/default", "final-checkpoint-lora", "checkpoint-5-best"])
+def test_only_a_trainers_checkpoints_are_passed_over(adapter, tmp_path):
+    add_adapter(classifier(tmp_path) / "runs/checkpoint-500/en")
+    assert Client(tmp_path).post('"the cat"', JSON).status == 200
+    add_adapter(tmp_path / adapter)
+    with pytest.raises(LoadError, match=f"{adapter} would be ignored"):
+        Client(tmp_path)
 
 
 def test_with_peft_the_adapted_model_answers(tmp_path):
@@ -99,7 +108,7 @@ def test_a_flat_pair_gets_one_score(ranker, tmp_path):
         assert client.post(json.dumps(sent), JSON).json() == score
     assert client.post(",".join(PAIR), CSV, JSON).json() == [score]
     assert client.post(json.dumps({"inputs": PAIR}) + "\n", LINES, JSON).json() == [score]
-    script = "def input_fn(body, kind): return body.split('|')"
+    script = "def input_fn(body, kind): return body.decode().split('|')"
     hooked = Client(make_folder(shutil.copytree(ranker, tmp_path / "model"), inference=script))
     assert hooked.post("|".join(PAIR), "text/plain", JSON).json() == score
 
