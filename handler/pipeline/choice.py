@@ -81,7 +81,7 @@ def _transform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
     if setup.model.transform:
         return [_ours("transform", model.transform)]
     if pairs.suits(setup.model) and not setup.hooks.predicts:
-        return [_ours("transform", pairs.keep_lines_apart)]
+        return [_ours("transform", pairs.keep_records_apart)]
     return [_ours("transform", sounds.transform)] if sounds.suits(setup) else []
 
 

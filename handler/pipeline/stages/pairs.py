@@ -1,4 +1,4 @@
-"""A cross-encoder reads a list of two texts as one pair, but two lines of JSON Lines are two records."""
+"""A cross-encoder reads a list of two texts as one pair, but JSON Lines and `instances` hold records."""
 
 from dataclasses import replace
 
@@ -15,9 +15,10 @@ def suits(model: Model) -> bool:
     return isinstance(model, CrossEncoder) or (isinstance(model, TextPipeline) and model.may_take_pairs)
 
 
-def keep_lines_apart(given: Input, call: Call) -> Input:
+def keep_records_apart(given: Input, call: Call) -> Input:
     is_lines = call.body is not None and call.body.decoder.media_type == "application/jsonlines"
-    rows = given.value.data if is_lines and isinstance(given.value, ListValue) else []
+    is_records = is_lines or (call.envelope is not None and call.envelope.key == "instances")
+    rows = given.value.data if is_records and isinstance(given.value, ListValue) else []
     if len(rows) == 2 and all(isinstance(row, str) for row in rows):
         return replace(given, value=Table([np.array(rows, object)]))
     return given

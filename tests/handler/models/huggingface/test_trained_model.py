@@ -106,6 +106,7 @@ def test_a_flat_pair_gets_one_score(ranker, tmp_path):
     client, score = Client(ranker), pytest.approx(CrossEncoder(str(ranker)).predict(PAIR), abs=1e-5)
     for sent in (PAIR, {"inputs": PAIR}):
         assert client.post(json.dumps(sent), JSON).json() == score
+    assert client.post(json.dumps({"instances": [PAIR]}), JSON).json() == {"predictions": [score]}
     assert client.post(",".join(PAIR), CSV, JSON).json() == [score]
     assert client.post(json.dumps({"inputs": PAIR}) + "\n", LINES, JSON).json() == [score]
     script = "def input_fn(body, kind): return body.decode().split('|')"
@@ -115,7 +116,11 @@ def test_a_flat_pair_gets_one_score(ranker, tmp_path):
 
 @pytest.mark.parametrize(
     ("body", "kind"),
-    [('"cat"', JSON), ('["a", "cat", "dog"]', JSON), ("cat\ndog", CSV), ('"cat"\n"dog"', LINES)],
+    [
+        *[(json.dumps(each), JSON) for each in ("cat", ["a", "cat", "dog"], {"instances": PAIR})],
+        ("cat\ndog", CSV),
+        ('"cat"\n"dog"', LINES),
+    ],
 )
 def test_a_cross_encoder_scores_no_lone_text(ranker, body, kind):
     check_error(Client(ranker).post(body, kind), 422, "input.not_text", "two texts")
@@ -134,3 +139,11 @@ def test_a_flat_pair_is_refused_where_it_may_be_two_inputs(ranker, tmp_path):
     for task, expected in [("text-classification", labels), ("text-ranking", score)]:
         client = Client(make_folder(folder, config={"handler": {"task": task}}))
         assert client.post(json.dumps(PAIR), JSON).json() == expected
+
+
+def test_a_predict_fn_that_calls_the_pipeline_gets_the_librarys_answer(ranker, tmp_path):
+    script = "def predict_fn(data, model): return model(data['inputs'])"
+    client = Client(make_folder(shutil.copytree(ranker, tmp_path / "model"), inference=script))
+    for sent in (PAIR, {"text": PAIR[0], "text_pair": PAIR[1]}):
+        expected = hf.pipeline("text-classification", str(ranker))(sent)
+        assert client.post(json.dumps({"inputs": sent}), JSON).json() == expected
