@@ -36,7 +36,7 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    if sentences.recognises(path) and not sentences.is_served_as_pipeline(deployment):
+    if sentences.recognises(path) and not sentences.is_served_as_pipeline(path, deployment):
         return sentences.load(path, deployment)
     config = json.loads((path / "config.json").read_bytes())
     task = asked_task(deployment) or _infer_task(path, config.get("architectures") or [])

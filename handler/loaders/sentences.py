@@ -44,17 +44,25 @@ def recognises(path: Path) -> bool:
     return False
 
 
-def is_served_as_pipeline(deployment: Deployment) -> bool:
+def is_served_as_pipeline(path: Path, deployment: Deployment) -> bool:
     """A pipeline's task was asked for, or there are hooks, which were written for what a pipeline answers."""
-    asked = asked_task(deployment)
-    return asked not in TASKS if asked else deployment.hooks.shapes_reply
+    if asked := asked_task(deployment):
+        return asked not in TASKS
+    hooks = deployment.hooks
+    is_given_pipeline = hooks.predict_fn or hooks.transform_fn  # as in the container, where a script pools
+    if hooks.shapes_reply and not is_given_pipeline and (_modules(path)[1:] or _has_parts(path)):
+        raise LoadError(
+            f"{path} has modules of sentence-transformers, and hooks that may expect either result: set "
+            f"handler.task to {_EMBEDDING} for the vectors, or to feature-extraction for the tokens' states"
+        )
+    return hooks.shapes_reply
 
 
 def load(path: Path, deployment: Deployment) -> Model:
     first, *others = (listed := _modules(path)) or [_Module("Transformer", path)]
     asked = asked_task(deployment)
     implied = _RANKING if _is_classifier(first.path) and not others else _EMBEDDING
-    if is_served_as_pipeline(deployment):
+    if is_served_as_pipeline(path, deployment):
         model = huggingface.load(first.path, deployment)
         model.may_take_pairs = implied == _RANKING and not asked
         return model

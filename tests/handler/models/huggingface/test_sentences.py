@@ -154,16 +154,28 @@ def test_what_is_not_computed_is_named(folder, name, change, message, monkeypatc
         Client(folder)
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"config": {"handler": {"task": "feature-extraction"}}},
-        {"inference": "import json\ndef output_fn(states, accept): return json.dumps(states)"},
-    ],
-)
+OUTPUT_FN = "import numpy\ndef output_fn(found, accept): return numpy.array(found).tolist()"
+
+
+@pytest.mark.parametrize("files", [{}, {"inference": OUTPUT_FN}])
 def test_the_tokens_states_are_still_served(folder, files):
     expected = transformers.pipeline("feature-extraction", str(folder))("the cat")
-    assert Client(make_folder(folder, **files)).post('"the cat"', JSON).json() == expected
+    client = Client(make_folder(folder, config={"handler": {"task": "feature-extraction"}}, **files))
+    assert client.post('"the cat"', JSON).json() == expected
+
+
+def test_an_output_fn_needs_a_task(folder):
+    with pytest.raises(LoadError, match=r"set handler\.task to sentence-embeddings"):
+        Client(make_folder(folder, inference=OUTPUT_FN))
+    client = Client(make_folder(folder, config={"handler": {"task": "sentence-embeddings"}}))
+    expected = SentenceTransformer(str(folder)).encode("the cat")
+    assert_close(np.float32(client.post('"the cat"', JSON).json()), expected)
+
+
+def test_a_predict_fn_may_pool_by_itself(folder):
+    script = "def predict_fn(data, model): return model(data['inputs'])[0][0]"
+    expected = transformers.pipeline("feature-extraction", str(folder))("the cat")[0][0]
+    assert Client(make_folder(folder, inference=script)).post('{"inputs":"the cat"}', JSON).json() == expected
 
 
 @pytest.mark.parametrize("options", [{}, {"activation_fn": torch.nn.Identity()}, {"labels": 3}])
