@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..serializers.errors import json_path, quote, quote_all
 from ..serializers.media import parse_media_type
-from .reading import Numeral, read_reply
+from .reading import Float64, Numeral, read_reply
 from .records import Answer
 from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL, is_float32
 
@@ -112,6 +112,8 @@ class Comparison:
     def _kind(self, old: object, new: object) -> str | None:
         if isinstance(old, list) or isinstance(new, list):
             return "shape"
+        is_float64 = type(old) is type(new) is Float64
+        old, new = (float(each) if isinstance(each, Float64) else each for each in (old, new))
         if _is_missing(old) or _is_missing(new):
             return None if _is_missing(old) and _is_missing(new) and type(old) is type(new) else "missing"
         if isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS) and type(old) is not type(new):
@@ -129,12 +131,13 @@ class Comparison:
         self.absolute_error = max(self.absolute_error, error)
         if old:
             self.relative_error = max(self.relative_error, min(error / abs(old), sys.float_info.max))
-        return None if error <= self.atol + self._rtol_of(old, new) * abs(old) else "number"
+        return None if error <= self.atol + self._rtol_of(old, new, is_float64) * abs(old) else "number"
 
-    def _rtol_of(self, old: float, new: float) -> float:
+    def _rtol_of(self, old: float, new: float, is_float64: bool) -> float:
         if self.rtol is not None:
             return self.rtol
-        return FLOAT32_RTOL if all(is_float32(each, self.is_printed) for each in (old, new)) else FLOAT64_RTOL
+        is_narrow = not is_float64 and all(is_float32(each, self.is_printed) for each in (old, new))
+        return FLOAT32_RTOL if is_narrow else FLOAT64_RTOL
 
 
 def _may_be_two_ids(old: float, new: float) -> bool:

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class DecimalCell(float):
         return self._text
 
 
+class Float64(float):
+    """A number that its reply declares as one."""
+
+
 def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str) -> object:
     """The body itself if no decoder reads it exactly. The dtypes of its arrays are added to `dtypes`."""
     name, params = parse_media_type(content_type)
@@ -57,7 +62,7 @@ def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str
         if decoder.writes and name not in UNTYPED and not isinstance(decoder, (Image, Sound)):
             options = Options(params, "json" if decoder.is_text else "any")
             value = value_of(formats.read(decoder, body, options))
-            return value.json() if decoder.is_text else _plain(value, dtypes)
+            return _with_v2_types(value.json()) if decoder.is_text else _plain(value, dtypes)
     return body
 
 
@@ -96,7 +101,7 @@ def _arrow_rows(body: bytes, decoder: Serializer, dtypes: list[str]) -> list[lis
         else:
             table = (pa.ipc.open_file if body.startswith(b"ARROW1") else pa.ipc.open_stream)(body).read_all()
         table.validate(full=True)
-        columns = [column.to_pylist() for column in table.columns]
+        columns = [_declared(column.to_pylist(), column.type) for column in table.columns]
     except (pa.ArrowException, OSError, OverflowError) as error:
         raise ValueError(error) from error
     dtypes += map(str, table.schema.types)
@@ -115,8 +120,25 @@ def _plain(value: Value, dtypes: list[str]) -> object:
     return value.json()
 
 
-def _cells(array: Array, dtypes: list[str]) -> list[object]:
+def _cells(array: Array, dtypes: list[str]) -> Any:
     dtypes.append(array.dtype.name)
     # `tolist` would turn some times into bare integers.
-    cells: list[object] = (array.astype(str) if array.dtype.kind in "mM" else array).tolist()
-    return cells
+    return _declared((array.astype(str) if array.dtype.kind in "mM" else array).tolist(), array.dtype.name)
+
+
+def _with_v2_types(value: Any) -> object:
+    with suppress(TypeError, LookupError):
+        for output in value["outputs"]:
+            output["data"] = _declared(output["data"], output["datatype"])
+    return value
+
+
+def _declared(cells: Any, dtype: object) -> Any:
+    """Marks the floats of NumPy's, Arrow's or V2's float64, or of Arrow's lists of it."""
+
+    def mark(cell: object) -> object:
+        if isinstance(cell, list):
+            return list(map(mark, cell))
+        return Float64(cell) if isinstance(cell, float) else cell
+
+    return mark(cells) if re.search("float64|double|FP64", str(dtype)) else cells

@@ -66,13 +66,27 @@ def test_a_binary_float64_is_not_a_printed_float32(replay):
     assert list(replay(NPY, written(NPY, 123456.78), written(NPY, 123456.79))["differences"]) == ["number"]
 
 
+@pytest.mark.parametrize("bits", [32, 64])
+def test_a_declared_float64_gets_its_own_tolerance(replay, bits):
+    def v2(number):
+        return json.dumps({"outputs": [{"name": "y", "datatype": f"FP{bits}", "data": [number]}]})
+
+    numbers = 1234567.5, 1234568.5
+    assert replay(JSON, *map(v2, numbers))["passed"] == (bits == 32)
+    assert replay(NPY, *(written(NPY, np.array(n, f"float{bits}")) for n in numbers))["passed"] == (
+        bits == 32
+    )
+
+
 @pytest.mark.parametrize("content_type", FORMATS)
 def test_rounding_passes(replay, content_type):
     random = np.random.default_rng(0)
     old = np.float32([*random.normal(size=500) * 10.0 ** random.integers(-30, 6, 500), *0.5 ** np.arange(99)])
     new = np.nextafter(old, np.float32(np.inf))
-    for before, after in [(old, new), (old.astype("f8"), new), (old.astype("f8"), new.astype("f8"))]:
+    for before, after in [(old, new), (old.astype("f8"), new)]:
         assert replay(content_type, written(content_type, before), written(content_type, after))["passed"]
+    wide = [written(content_type, each.astype("f8")) for each in (old, new)]
+    assert replay(content_type, *wide)["passed"] == (content_type in (JSON, CSV))  # which declare no dtype
     assert replay(content_type, written(content_type, 0.1 + 0.2), written(content_type, 0.3))["passed"]
 
 
