@@ -50,11 +50,20 @@ class Serving:
         path = _absolute(location)
         if self._is_alone and path in self.written:  # in a batch, it may hold a neighbour's upload
             return True
-        is_fresh, is_in_source = self._is_fresh(path), self._is_in_source(location)
+        is_fresh, is_in_source = self._is_fresh(path), self._is_in_source(location, self._is_shipped(path))
         if is_fresh and is_in_source and self._is_alone:
             return True
         is_known = is_fresh or is_in_source or path in _written_at_load or path in _written_in_requests
         return is_known and not self._was_sent(path.name)
+
+    def may_run(self, folder: str, file: str) -> bool:
+        """Code must come with the model, or from a folder that the source names. No upload counts."""
+        path = _absolute(Path(folder, file))
+        is_known = (self._is_shipped(path) and os.path.isfile(path)) or self._is_in_source(folder, False)
+        return is_known and not (self._is_fresh(path) or path in _written_in_requests)
+
+    def _is_shipped(self, path: Path) -> bool:
+        return any(path.is_relative_to(_absolute(folder)) for folder in self._folders)
 
     def _is_fresh(self, path: Path) -> bool:
         """Python does not see what a compiled library or another program, such as ffmpeg, writes."""
@@ -63,11 +72,9 @@ class Serving:
             return found.st_ctime_ns >= self._start and found.st_size > 0 and path.is_file()
         return False
 
-    def _is_in_source(self, location: str) -> bool:
+    def _is_in_source(self, location: str, is_shipped: bool) -> bool:
         """A file that the folder ships needs only its name there, and any other its whole location."""
-        path = _absolute(location)
-        is_shipped = any(path.is_relative_to(_absolute(folder)) for folder in self._folders)
-        name = path.name if is_shipped else location
+        name = _absolute(location).name if is_shipped else location
         pattern = re.compile(rf"""["'{"/ " if is_shipped else " "}]{re.escape(name)}["'\n]""")
         files = (file for folder in self._folders for each in _SOURCES for file in folder.glob(each))
         # Without a dot or a slash, it would match any word of the source.

@@ -5,6 +5,7 @@ Outside a request, they work as they always do.
 """
 
 import inspect
+import re
 import sys
 from base64 import b64encode
 from collections.abc import Callable, Sequence
@@ -23,7 +24,8 @@ from ..attachments import attachments
 Function = Callable[..., Any]
 
 # A path such as "data/cat" is valid base64 too. A file that is shorter than this has one of these starts.
-_SHORT_TEXT, _STARTS = 256, (b"\x89PNG", b"GIF8", b"RIFF", b"BM", b"\xff\xd8\xff")
+_SHORT_TEXT = 256
+_STARTS = re.compile(rb"\x89PNG|GIF8|RIFF|BM|\xff\xd8\xff|II[*+]\0|MM\0[*+]|P[1-6f]\s|\0\0\x01\0")
 
 
 def is_own_file(text: str) -> bool:
@@ -37,7 +39,7 @@ def _content(text: str, serving: Serving) -> bytes | None:
         return None
     with suppress(Misfit):
         content = sent.files[0].content if (sent := attachments(Text(text))) else b""
-        if len(text) > _SHORT_TEXT or content.startswith(_STARTS):
+        if len(text) > _SHORT_TEXT or _STARTS.match(content):
             return content
     message = f"a URL or a path is never opened: send the file, or its base64, in place of {quote(text)}"
     raise RequestError(message, type="input.url_or_path")
@@ -98,6 +100,24 @@ def _guessing(function: Function) -> Function:
     return guarded
 
 
+def _running(function: Function) -> Function:
+    """The parameter `custom_generate` names a folder or a repository, whose code is then run."""
+
+    @wraps(function)
+    def guarded(model: Any, pretrained_model_name_or_path: object = None, *more: Any, **named: Any) -> Any:
+        serving, folder = serving_now(), str(pretrained_model_name_or_path)
+        if (
+            serving
+            and folder != model.name_or_path
+            and not serving.may_run(folder, "custom_generate/generate.py")
+        ):
+            message = f"code is never loaded from a URL or a path, found custom_generate: {quote(folder)}"
+            raise RequestError(message, type="input.url_or_path")
+        return function(model, pretrained_model_name_or_path, *more, **named)
+
+    return guarded
+
+
 _picture, _sound, _other = (partial(_opening, each) for each in (_as_picture, bytes, _refused))
 # By module. Each version of a library has only some of these.
 _GUARDS: dict[str, dict[str, Callable[[Function], Function]]] = {
@@ -111,6 +131,7 @@ _GUARDS: dict[str, dict[str, Callable[[Function], Function]]] = {
         ("load_audio", "load_audio_as", "load_audio_librosa", "load_audio_torchcodec"), _other
     ),
     "transformers.video_utils": {"load_video": _other},
+    "transformers.generation.utils": {"GenerationMixin.load_custom_generate": _running},
     "transformers.pipelines.audio_classification": {"AudioClassificationPipeline.preprocess": _sound},
     "transformers.pipelines.automatic_speech_recognition": {
         "AutomaticSpeechRecognitionPipeline.preprocess": _sound
@@ -168,11 +189,12 @@ def guard_libraries() -> None:
 def refuse_locations(pipeline: Any, folders: Sequence[Path] = ()) -> None:
     """Guard a served pipeline outside our requests too, since the SageMaker toolkit calls hooks by itself."""
     guard_libraries()
-    pipeline.preprocess = partial(_preprocess, pipeline.preprocess, folders)
+    for step in ("preprocess", "forward"):
+        setattr(pipeline, step, partial(_as_request, getattr(pipeline, step), folders))
 
 
-def _preprocess(preprocess: Function, folders: Sequence[Path], *arguments: Any, **named: Any) -> Any:
+def _as_request(step: Function, folders: Sequence[Path], *arguments: Any, **named: Any) -> Any:
     if serving_now():
-        return preprocess(*arguments, **named)
+        return step(*arguments, **named)
     with Serving(folders, list, is_alone=True):
-        return preprocess(*arguments, **named)
+        return step(*arguments, **named)

@@ -1,6 +1,7 @@
 """A client's path or URL is never opened, whoever has made the pipeline and whoever calls it."""
 
 import gzip
+import io
 import json
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import transformers as hf
+from PIL import Image
 
 from mimeserve import RequestError, sagemaker
 from mimeserve.handler.hosts.local import LocalModel
@@ -19,7 +21,7 @@ from mimeserve.testing import Client
 from tests.handler.models.huggingface import test_media
 from tests.handler.models.huggingface.test_media import PICTURES, WAV2VEC2, close_to, png, with_script
 from tests.models import JSON, check_error
-from tests.sentence_models import embedder
+from tests.sentence_models import embedder, network
 from tests.sounds import sound_file, tone
 
 save, classifier, ctc = test_media.save, test_media.classifier, test_media.ctc
@@ -229,6 +231,48 @@ def predict_fn(path, model): return model(path)
         escaped = rb'{"inputs": "\u0073hipped.png"}'
         reply = client.post(gzip.compress(escaped), JSON, headers={"Content-Encoding": "gzip"})
         check_error(reply, 422, "input.url_or_path")
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "PPM", "ICO"])
+def test_a_tiny_picture_is_not_a_path(kind, classifier, tmp_path):
+    Image.new("RGB", (16, 16) if kind == "ICO" else (4, 4)).save(file := io.BytesIO(), kind)
+    assert len(text := b64encode(file.getvalue()).decode()) <= 256
+    with scripted(classifier, tmp_path, MANUAL) as client:
+        assert ask(client, text).status == 200
+
+
+@pytest.mark.parametrize("script", [MANUAL, READ], ids=["predict_fn", "input_fn"])
+def test_a_client_chooses_no_code_to_generate_with(script, tmp_path, monkeypatch):
+    monkeypatch.setattr(hf.dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path / "cache")
+    source = network(tmp_path / "source", "BertLMHeadModel", is_decoder=True)
+    other, named, upload = (tmp_path / name for name in ("other", "named", "upload"))
+    code = "def generate(model, input_ids, **_): return input_ids"
+    for folder in (source, other, named, upload):
+        (folder / "custom_generate").mkdir(parents=True)
+        (folder / "custom_generate/generate.py").write_text(code)
+    script += f"""
+NAMED, UPLOAD = {str(named)!r}, {str(upload)!r}
+def input_fn(body, kind):
+    if "cat" in body:
+        pathlib.Path(UPLOAD, "custom_generate/generate.py").write_text({code!r})
+    return json.loads(body)
+"""
+
+    def sent(folder):
+        return {"custom_generate": str(folder), "trust_remote_code": True}
+
+    def send(folder, text="the cat"):
+        return client.post(json.dumps({"inputs": text, "parameters": sent(folder)}), JSON)
+
+    with scripted(source, tmp_path, script, "text-generation") as client:
+        time.sleep(0.02)  # a file's time is coarse
+        for reply in (send(other), send(tmp_path / "missing"), send(upload), send(upload, "a dog")):
+            check_error(reply, 422, "input.url_or_path")
+        for folder in (named, tmp_path / "model"):
+            assert send(folder).json() == [{"generated_text": "the cat"}]
+    with pytest.raises(RequestError, match="never loaded"):  # as a toolkit calls it
+        sagemaker.model_fn(str(source))("the cat", **sent(other))
 
 
 def test_our_pipeline_in_the_hands_of_the_toolkit(classifier, expected, tmp_path, url):
