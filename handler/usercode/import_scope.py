@@ -25,7 +25,7 @@ from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
 from ..errors import loading
 from .late_imports import may_import_late
-from .own_files import watch_writes
+from .own_files import watch_user_code
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 _P = ParamSpec("_P")
@@ -51,12 +51,12 @@ class ImportScope:
         self._tokens: list[Token[Registry]] = []
         self._modules: dict[str, ModuleType] = {}
         if is_installed("transformers"):  # which must open no files but the script's own
-            watch_writes(ImportScope._is_entered)
+            watch_user_code(ImportScope._entered_paths)
 
     @staticmethod
-    def _is_entered() -> bool:
+    def _entered_paths() -> list[Path]:
         current = ImportScope._current
-        return bool(current and current._tokens)
+        return current.paths if current and current._tokens else []
 
     @classmethod
     def shared(cls, paths: list[Path]) -> "ImportScope":

@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_plus
@@ -25,6 +26,9 @@ _current: ContextVar["Serving | None"] = ContextVar("serving", default=None)
 _running: list["Serving"] = []
 _written_at_load: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
 _written_in_requests: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
+# By a model's folders, once its code has forked: when its latest request began, in memory that children share.
+_starts: dict[tuple[Path, ...], memoryview] = {}
+_forked_from: list[tuple[Path, ...]] = []
 
 
 class Serving:
@@ -32,13 +36,15 @@ class Serving:
 
     def __init__(self, folders: Sequence[Path], sent: Callable[[], Iterable[bytes]], is_alone: bool) -> None:
         """`sent` gives all that the clients sent. It is called only if a location has to be judged."""
-        self._folders, self._sent, self._is_alone = folders, sent, is_alone
-        self._start = time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
+        self.folders, self._sent, self._is_alone = tuple(folders), sent, is_alone
+        self.start = time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
         self.written: set[Path] = set()
 
     def __enter__(self) -> None:
         self._token = _current.set(self)
         _running.append(self)
+        if self.folders in _starts and not _forked_from:
+            _starts[self.folders][0] = self.start
 
     def __exit__(self, *_: object) -> None:
         _running.remove(self)
@@ -53,7 +59,9 @@ class Serving:
         is_fresh, is_in_source = self._is_fresh(path), self._is_in_source(location, self._is_shipped(path))
         if is_fresh and is_in_source and self._is_alone:
             return True
-        is_known = is_fresh or is_in_source or path in _written_at_load or path in _written_in_requests
+        is_known = is_fresh or is_in_source or path in _written_at_load
+        # A forked child may not know what was sent, so it could not tell who has named an earlier upload.
+        is_known |= path in _written_in_requests and not _forked_from
         return is_known and not self._was_sent(path.name)
 
     def may_run(self, folder: str, file: str) -> bool:
@@ -63,20 +71,20 @@ class Serving:
         return is_known and not (self._is_fresh(path) or path in _written_in_requests)
 
     def _is_shipped(self, path: Path) -> bool:
-        return any(path.is_relative_to(_absolute(folder)) for folder in self._folders)
+        return any(path.is_relative_to(_absolute(folder)) for folder in self.folders)
 
     def _is_fresh(self, path: Path) -> bool:
         """Python does not see what a compiled library or another program, such as ffmpeg, writes."""
         with suppress(OSError, ValueError):
             found = path.stat()
-            return found.st_ctime_ns >= self._start and found.st_size > 0 and path.is_file()
+            return found.st_ctime_ns >= self.start and found.st_size > 0 and path.is_file()
         return False
 
     def _is_in_source(self, location: str, is_shipped: bool) -> bool:
         """A file that the folder ships needs only its name there, and any other its whole location."""
         name = _absolute(location).name if is_shipped else location
         pattern = re.compile(rf"""["'{"/ " if is_shipped else " "}]{re.escape(name)}["'\n]""")
-        files = (file for folder in self._folders for each in _SOURCES for file in folder.glob(each))
+        files = (file for folder in self.folders for each in _SOURCES for file in folder.glob(each))
         # Without a dot or a slash, it would match any word of the source.
         return bool(re.search("[./]", name)) and any(
             name in (source := file.read_text(errors="replace")) and pattern.search(source) for file in files
@@ -98,13 +106,24 @@ def _absolute(location: str | Path) -> Path:
 
 
 def serving_now() -> Serving | None:
-    """A thread that a script has started has no context, and works for whichever request is running."""
-    return _current.get() or next(iter(_running[-1:]), None)
+    """A thread that a script has started works for whichever request is running, and a child for the latest."""
+    serving = _current.get() or next(iter(_running[-1:]), None)
+    start = _starts[_forked_from[-1]][0] if _forked_from else 0
+    if start and not (serving and serving.start == start):
+        serving = Serving(_forked_from[-1], list, is_alone=False)
+        serving.start = start
+    return serving
 
 
 @cache
-def watch_writes(is_user_code_running: Callable[[], bool]) -> None:
-    """From now on, remember the files that are written for a request or by a load."""
+def watch_user_code(running_folders: Callable[[], Sequence[Path]]) -> None:
+    """From now on, remember the files that are written for a request or by a load, and follow their forks."""
+
+    def fork(is_child: bool) -> None:
+        if folders := (serving.folders if (serving := serving_now()) else tuple(running_folders())):
+            _starts.setdefault(folders, memoryview(mmap(-1, 8)).cast("q"))
+            if is_child:
+                _forked_from.append(folders)
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
@@ -118,7 +137,9 @@ def watch_writes(is_user_code_running: Callable[[], bool]) -> None:
             if serving := serving_now():
                 serving.written.add(path)
                 _written_in_requests.append(path)
-            elif is_user_code_running():
+            elif running_folders():
                 _written_at_load.append(path)
 
     sys.addaudithook(note)
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork
+        os.register_at_fork(before=partial(fork, False), after_in_child=partial(fork, True))

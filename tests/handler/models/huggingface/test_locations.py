@@ -137,6 +137,39 @@ def test_a_text_that_the_script_has_changed(call, classifier, tmp_path, url):
         check_error(ask(client, {"a": [str(tmp_path / "older.png")[::-1]]}), 422, "input.url_or_path")
 
 
+@pytest.mark.parametrize(
+    "when", ["pool().apply(size, [FOLDER + '/../at' + '-load'])", "None"], ids=["load", "request"]
+)
+def test_a_pool_that_the_script_has_forked(when, classifier, tmp_path, url):
+    (tmp_path / "at-load").write_bytes(PNG)
+    script = f"""
+import functools, multiprocessing
+from transformers.image_utils import load_image
+def size(text): return load_image(text).size
+@functools.cache
+def pool(): return multiprocessing.get_context("fork").Pool(1)
+def model_fn(folder): return {when}
+def input_fn(body, kind):
+    if kind == "application/json":
+        return json.loads(body)["inputs"]
+    (path := pathlib.Path(FOLDER).with_name(f"upload{{len(body)}}")).write_bytes(body)
+    return str(path)
+def predict_fn(text, model): return pool().apply_async(size, [text]).get(30) if text else pool().terminate()
+"""
+
+    def send(text):
+        time.sleep(0.02)  # a file's time is coarse
+        return ask(client, text)
+
+    with scripted(classifier, tmp_path, script) as client:
+        try:
+            check_refusals(send, tmp_path, url)
+            assert client.post(PNG, "image/png").json() == list(PICTURES[0].size)
+            check_error(send(str(tmp_path / f"upload{len(PNG)}")), 422, "input.url_or_path")
+        finally:
+            send("")
+
+
 def test_a_hook_that_streams(classifier, tmp_path, url):
     script = READ + "own = make()\ndef predict_fn(data, model):\n    yield 1\n    yield own(data['inputs'])"
     with scripted(classifier, tmp_path, script) as client:
