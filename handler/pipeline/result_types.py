@@ -3,6 +3,7 @@
 A model's code may take a type from all its rows: one missing value makes floats of a column of integers,
 and the categories of a column are the texts in it. So a share has a *doubt* for each way in which its
 type is wider than its own values need. A result that was made alone and is as wide settles that doubt.
+Nothing settles a place at which a share has only missing values: alone, it may not have that column or key.
 """
 
 import re
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from ...serializers.values import DictValue, ListValue, Table, Value, from_prediction
-from ...serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
+from ...serializers.values.arrays import Array, is_missing
 from ...serializers.values.typed import Column
 
 _MOST_SETTLED = 10_000
+_ONLY_MISSING = ("only missing",)
 _PADDING = (0, 1, -1, -100, "", None)
 _WAS_NO_TEXT = re.compile(r"[-+\d][-+\d.eE:T ]*|true|false|none|nan|nat|<na>|-?inf", re.IGNORECASE)
 # Types whose buffers or parameters come from all the rows in ways that no doubt describes.
@@ -39,7 +41,7 @@ class ResultTypes:
         """Take in the result of one request. Like `unsure`, it raises `TypeError` if the types vary."""
         (doubts,) = self._doubts(alone, None)
         if len(self._settled) + len(doubts) <= _MOST_SETTLED:
-            self._settled |= doubts
+            self._settled |= doubts - {_ONLY_MISSING}
 
     def unsure(self, merged: Value, bounds: Sequence[int]) -> Iterator[int]:
         """The shares that must be made alone. What is learned meanwhile counts for the later ones."""
@@ -117,13 +119,9 @@ class _Doubts:
             width = cells.size // max(len(cells), 1)
             self._in_objects(cells.ravel().tolist(), bounds * width, place)
         elif kind == "f":
-            self._add(cells != cells, bounds, (*place, "missing"))
+            self._add(cells != cells, bounds, _ONLY_MISSING)
             if size == 8 or not self._is_network:  # a network's float32 comes from its weights
-                whole = cells == np.rint(cells)
-                if whole.any():
-                    self._add(
-                        whole, bounds, (*place, "whole"), cells, always=abs(cells).max() >= EXACT_INTEGERS
-                    )
+                self._add(cells == np.rint(cells), bounds, (*place, "whole"), cells)
         elif kind in "iu":
             self._add((cells == 0) | (cells == 1), bounds, (*place, "boolean"), cells)
             if cells.dtype != np.int64:
@@ -134,7 +132,7 @@ class _Doubts:
             self._add(np.char.str_len(cells) < size // (4 if kind == "U" else 1), bounds, (*place, "short"))
             self._in_texts(cells if kind == "U" else np.char.decode(cells, "latin-1"), bounds, place)
         elif kind in "Mm":
-            self._add(np.isnat(cells), bounds, (*place, "missing"))
+            self._add(np.isnat(cells), bounds, _ONLY_MISSING)
             for unit in ("D", "s", "ms", "us"):
                 self._add(
                     (cells.astype(f"{kind}8[{unit}]") == cells) | np.isnat(cells), bounds, (*place, unit)
@@ -161,7 +159,7 @@ class _Doubts:
         kinds = set(map(type, cells))
         for doubts, start, end in zip(self.of_shares, bounds, bounds[1:], strict=False):
             own = frozenset(kinds if len(kinds) == 1 and end > start else map(type, cells[start:end]))
-            doubts.add((place, own))
+            doubts.add(_ONLY_MISSING if own == {type(None)} else (place, own))
         for kind in kinds:
             some, inner = cells, bounds
             if len(kinds) > 1:
@@ -197,18 +195,17 @@ class _Doubts:
                 self._add(ends, bounds, (*place, "edge", lengths[0]))
             self._in_objects(list(chain.from_iterable(cells)), _starts(lengths)[bounds], place)
 
-    def _add(
-        self, marks: Array, bounds: Array, doubt: Place, values: Array | None = None, always: bool = False
-    ) -> None:
+    def _add(self, marks: Array, bounds: Array, doubt: Place, values: Array | None = None) -> None:
         """Give the doubt to each share whose cells are all marked. With `values`, each has its own."""
-        count = np.count_nonzero(marks)
-        # If every cell is marked, no request has a value that could have widened another's.
-        if not count or (count == marks.size and len(self.of_shares) > 1 and not always):
+        if not marks.any():
             return
         unmarked = np.diff(_starts(~np.asarray(marks.reshape(len(marks), -1).all(axis=1)))[bounds])
-        for share in np.flatnonzero(unmarked == 0).tolist():
-            own = [None] if values is None else np.unique(values[bounds[share] : bounds[share + 1]]).tolist()
-            self.of_shares[share].update((doubt, value) for value in own)
+        for share in np.flatnonzero((unmarked == 0) & (np.diff(bounds) > 0)).tolist():
+            if values is None:
+                self.of_shares[share].add(doubt)
+            else:
+                own = np.unique(values[bounds[share] : bounds[share + 1]]).tolist()
+                self.of_shares[share].update((doubt, value) for value in own)
 
 
 def _starts(lengths: Sequence[int] | Array) -> Array:

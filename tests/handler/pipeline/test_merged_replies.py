@@ -49,8 +49,8 @@ def dump(found):
         cells = found.array.__arrow_array__() if is_arrow else np.asarray(found)
         cells = cells.copy() if isinstance(cells, np.ndarray) else cells
         return repr((found.dtype, found.index.tolist())).encode() + dump(cells)
-    if isinstance(found, (pa.ChunkedArray, pa.Table)):
-        return repr((found, b"secret" in pickle.dumps(found))).encode()
+    if isinstance(found, (pa.Array, pa.ChunkedArray, pa.Table)):  # whose repr has an address
+        return repr((type(found), str(found), b"secret" in pickle.dumps(found))).encode()
     return repr(found).encode()
 
 def output_fn(prediction, accept):
@@ -69,6 +69,10 @@ LENGTHS = [[3], [4]], [[3, 4, 5]]
 KEYS = [{"a": 2}], [{"a": 2, "secret": 3}]
 DAYS = ["2020-01-02", "2021-03-04"], ["2020-01-02T03:04:05"]
 FLOATS = [0.5, 1.25, 3.0], [float("nan")]
+WHOLE = [0, 5], [2.0]
+BITS = [True, False], [0]
+NULL_KEYS = [{"a": 2, "b": None}, {"a": 3}], [{"a": 2, "b": "secret"}]
+NAN_KEYS = [{"a": 2, "b": float("nan")}, {"a": 3}], [{"a": 2, "b": 0.5}]
 WORDS = ["a", "b"], ["c"]
 
 VARYING = [
@@ -76,6 +80,20 @@ VARYING = [
     *[("np.array(cells).tolist()", each) for each in (NANS, TEXTS, FLAGS)],
     *[("pd.DataFrame({'y': cells})", each) for each in (GAPS, FRACTIONS, TEXTS, NO_TEXT)],
     *[("pa.table({'y': cells})", each) for each in (FRACTIONS, NO_TEXT, KEYS)],
+    *[
+        (result, each)
+        for result in ("np.array(cells)", "pd.DataFrame({'y': cells})")
+        for each in (WHOLE, BITS)
+    ],
+    *[
+        (result, each)
+        for result in (
+            "pd.DataFrame(cells)",
+            "pd.DataFrame(cells).to_dict('records')",
+            "pl.DataFrame(cells).to_dicts()",
+        )
+        for each in (NULL_KEYS, NAN_KEYS)
+    ],
     ("pd.Series(cells)", GAPS),
     ("pd.DataFrame({'y': cells}).to_dict('records')", GAPS),
     ("pd.DataFrame(cells).to_dict('records')", KEYS),
@@ -151,6 +169,9 @@ def test_a_merged_reply_is_the_lone_reply(model, case):
 
     # What is first learned of a model comes from the first request, so that is either kind.
     for first in ([0], [odd_id]):
+        forget(model)
+        singles = [request([each]) for each in dict.fromkeys([*first, *range(odd_id + 1)])]
+        assert answers(model, singles) == [answers(model, [each])[0] for each in singles]
         forget(model)
         for neighbour in (first, [odd_id], [0, odd_id]):
             requests = [request(neighbour), usual_request(), usual_request()]
