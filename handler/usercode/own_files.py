@@ -26,7 +26,7 @@ _current: ContextVar["Serving | None"] = ContextVar("serving", default=None)
 _running: list["Serving"] = []
 _written_at_load: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
 _written_in_requests: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
-# By a model's folders, once its code has forked: when its latest request began, in memory that children share.
+# By a model's folders, once its code has forked: when its latest request began, in shared memory.
 _starts: dict[tuple[Path, ...], memoryview] = {}
 _forked_from: list[tuple[Path, ...]] = []
 
@@ -67,7 +67,8 @@ class Serving:
     def may_run(self, folder: str, file: str) -> bool:
         """Code must come with the model, or from a folder that the source names. No upload counts."""
         path = _absolute(Path(folder, file))
-        is_known = (self._is_shipped(path) and os.path.isfile(path)) or self._is_in_source(folder, False)
+        is_own = self._is_shipped(path) and os.path.isfile(path)  # noqa: PTH113  # Path's may raise
+        is_known = is_own or self._is_in_source(folder, False)
         return is_known and not (self._is_fresh(path) or path in _written_in_requests)
 
     def _is_shipped(self, path: Path) -> bool:
@@ -106,7 +107,7 @@ def _absolute(location: str | Path) -> Path:
 
 
 def serving_now() -> Serving | None:
-    """A thread that a script has started works for whichever request is running, and a child for the latest."""
+    """A script's thread works for whichever request is running, and its forked child for the latest."""
     serving = _current.get() or next(iter(_running[-1:]), None)
     start = _starts[_forked_from[-1]][0] if _forked_from else 0
     if start and not (serving and serving.start == start):
