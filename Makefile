@@ -8,7 +8,7 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Python compiles the few installed modules that are used on their first import, and has to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo bench soak fuzz differential ray tensorflow real-models
+.PHONY: test quick lint demo bench soak fuzz ray tensorflow real-models
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
@@ -111,10 +111,6 @@ fuzz: .venv/dev.stamp .envs/fuzz.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/schemathesis
 	$(BIN)/python -m pip --python .envs/schemathesis/bin/python install --quiet --no-compile schemathesis==4.32.5
 	touch $@
-
-# Compares replies with the release's. `make differential ARGS="--seed 7 --count 500 'onnx*'"` runs a part.
-differential: .venv/dev.stamp $(ENVS)
-	$(BIN)/python -m tests.differential $(ARGS)
 
 # Downloads published models, and compares the answers of both servers with those of each model's own library.
 # `make real-models ARGS="-k whisper"` runs a part. Speech is made by espeak-ng, which has to be installed.

@@ -157,7 +157,8 @@ def test_error_codes():
     )
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
-    others = re.compile(r".*\.(py|pkl|js|json|pt|pth|npy|safetensors)|(http|joblib|sklearn|torch)\..*")
+    modules = "http|joblib|sklearn|torch|transformers|mlflow|object|os"
+    others = re.compile(rf".*\.(py|pkl|js|json|pt|pth|npy|safetensors|bin)|({modules})\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
         "arrow.bad_column",
         "parquet.bad_column",

@@ -110,7 +110,7 @@ def _choose(deployment: Deployment) -> Path:
 
 def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
     """A booster or a SavedModel counts only with no other model, as it may be a copy or a part of that."""
-    visible = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
+    visible = [path for path in sorted(root.iterdir()) if not path.name.startswith((".", "adapter_model."))]
     patterns = set(PATTERNS) - set(boosters.PATTERNS)
     found = [
         path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in patterns)

@@ -61,7 +61,7 @@ def _is_rival(path: Path, chosen: Path) -> bool:
     if chosen.suffix == ".onnx" and chosen.stem == path.stem and not _is_transformer(path):
         return False
     if boosters.recognises(path) and (library := boosters.kind_of(path)) != "pickled":
-        return not (library and pickle_mentions(chosen, library.encode()))  # which then holds it
+        return not (library and pickle_mentions(chosen, f"{library}.".encode()))  # which then holds it
     if path.suffix in _ESTIMATORS:
         return not chosen.is_dir()  # where it is a tokenizer's
     return bool(pickled_class(path)) or (not is_network and bool(pytorch.kind_of(path)))

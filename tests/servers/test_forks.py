@@ -18,8 +18,8 @@ from ts.handler_utils.utils import send_intermediate_predict_response
 def handle(rows, context):
     if rows is None:
         return fork("return")
-    number, place, how = rows[0]["body"]
-    status = fork(how) if place else None
+    number, place, *how = rows[0]["body"]
+    status = fork(*how) if place else None
     if place == "piece" and status is None:
         send_intermediate_predict_response(["the child's"], context.request_ids, "OK", 200, context)
     return [[number, status]]

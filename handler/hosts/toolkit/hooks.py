@@ -19,10 +19,9 @@ from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...pipeline.halves import read_request, write_response
 from ...pipeline.runner import Pipeline
-from ...usercode import worker_rows
+from ...usercode import ts_worker, worker_rows
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
-from .. import ts_worker
 from . import flask_worker
 
 ts_worker.safeguard()  # at import, since the script's own hooks may run before any of ours

@@ -11,9 +11,9 @@ from ...folder import Folder
 from ...forks import EndForks
 from ...messages import Part
 from ...stopping import busy
+from ...usercode import ts_worker
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
-from .. import ts_worker
 from . import entry_point, own_handle, ts_envelope, worker_socket
 from .base_handler import Handler
 from .stock_handler import StockHandler, working_in

@@ -24,12 +24,11 @@ from ...pipeline.assembly import Assembly
 from ...pipeline.examples import warm_up
 from ...pipeline.halves import read_request
 from ...pipeline.runner import Pipeline
-from ...usercode import streams, worker_rows
+from ...usercode import streams, ts_worker, worker_rows
 from ...usercode.context import Context
 from ...usercode.hooks import Hook, Hooks
 from ...usercode.import_scope import ImportScope
 from ...usercode.plugins import Plugins
-from .. import ts_worker
 from . import early_pieces, ts_envelope
 from .worker_turns import WorkerTurns
 
