@@ -22,8 +22,8 @@ from typing import Any
 import numpy as np
 
 from mimeserve import decode, encode
-from mimeserve.handler.messages import Request
-from mimeserve.handler.transport import inflate
+from mimeserve.handler.common.messages import Request
+from mimeserve.handler.common.transport import inflate
 from mimeserve.serializers.limits import Limits
 
 GZIP, SPARSE = "application/json (gzip)", "application/x-npz; sparse=csr"

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import serializers
-from .handler.carried import use_carried
-from .handler.version import __version__
+from .handler.config.bundled_wheels import use_bundled_wheels
+from .handler.config.version import __version__
 from .serializers import CannotHold, Options, RequestError, Serializer
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
 ]
 
 # In an archive, the accelerators lie beside this package, and the formats look for them as they are imported.
-use_carried(Path(__file__).absolute().parent.parent)
+use_bundled_wheels(Path(__file__).absolute().parent.parent)
 
 if TYPE_CHECKING:
     from .serializers import Table, decode, encode, registry

@@ -8,12 +8,12 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .archives.sources import open_model
-from .handler.folder import Folder
-from .handler.hosts.asgi.app import App
-from .handler.hosts.asgi.links import ThreadLink
-from .handler.hosts.asgi.metrics import Metrics
-from .handler.hosts.asgi.pool import Pool
-from .handler.hosts.asgi.store import Store
+from .handler.config.folder import Folder
+from .server.app import App
+from .server.links import ThreadLink
+from .server.metrics import Metrics
+from .server.pool import Pool
+from .server.store import Store
 
 __all__ = ["ModelApp", "create_app"]
 

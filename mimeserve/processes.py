@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from .handler.errors import LoadError, hide_load_errors
+from .handler.common.errors import LoadError, hide_load_errors
 
 
 class ProcessEndedError(Exception):

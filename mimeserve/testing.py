@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .archives.sources import open_model
+from .handler.common.messages import Headers
 from .handler.hosts.local import LocalModel
-from .handler.messages import Headers
 
 __all__ = ["Client", "Reply"]
 

@@ -13,9 +13,9 @@ import pytest
 import mimeserve
 from mimeserve.archives.packaging import package
 from mimeserve.cli import main
-from mimeserve.handler.hosts.asgi.routes import ROUTES
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.config.settings import Settings
 from mimeserve.serializers.limits import Limits
+from mimeserve.server.routes import ROUTES
 from tests.models import make_folder
 
 ROOT = Path(__file__).parent.parent
@@ -153,7 +153,9 @@ def test_routes():
 
 def test_error_codes():
     source = "".join(
-        path.read_text("utf-8") for part in ("handler", "serializers") for path in (ROOT / part).rglob("*.py")
+        path.read_text("utf-8")
+        for part in ("handler", "serializers", "mimeserve/server")
+        for path in (ROOT / part).rglob("*.py")
     )
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.

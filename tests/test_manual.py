@@ -11,7 +11,7 @@ import pytest
 
 from mimeserve import registry
 from mimeserve.archives.packaging import package
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.config.settings import Settings
 from mimeserve.testing import Client
 from tests.folders import ROOT, train_iris
 from tests.models import CSV, JSON, linear, make_folder

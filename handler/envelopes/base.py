@@ -9,7 +9,7 @@ from ...serializers.limits import Limits
 from ...serializers.room import UNLIMITED
 from ...serializers.values import Json, Value, value_of
 from ...serializers.values.arrays import Path
-from ..messages import Request, Response, RouteKind
+from ..common.messages import Request, Response, RouteKind
 from ..models.base import Model, Sent
 from ..models.classifier import Result
 from ..signatures import Signature, Spec

@@ -3,8 +3,8 @@
 from ...serializers.errors import RequestError, quote_all, unreadable
 from ...serializers.values import Value
 from ...serializers.values.names import fold
-from ..messages import Body
-from ..settings import Settings
+from ..common.messages import Body
+from ..config.settings import Settings
 from ..usercode.context import Context
 from .azureml import AzureMl
 from .base import Envelope, Members, Target, malformed

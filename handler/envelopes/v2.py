@@ -6,10 +6,10 @@ from ...serializers.media import parse_accept, parse_media_type
 from ...serializers.values import DictValue, Json, Value, value_of
 from ...serializers.values.arrays import Array, Path
 from ...serializers.values.names import match_names
-from ..messages import Request, Response
+from ..common.messages import Request, Response
+from ..common.transport import JSON_LENGTH, TRITON, TRITON_LENGTH, triton_as_json
 from ..models.classifier import Result
 from ..signatures import Columns
-from ..transport import JSON_LENGTH, TRITON, TRITON_LENGTH, triton_as_json
 from .base import Envelope, Members, Target, malformed, member, read_params
 from .v2_tensors import datatype, named_parts, outputs_of, read_tensor, to_binary
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...serializers.base import is_installed
-from ..folder import Folder
-from ..forks import EndForks
-from ..messages import Headers, Request, Response
+from ..common.forks import EndForks
+from ..common.messages import Headers, Request, Response
+from ..config.folder import Folder
 from ..models.huggingface.sentences import Embedder
 from ..pipeline.assembly import Assembly
 from ..pipeline.runner import Pipeline
@@ -58,7 +58,8 @@ class LocalModel:
 
     def _start_handler(self) -> None:
         from ..models.tensors import default_device
-        from .torchserve import Handler, metrics, stand_in, start
+        from ..usercode.torchserve import metrics, stand_in
+        from .torchserve import Handler, start
 
         gpu_id = self._context.system_properties["gpu_id"] = default_device().index
         recorded = self._context.metrics = metrics.Metrics(self.folder.name)

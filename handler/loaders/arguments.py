@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import LoadError, loading
+from ..common.errors import LoadError, loading
 
 Record = tuple[str, Mapping[Any, Any]]
 """Where some settings were found, and the settings."""

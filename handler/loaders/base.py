@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from ..folder import Folder
+from ..config.folder import Folder
+from ..config.settings import Settings
 from ..models.base import Device, Model
-from ..settings import Settings
 from ..usercode.hooks import Hooks
 
 

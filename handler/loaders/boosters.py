@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...serializers.errors import last_line
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Model
 from ..models.estimators.estimator import Estimator
 from .adapters import adapt

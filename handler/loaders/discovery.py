@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Model
 from ..usercode.hooks import Hooks
 from . import (

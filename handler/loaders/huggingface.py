@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...serializers.errors import quote_all
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Device
 from ..models.huggingface.texts import TASKS, TextPipeline, task_family
 from .base import Deployment

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Model
 from ..models.huggingface.media import MediaPipeline
 from . import huggingface, sentences

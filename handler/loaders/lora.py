@@ -9,7 +9,7 @@ from typing import Any
 
 from ...serializers.base import is_installed
 from ...serializers.errors import quote_all
-from ..errors import LoadError
+from ..common.errors import LoadError
 from .base import Deployment
 
 _CONFIG, _WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")

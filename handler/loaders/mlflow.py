@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..errors import LoadError
-from ..folder import Folder
+from ..common.errors import LoadError
+from ..config.folder import Folder
+from ..config.settings import Settings
 from ..models.base import Device, Model
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel
 from ..models.wrappers.mlmodel import MLmodel
-from ..settings import Settings
 from . import pytorch
 from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
 from .base import Deployment

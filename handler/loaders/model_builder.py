@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..errors import LoadError, loading
-from ..folder import Folder
+from ..common.errors import LoadError, loading
+from ..config.folder import Folder
 from ..models.base import Device, Model
 from ..models.wrappers.model_builder import BuilderModel
 from .adapters import adapt

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from ..folder import pickle_mentions
+from ..config.folder import pickle_mentions
 from . import boosters, pytorch, saved_model
 from .pickle_contents import pickled_class
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Device, Model
 from ..models.networks.onnx import Session
 from .base import Deployment

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import LoadError, loading
+from ..common.errors import LoadError, loading
 
 _EXTRAS = {
     "catboost": "catboost",

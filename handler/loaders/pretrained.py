@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...serializers.errors import quote_all
-from ..errors import LoadError
+from ..common.errors import LoadError
 from .base import Deployment
 from .lora import apply_adapter, has_adapter, without_adapter
 

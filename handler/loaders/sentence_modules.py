@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...serializers.errors import quote
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.huggingface.text.pooling import MODES, Dense, Normalize, Pooling
 from .pretrained import read_config
 

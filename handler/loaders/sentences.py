@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...serializers.errors import quote
-from ..errors import LoadError
+from ..common.errors import LoadError
 from ..models.base import Model
 from ..models.huggingface.sentences import CrossEncoder, Embedder, Preparation
 from ..models.huggingface.text.lengths import positions_of

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from ...serializers.errors import last_line
-from ..errors import LoadError, loading
-from ..folder import Folder
+from ..common.errors import LoadError, loading
+from ..config.folder import Folder
+from ..config.settings import Settings
 from ..models.base import Model
-from ..settings import Settings
 from ..usercode.import_scope import import_file
 from .adapters import adapt
 from .arguments import trained_arguments

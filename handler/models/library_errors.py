@@ -4,7 +4,7 @@ import re
 from types import TracebackType
 
 from ...serializers.errors import RequestError, last_line
-from ..errors import is_from_raise, without_quoted
+from ..common.errors import is_from_raise, without_quoted
 
 # These name a fault in the model's code or its surroundings, or have been judged already.
 NOT_ABOUT_INPUT = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...serializers.base import is_installed
-from ..carried import use_carried
-from ..errors import LoadError, loading, log
-from ..folder import Folder
+from ..common.errors import LoadError, loading, log
+from ..config.bundled_wheels import use_bundled_wheels
+from ..config.folder import Folder
+from ..config.settings import Settings
 from ..loaders import huggingface
 from ..loaders.adapters import adapt
 from ..loaders.base import Deployment
@@ -18,7 +19,6 @@ from ..models.base import Model
 from ..models.estimators.estimator import estimator_in
 from ..models.huggingface.locations import guard_libraries, refuse_locations
 from ..models.networks.class_scores import NAMES_FILE
-from ..settings import Settings
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins
 from ..usercode.hooks import Hooks
@@ -34,7 +34,7 @@ class Assembly:
     def __init__(
         self, folder: Folder, context: Any, scope: ImportScope | None = None, is_stock: bool = False
     ) -> None:
-        use_carried(folder.path)
+        use_bundled_wheels(folder.path)
         guard_libraries()
         self.folder = folder
         self.context = context

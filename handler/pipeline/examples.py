@@ -10,9 +10,9 @@ from ...serializers.base import Options, whole
 from ...serializers.errors import RequestError
 from ...serializers.extensions import type_of_file
 from ...serializers.values import ListValue, Table, Text, Value, from_prediction
-from ..errors import LoadError, log
-from ..folder import Folder
-from ..messages import Part, Request
+from ..common.errors import LoadError, log
+from ..common.messages import Part, Request
+from ..config.folder import Folder
 from ..models.base import Medium
 from ..usercode.context import Context
 from .judge import Example

@@ -1,10 +1,10 @@
 """The response to a request whose stage has raised."""
 
 from ...serializers.errors import Misfit
-from ..errors import blame
-from ..messages import Response
-from ..stopping import pass_on_ctrl_c
-from ..transport import error_fields
+from ..common.errors import blame
+from ..common.messages import Response
+from ..common.stopping import pass_on_ctrl_c
+from ..common.transport import error_fields
 from . import stock_toolkit
 from .stages.base import Call
 

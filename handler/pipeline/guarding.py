@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ...serializers.errors import RequestError
-from ..messages import Request, Response
-from ..transport import inflate
+from ..common.messages import Request, Response
+from ..common.transport import inflate
 from ..usercode.own_files import Serving
 from .runner import Pipeline
 from .stages.setup import Setup

@@ -4,8 +4,8 @@ from contextvars import copy_context
 
 from ...serializers.errors import Misfit
 from ...serializers.formats.catalog import active
-from ..forks import EndForks
-from ..messages import Request, Response
+from ..common.forks import EndForks
+from ..common.messages import Request, Response
 from ..models.base import Input
 from .failures import respond_to
 from .runner import Pipeline

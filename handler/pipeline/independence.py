@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from ...serializers.values import Json, Table, Value
 from ...serializers.values.arrays import is_missing
 from ...serializers.values.joining import bounds_of, cut
-from ..errors import log
+from ..common.errors import log
 
 _FIRST_REQUESTS = 32
 _BATCHES_PER_TRIAL = 32

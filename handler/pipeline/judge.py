@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ...serializers.errors import RequestError, last_line, quote
 from ...serializers.values import Value
-from ..errors import is_out_of_memory
-from ..forks import EndForks
-from ..messages import Request
+from ..common.errors import is_out_of_memory
+from ..common.forks import EndForks
+from ..common.messages import Request
 from ..models.base import Input
 from ..models.estimators.dtype_hints import suggest_dtype
 from ..models.library_errors import FRAMEWORKS, NOT_ABOUT_INPUT, is_argument_check, modules_of

@@ -8,10 +8,10 @@ from typing import Any, cast
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
 from ...serializers.values.copies import copy_of
 from ...serializers.values.joining import bounds_of, cut, join, kinds_of_objects, layout, outline
-from ..forks import EndForks
+from ..common.forks import EndForks
+from ..common.stopping import pass_on_ctrl_c
 from ..models.base import Input, innermost
 from ..models.estimators.estimator import estimator_in
-from ..stopping import pass_on_ctrl_c
 from .independence import Independence
 from .result_types import ResultTypes
 from .stages.setup import Setup

@@ -6,8 +6,8 @@ from time import perf_counter
 from typing import Any
 
 from ...serializers.formats.catalog import active
-from ..forks import EndForks
-from ..messages import Request, Response
+from ..common.forks import EndForks
+from ..common.messages import Request, Response
 from ..models.base import Input
 from ..usercode.hooks import Hooks
 from .choice import Stages

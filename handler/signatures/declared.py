@@ -8,7 +8,7 @@ import numpy as np
 from ...serializers.errors import Misfit
 from ...serializers.values import Table, from_prediction
 from ...serializers.values.arrays import Array, to_array
-from ..errors import LoadError
+from ..common.errors import LoadError
 from .base import Signature, Spec
 from .columns import Columns
 from .schema import JsonSchema

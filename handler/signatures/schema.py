@@ -12,7 +12,7 @@ from ...serializers.limits import Limits
 from ...serializers.values import SCALARS, value_of
 from ...serializers.values.arrays import Path
 from ...serializers.values.names import fold, match_names
-from ..errors import LoadError
+from ..common.errors import LoadError
 from .base import Signature
 
 _COUNTS = {"minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"}

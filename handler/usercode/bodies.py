@@ -13,8 +13,8 @@ from ...serializers.formats.json.writer import dump
 from ...serializers.limits import Limits
 from ...serializers.media import parse_accept
 from ...serializers.values import from_prediction
-from ..messages import FRAMING, Part, Request, Response, check_header, check_status
-from ..transport import fields, inflate
+from ..common.messages import FRAMING, Part, Request, Response, check_header, check_status
+from ..common.transport import fields, inflate
 from .context import Context
 
 _TEXT_TYPES = ("application/json", "text/csv")

@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from ..folder import Folder
-from ..messages import Headers
+from ..common.messages import Headers
+from ..config.folder import Folder
 
 
 def view(context: "Context", index: int) -> "Context":

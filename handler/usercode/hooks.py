@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import LoadError
+from ..common.errors import LoadError
 
 # Each hook's parameters, without the optional context.
 _PARAMETERS = {

@@ -23,7 +23,7 @@ from typing import ClassVar, ParamSpec, TypeVar
 from ...serializers.base import is_installed
 from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
-from ..errors import loading
+from ..common.errors import loading
 from .late_imports import may_import_late
 from .own_files import watch_user_code
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from ..folder import is_own_source, needs_cloudpickle
+from ..config.folder import is_own_source, needs_cloudpickle
 
 # What finds a module by its name with no import statement, as unpickling does.
 _LOOK_UPS = r"pickle|joblib|dill|\bloads?\(|sys\.modules|importlib|__import__|\b(exec|eval)\([^)]"

@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from ...serializers.errors import RequestError
-from ..errors import loading, log
-from ..messages import Headers
+from ..common.errors import loading, log
+from ..common.messages import Headers
 from .context import Context
 from .hooks import Hooks
 

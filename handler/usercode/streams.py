@@ -7,8 +7,8 @@ from typing import Any
 
 from ...serializers.errors import RequestError
 from ...serializers.limits import too_large
-from ..errors import blame
-from ..messages import FRAMING, STREAM_NEXT, Headers, Request, Response, check_header, check_status
+from ..common.errors import blame
+from ..common.messages import FRAMING, STREAM_NEXT, Headers, Request, Response, check_header, check_status
 from .bodies import error_record
 from .hooks import Hook, Hooks
 

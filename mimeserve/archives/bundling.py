@@ -4,8 +4,8 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from ..handler.errors import LoadError
-from ..handler.folder import ENTRY_MARK, is_replaced_program, needs_cloudpickle, pickle_mentions
+from ..handler.common.errors import LoadError
+from ..handler.config.folder import ENTRY_MARK, is_replaced_program, needs_cloudpickle, pickle_mentions
 from ..handler.loaders.serve_pkl import references
 from . import contents
 from .contents import Files

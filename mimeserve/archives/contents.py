@@ -8,13 +8,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..handler import carried
-from ..handler.errors import LoadError
-from ..handler.handler_name import HandlerName
+from ..handler.common.errors import LoadError
+from ..handler.config import bundled_wheels
+from ..handler.config.handler_name import HandlerName
+from ..handler.config.version import __version__
 from ..handler.loaders import boosters
 from ..handler.loaders.discovery import PATTERNS
 from ..handler.usercode import plugins
-from ..handler.version import __version__
 from .sources import MAR_SUFFIX, TAR_SUFFIXES
 
 Files = dict[str, Path]
@@ -40,14 +40,14 @@ def model_files(folder: Path) -> Files:
     return {
         name: path
         for name, path in _walk(folder)
-        if name.partition("/")[0] not in ("mimeserve", HANDLER, carried.FOLDER)
+        if name.partition("/")[0] not in ("mimeserve", HANDLER, bundled_wheels.FOLDER)
         and not _is_earlier_output(name, path)
     }
 
 
 def carried_files(folder: Path) -> Files:
     """The packages of an earlier packaging, whole: some keep their libraries in hidden folders."""
-    paths = sorted((folder / carried.FOLDER).rglob("*"))
+    paths = sorted((folder / bundled_wheels.FOLDER).rglob("*"))
     files = (path for path in paths if path.is_file() and path.parent.name != "__pycache__")
     return {path.relative_to(folder).as_posix(): path for path in files}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
 
 
 def find_same(output: Path, paths: Iterable[Path]) -> Path | None:

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import click
 
-from ..handler import carried
-from ..handler.errors import LoadError, loading
-from ..handler.folder import Folder
+from ..handler.common.errors import LoadError, loading
+from ..handler.config import bundled_wheels
+from ..handler.config.folder import Folder
 from . import bundling, contents, validation
 from .contents import Files
 from .outputs import find_same, writing_whole
@@ -90,15 +90,15 @@ def _archive_files(
 
 
 def _summary(files: Files) -> str:
-    if carried.INDEX in files:
-        with loading(f"reading {carried.INDEX}"):
-            index: carried.Index = json.loads(files[carried.INDEX].read_bytes())
+    if bundled_wheels.INDEX in files:
+        with loading(f"reading {bundled_wheels.INDEX}"):
+            index: bundled_wheels.Index = json.loads(files[bundled_wheels.INDEX].read_bytes())
             said = f"It carries {', '.join(index['packages'])}, for {index['target']}."
     else:
         said = "JSON and CSV will be several times slower where orjson and pysimdjson are not installed."
     if contents.REQUIREMENTS in files:
         said += f" The server will need a package index for {contents.REQUIREMENTS}."
-    return said if carried.INDEX in files else f"{said} --wheels puts these packages in the archive."
+    return said if bundled_wheels.INDEX in files else f"{said} --wheels puts these packages in the archive."
 
 
 def _link_or_copy(path: Path, target: Path) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
 
 DEFAULT_PLATFORM = "manylinux_2_28_x86_64"
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
 
 MAR_SUFFIX = ".mar"
 TAR_SUFFIXES = (".tar.gz", ".tgz")

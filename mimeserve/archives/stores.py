@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..handler.folder import Folder
+from ..handler.config.folder import Folder
 from .sources import is_archive
 
 _OF_A_MODEL = ("MAR-INF", "code", "*.py", "model-config.yaml", "serve.pkl")

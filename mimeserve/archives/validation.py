@@ -4,13 +4,13 @@ import logging
 import os
 from pathlib import Path, PurePosixPath
 
-from ..handler import carried
-from ..handler.errors import LoadError
-from ..handler.folder import Folder
-from ..handler.hosts.asgi.timing import LEAST_VALUES, read_whole
-from ..handler.settings import Settings
+from ..handler.common.errors import LoadError
+from ..handler.config import bundled_wheels
+from ..handler.config.folder import Folder
+from ..handler.config.settings import Settings
 from ..handler.signatures import from_settings
 from ..serializers.base import is_installed
+from ..server.timing import LEAST_VALUES, read_whole
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def check_settings(folder: Folder) -> None:
 
 
 def without_secrets(files: dict[str, Path]) -> dict[str, Path]:
-    own = (name for name in files if not name.startswith(f"{carried.FOLDER}/"))
+    own = (name for name in files if not name.startswith(f"{bundled_wheels.FOLDER}/"))
     secrets = [name for name in own if any(map(PurePosixPath(name).match, _SECRETS))]
     if secrets:
         logger.warning("Left out, since they usually hold secrets: %s", ", ".join(secrets))

@@ -1,4 +1,4 @@
-"""Fetching the packages that an archive carries. `handler/carried.py` puts them to use.
+"""Fetching the packages that an archive carries. `handler/config/bundled_wheels.py` puts them to use.
 
 pip chooses each wheel, but the dependencies are followed here: pip would judge their markers by this
 machine, and would fetch torch and CUDA.
@@ -19,8 +19,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from ..handler.carried import FOLDER, INDEX, Index, Package
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
+from ..handler.config.bundled_wheels import FOLDER, INDEX, Index, Package
 from . import contents, requirements
 from .contents import Files
 from .requirements import Line, Target

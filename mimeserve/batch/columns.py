@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..handler.messages import Body, Response
+from ..handler.common.messages import Body, Response
 from ..handler.models.base import Input
 from ..handler.pipeline.runner import Pipeline
 from ..handler.pipeline.stages.base import Call

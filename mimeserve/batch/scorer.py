@@ -9,8 +9,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
+from ..handler.common.messages import Response
 from ..handler.hosts.local import LocalModel
-from ..handler.messages import Response
 from ..serializers.base import Options
 from ..serializers.errors import RequestError
 from ..serializers.media import MediaType, parse_media_type

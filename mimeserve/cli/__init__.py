@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from ..handler.errors import LoadError
-from ..handler.hosts.asgi.logs import Logging
-from ..handler.stopping import exit_despite_threads
-from ..handler.version import __version__
+from ..handler.common.errors import LoadError
+from ..handler.common.stopping import exit_despite_threads
+from ..handler.config.version import __version__
 from ..serializers.extensions import type_of_file
+from ..server.logs import Logging
 from . import packaging, replaying, scoring, serving
 from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
 

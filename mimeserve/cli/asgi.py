@@ -10,15 +10,15 @@ from pathlib import Path
 
 from ..archives.sources import archive_stem, open_model
 from ..archives.stores import archives_in_store
-from ..handler.errors import LoadError, log
-from ..handler.folder import Folder
-from ..handler.hosts.asgi.links import Link, ProcessLink
-from ..handler.hosts.asgi.logs import Logging
-from ..handler.hosts.asgi.metrics import SHARED_FOLDER, Metrics
-from ..handler.hosts.asgi.pool import Pool
-from ..handler.hosts.asgi.server import serving
-from ..handler.hosts.asgi.store import Store
-from ..handler.settings import whole_number
+from ..handler.common.errors import LoadError, log
+from ..handler.config.folder import Folder
+from ..handler.config.settings import whole_number
+from ..server.links import Link, ProcessLink
+from ..server.logs import Logging
+from ..server.metrics import SHARED_FOLDER, Metrics
+from ..server.pool import Pool
+from ..server.server import serving
+from ..server.store import Store
 
 
 @contextmanager

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..handler.errors import log
-from ..handler.messages import Part
+from ..handler.common.errors import log
+from ..handler.common.messages import Part
 from ..handler.models.estimators.estimator import estimator_in
 from ..handler.pipeline.examples import find_example, make_up_example, medium_of
 from ..handler.pipeline.runner import Pipeline

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from ..handler.errors import hide_load_errors
+from ..handler.common.errors import hide_load_errors
 
 if TYPE_CHECKING:
     from ..testing import Client

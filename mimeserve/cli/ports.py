@@ -2,7 +2,7 @@
 
 import socket
 
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
 
 LOOPBACK = "127.0.0.1"
 

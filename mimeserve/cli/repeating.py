@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from unittest import mock
 
-from ..handler.messages import Part
+from ..handler.common.messages import Part
 from ..replay.comparison import Comparison, Difference, is_success
 from ..replay.records import Answer
 from ..replay.senders import ask

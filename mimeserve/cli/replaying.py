@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from ..handler.stopping import exit_despite_threads
+from ..handler.common.stopping import exit_despite_threads
 from .common import clean_up_on_signals, load, parse_headers, reserve_stdout
 
 tolerance = click.FloatRange(0, float("inf"), max_open=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ..handler.settings import OUTPUTS
+from ..handler.config.settings import OUTPUTS
 from .common import clean_up_on_signals, model_argument
 
 new_file = click.Path(dir_okay=False, path_type=Path)

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 
 from ..archives.stores import archives_in_store
-from ..handler.errors import LoadError
-from ..handler.folder import Folder
-from ..handler.hosts.asgi.logs import Logging
-from ..handler.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
+from ..handler.common.errors import LoadError
+from ..handler.config.folder import Folder
+from ..handler.config.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
+from ..server.logs import Logging
 from .common import stop_signals
 from .ports import listen, url_of
 from .torchserve import ServerError, TorchServe, has_java

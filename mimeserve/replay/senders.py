@@ -9,7 +9,7 @@ from time import perf_counter
 from urllib.parse import urlsplit
 
 from ..archives.sources import open_model
-from ..handler.errors import LoadError
+from ..handler.common.errors import LoadError
 from ..processes import ModelProcess, ProcessEndedError
 from ..testing import Client
 from .records import Answer

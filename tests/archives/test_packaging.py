@@ -8,8 +8,8 @@ import pytest
 from mimeserve.archives import packaging
 from mimeserve.archives.packaging import package, stage
 from mimeserve.archives.sources import open_model
-from mimeserve.handler.errors import LoadError
-from mimeserve.handler.version import __version__
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.version import __version__
 from tests.folders import RECIPE, read, source_modules, write
 
 MANIFEST = "MAR-INF/MANIFEST.json"

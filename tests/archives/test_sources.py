@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mimeserve.archives.sources import open_model
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from tests.folders import read, write
 
 FILE, SYMLINK, HARDLINK, FIFO = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE

@@ -15,7 +15,7 @@ from mimeserve.archives.packaging import package
 from mimeserve.archives.requirements import Target, read
 from mimeserve.archives.sources import open_model
 from mimeserve.cli import main
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests import folders
 from tests.folders import DOUBLING, wheel, write

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from mimeserve.cli.checking import logging_each_once, report
-from mimeserve.handler.errors import log
+from mimeserve.handler.common.errors import log
 from mimeserve.testing import Client
 from tests import pictures, text_models
 from tests.models import linear, make_folder

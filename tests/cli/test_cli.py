@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from mimeserve.handler.version import __version__
+from mimeserve.handler.config.version import __version__
 from tests.folders import DOUBLING, LINGERING, write
 
 NOISY = """

@@ -4,8 +4,8 @@ from dataclasses import fields
 import pytest
 import yaml
 
-from mimeserve.handler.errors import LoadError
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.settings import Settings
 from mimeserve.testing import Client
 from tests.folders import ROOT
 from tests.models import JSON, linear, make_folder

@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from mimeserve.archives.packaging import package
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.model_builder.artifacts import FLOWERS, SPECIES
 from tests.models import CSV, JSON, NPY, make_folder, read, write

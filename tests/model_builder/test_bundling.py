@@ -8,7 +8,7 @@ import pytest
 
 from mimeserve.archives.bundling import ENTRY_SOURCE
 from mimeserve.archives.packaging import stage
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.sagemaker import add_to
 from mimeserve.testing import Client
 from tests import folders

@@ -18,7 +18,7 @@ from starlette.testclient import TestClient
 
 from mimeserve import __version__, registry
 from mimeserve.asgi import create_app
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.serializers.limits import Limits
 from tests.folders import write
 from tests.servers.support import AsgiServer

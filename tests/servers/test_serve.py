@@ -18,7 +18,7 @@ from mimeserve.archives.packaging import package
 from mimeserve.cli import serving
 from mimeserve.cli.ports import reserve_port
 from mimeserve.cli.serving import sagemaker_properties
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from tests.folders import RECIPE
 from tests.servers.support import Endpoint
 

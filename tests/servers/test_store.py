@@ -10,7 +10,7 @@ import pytest
 from mimeserve.archives.stores import archives_in_store
 from mimeserve.cli.serving import serve
 from mimeserve.cli.torchserve import ServerError
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from tests.folders import write
 from tests.servers.support import AsgiServer
 from tests.servers.test_survival import until

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from ...messages import Response
+from ...common.messages import Response
 
 
 def is_serving() -> bool:

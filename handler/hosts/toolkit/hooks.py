@@ -11,20 +11,20 @@ from typing import Any
 
 from ....serializers.base import is_installed
 from ....serializers.formats.catalog import active
-from ...errors import LoadError, blame, logged_load
-from ...folder import Folder
+from ...common.errors import LoadError, blame, logged_load
+from ...common.messages import Request, Response
+from ...config.folder import Folder
 from ...loaders.adapters import adapt
-from ...messages import Request, Response
 from ...models.base import Model
 from ...pipeline.assembly import Assembly
 from ...pipeline.halves import read_request, write_response
 from ...pipeline.runner import Pipeline
-from ...usercode import ts_worker, worker_rows
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
+from ...usercode.torchserve import safeguards, worker_rows
 from . import flask_worker
 
-ts_worker.safeguard()  # at import, since the script's own hooks may run before any of ours
+safeguards.install()  # at import, since the script's own hooks may run before any of ours
 
 # The toolkit hands back only the model's own object, so what goes with it is kept here, by its id.
 _loaded: dict[int, tuple[Assembly, Model]] = {}

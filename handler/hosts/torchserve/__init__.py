@@ -5,25 +5,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...carried import use_carried
-from ...errors import LoadError, logged_load
-from ...folder import Folder
-from ...forks import EndForks
-from ...messages import Part
-from ...stopping import busy
-from ...usercode import ts_worker
+from ...base_handler import Handler
+from ...common.errors import LoadError, logged_load
+from ...common.forks import EndForks
+from ...common.messages import Part
+from ...common.stopping import busy
+from ...config.bundled_wheels import use_bundled_wheels
+from ...config.folder import Folder
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
-from . import entry_point, own_handle, ts_envelope, worker_socket
-from .base_handler import Handler
-from .stock_handler import StockHandler, working_in
-from .worker_turns import WorkerTurns
+from ...usercode.torchserve import entry_point, safeguards, ts_envelope
+from ...usercode.torchserve.stock_handler import StockHandler, working_in
+from ...usercode.torchserve.worker_turns import WorkerTurns
+from . import own_handle, worker_socket
 
 __all__ = ["Handler", "handle", "start"]
 
 _handlers: dict[str, entry_point.Handle] = {}
 
-ts_worker.safeguard()  # at import, since TorchServe may load a subclass of `Handler` by itself
+safeguards.install()  # at import, since TorchServe may load a subclass of `Handler` by itself
 
 
 def handle(data: list[Any] | None, context: Context) -> list[Any] | None:
@@ -39,7 +39,7 @@ def start(context: Context, stock_context: Callable[[], Context] | None = None) 
     """The folder's handler, or else the plain one, loaded. One for TorchServe may get another context."""
     with logged_load():
         folder = Folder.at(str(context.system_properties["model_dir"]))
-        use_carried(folder.path)
+        use_bundled_wheels(folder.path)
         scope = ImportScope(folder.import_paths)
         with scope:
             with working_in(folder):
@@ -57,7 +57,7 @@ def _for_worker(handler: Handler | StockHandler, context: Context) -> entry_poin
     if isinstance(handler, StockHandler) and handler.is_async:
         raise LoadError("an asynchronous handler cannot be repackaged: give TorchServe the original archive")
     if isinstance(handler, StockHandler):
-        ts_worker.allow_repeats("for options")
+        safeguards.allow_repeats("for options")
     if ts_envelope.is_loaded():
         return partial(own_handle.answer_in_envelope, handler.handle)
     if isinstance(handler, Handler) and handler.overrides("handle"):

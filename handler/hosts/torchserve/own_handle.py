@@ -7,14 +7,15 @@ from ts.utils.util import PredictionException
 
 from ....serializers.errors import RequestError
 from ....serializers.limits import Limits
-from ...errors import blame
-from ...forks import EndForks
-from ...messages import Response
-from ...transport import refuse_repeat
-from ...usercode import bodies, worker_rows
+from ...common.errors import blame
+from ...common.forks import EndForks
+from ...common.messages import Response
+from ...common.transport import refuse_repeat
+from ...usercode import bodies
 from ...usercode.context import Context
-from .entry_point import Handle
-from .stock_handler import failure_status
+from ...usercode.torchserve import worker_rows
+from ...usercode.torchserve.entry_point import Handle
+from ...usercode.torchserve.stock_handler import failure_status
 
 
 def answer(handle: Handle, limits: Limits, rows: list[Any], context: Context) -> Any:

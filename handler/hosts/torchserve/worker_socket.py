@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from ts.protocol import otf_message_handler
 
-from ...errors import log
+from ...common.errors import log
 
 
 def buffer_reads() -> None:

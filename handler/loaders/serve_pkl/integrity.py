@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
-from ...errors import LoadError
+from ...common.errors import LoadError
 
 KEY = "SAGEMAKER_SERVE_SECRET_KEY"
 

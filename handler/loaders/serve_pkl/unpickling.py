@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import IO, Any
 
-from ...errors import LoadError
+from ...common.errors import LoadError
 from . import integrity, references
 
 _DEFAULT_TYPE = "application/custom"

@@ -15,7 +15,7 @@ from ....serializers.values import ArrayValue, Json, Table, Value
 from ....serializers.values.arrays import Array, stack
 from ....serializers.values.sparse import SparseValue
 from ....serializers.values.table import TableOfParts
-from ...errors import LoadError
+from ...common.errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
 from ...signatures.categories import CategoryTable, TextOrInteger
 from ..base import Device, Input, Model, innermost

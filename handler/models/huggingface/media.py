@@ -19,7 +19,7 @@ from ....serializers.errors import Misfit, RequestError, Step, quote
 from ....serializers.limits import MAX_ARRAYS, check_count
 from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ....serializers.values.arrays import Array
-from ..attachments import attachments
+from ...media.attachments import attachments
 from ..base import Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
 from .hook_input import open_inputs

@@ -10,7 +10,7 @@ from typing import Any
 from ....serializers.errors import Misfit, RequestError, quote, quote_all
 from ....serializers.values import Table, Value
 from ....serializers.values.arrays import cast, stack, to_array
-from ...errors import LoadError
+from ...common.errors import LoadError
 from ..base import Arrays
 from ..parameters import bad_parameters, require_known
 

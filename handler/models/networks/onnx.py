@@ -7,7 +7,7 @@ from typing import Any
 
 from ....serializers.base import is_installed
 from ....serializers.values.arrays import Array, to_column
-from ...errors import LoadError
+from ...common.errors import LoadError
 from ...signatures import Spec
 from ..base import Device, Input, Model
 from ..parameters import require_known

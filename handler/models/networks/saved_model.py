@@ -9,7 +9,7 @@ import numpy as np
 
 from ....serializers.errors import Misfit, RequestError, last_line, quote, quote_all
 from ....serializers.values.arrays import Array, Path
-from ...errors import LoadError
+from ...common.errors import LoadError
 from ...signatures import Signature, Spec
 from ..base import Device, Input, Model
 from ..parameters import bad_parameters, require_known

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ...errors import LoadError
+from ...common.errors import LoadError
 
 Operation = tuple[str, Mapping[str, object]]
 """Its name, and its arguments by name."""

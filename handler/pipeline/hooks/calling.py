@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....serializers.room import NoRoom
-from ...forks import EndForks
-from ...messages import Response
+from ...common.forks import EndForks
+from ...common.messages import Response
 from ...models.base import Input
 from ...models.parameters import require_known
 from ...usercode import bodies

@@ -17,9 +17,9 @@ from ....serializers.formats.image import Image
 from ....serializers.limits import Limits, check_separators
 from ....serializers.media import parse_media_type
 from ....serializers.values import value_of
-from ...messages import Body, Request
+from ...common.messages import Body, Request
+from ...common.transport import inflate
 from ...models.base import Input
-from ...transport import inflate
 from ..stages import decode as decoding
 from ..stages import unwrap as unwrapping
 from ..stages.base import Call, Samples

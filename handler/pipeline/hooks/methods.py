@@ -1,7 +1,7 @@
 """The methods that a subclass of `Handler` overrides."""
 
 from ....serializers.values import value_of
-from ...messages import Request, Response
+from ...common.messages import Request, Response
 from ...models.base import Input
 from ...usercode import bodies
 from ..stages.base import Call

@@ -1,7 +1,7 @@
 """The functions of the SageMaker toolkit's `inference.py`."""
 
 from ....serializers.values import value_of
-from ...messages import Request, Response
+from ...common.messages import Request, Response
 from ...models.base import Input
 from ...usercode import bodies
 from ..stages.base import Call

@@ -9,12 +9,12 @@ from urllib.parse import unquote
 from ....serializers.base import bad_parameter
 from ....serializers.errors import RequestError, quote, quote_all
 from ....serializers.values.names import fold
-from ...errors import LoadError
-from ...messages import Request
+from ...common.errors import LoadError
+from ...common.messages import Request
+from ...config.settings import OUTPUTS
 from ...models.base import Input, innermost
 from ...models.classifier import Classifier, Result
 from ...models.networks.class_scores import ClassScores, LabelledScores, unavailable
-from ...settings import OUTPUTS
 from ..stages.base import Call, Selection
 from ..stages.setup import Setup
 from .keeping import Keeper, is_one_record

@@ -14,8 +14,8 @@ from ....serializers.formats.json.lines import JsonLines
 from ....serializers.values import ArrayValue, Text, Value, value_of
 from ....serializers.values.numeral import Numeral, as_numbers
 from ....serializers.values.texts import TextColumn
+from ...common.messages import Body
 from ...envelopes.base import Envelope
-from ...messages import Body
 from ...models.base import Input
 from ..stages.base import Call
 from .keeping import exact_column, kept_columns

@@ -8,8 +8,8 @@ from ....serializers.budget import Budget
 from ....serializers.errors import Misfit, RequestError
 from ....serializers.negotiation import Offer
 from ....serializers.values import Value
+from ...common.messages import Body, Request, Response
 from ...envelopes import Envelope
-from ...messages import Body, Request, Response
 from ...models.base import Input
 from ...models.classifier import Result
 from .setup import Setup

@@ -9,8 +9,8 @@ from ....serializers.errors import RequestError, quote
 from ....serializers.media import parse_media_type
 from ....serializers.registries import UNTYPED, Registry
 from ....serializers.values import DictValue, value_of
-from ...messages import Body, Part, Request
-from ...transport import fields, inflate, is_json_from_curl, json_length, split_binary
+from ...common.messages import Body, Part, Request
+from ...common.transport import fields, inflate, is_json_from_curl, json_length, split_binary
 from .base import Call
 from .setup import Setup
 

@@ -4,7 +4,7 @@ from ....serializers.base import Options
 from ....serializers.formats.csv.serializer import Csv
 from ....serializers.room import NoRoom
 from ....serializers.values import Text, Value, from_prediction
-from ...messages import Body, Response
+from ...common.messages import Body, Response
 from ...usercode import bodies
 from .base import Call
 from .reply_size import reply_too_large, within_limit

@@ -1,7 +1,7 @@
 """Negotiate: what can be refused before the body is read or the model runs."""
 
-from ...messages import Request
-from ...transport import triton_as_json
+from ...common.messages import Request
+from ...common.transport import triton_as_json
 from .base import Call
 
 

@@ -10,10 +10,10 @@ from ....serializers.budget import Budget
 from ....serializers.errors import Misfit
 from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ....serializers.values.joining import join, layout
-from ...errors import LoadError
-from ...models.attachments import attachments
+from ...common.errors import LoadError
+from ...media.attachments import attachments
+from ...media.image_steps import ImageSteps
 from ...models.base import Input
-from ...models.image_steps import ImageSteps
 from ...signatures import Spec
 from .base import Call, Run
 from .conform import conform

@@ -10,8 +10,8 @@ from ....serializers.limits import too_large
 from ....serializers.registries import run_encoder
 from ....serializers.room import NoRoom
 from ....serializers.values import Value
-from ...errors import blame
-from ...messages import Response
+from ...common.errors import blame
+from ...common.messages import Response
 from .base import Call
 from .setup import Setup
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ...common.errors import blame
 from ...envelopes.cortex import in_sample
-from ...errors import blame
 from ...models.base import Input
 from .base import Call, Samples, Stage, run_stages
 

@@ -7,13 +7,13 @@ from typing import get_args
 
 from ....serializers.base import Options
 from ....serializers.formats.numpy.npz import Npz, SparseNpz
+from ...common.messages import RouteKind
+from ...config.settings import Settings
 from ...envelopes import Target
-from ...messages import RouteKind
 from ...models.base import Input, Model
 from ...models.classifier import Result
 from ...models.estimators.estimator import estimator_in
 from ...models.estimators.for_hooks import EstimatorHook
-from ...settings import Settings
 from ...signatures import Signature
 from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope

@@ -9,7 +9,7 @@ from ....serializers.errors import Misfit
 from ....serializers.formats.sound import read_sound, with_channel
 from ....serializers.values import ArrayValue
 from ....serializers.values.arrays import Array
-from ...models.attachments import attachments
+from ...media.attachments import attachments
 from ...models.base import Input
 from .base import Call
 from .setup import Setup

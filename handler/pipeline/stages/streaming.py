@@ -12,9 +12,9 @@ from ....serializers.limits import too_large
 from ....serializers.negotiation import Offer
 from ....serializers.room import NoRoom
 from ....serializers.values import from_prediction
-from ...errors import blame
-from ...forks import EndForks
-from ...messages import Response
+from ...common.errors import blame
+from ...common.forks import EndForks
+from ...common.messages import Response
 from ...models.base import Input
 from ...usercode import bodies
 from .base import Call

@@ -1,9 +1,9 @@
 """Unwrap: from a body, which may be a client's envelope, to the input in it."""
 
+from ...common.messages import Body
+from ...common.transport import triton_as_json
 from ...envelopes import find_envelope
-from ...messages import Body
 from ...models.base import Input, Origin
-from ...transport import triton_as_json
 from .base import Call, Samples
 
 

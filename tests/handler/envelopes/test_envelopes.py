@@ -8,8 +8,8 @@ import transformers
 from onnx import TensorProto
 
 from mimeserve import RequestError
+from mimeserve.handler.config.settings import Settings
 from mimeserve.handler.envelopes.detection import ENVELOPES
-from mimeserve.handler.settings import Settings
 from mimeserve.handler.signatures import Columns, Spec
 from mimeserve.serializers.limits import Limits
 from mimeserve.serializers.values import value_of

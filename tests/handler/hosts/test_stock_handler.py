@@ -16,10 +16,10 @@ from prometheus_client import REGISTRY
 from mimeserve import decode
 from mimeserve.archives.packaging import package
 from mimeserve.cli.checking import report
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.hosts.torchserve import handle
-from mimeserve.handler.hosts.torchserve.metrics import Metrics
-from mimeserve.handler.hosts.torchserve.stand_in import new_context
+from mimeserve.handler.usercode.torchserve.metrics import Metrics
+from mimeserve.handler.usercode.torchserve.stand_in import new_context
 from mimeserve.testing import Client
 from tests.handlers import STYLES, archive
 from tests.models import CSV, JSON, check_error, linear, make_folder

@@ -9,7 +9,7 @@ import torch
 from sklearn.linear_model import LinearRegression
 
 from mimeserve.archives.packaging import package
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.models import JSON, ROWS, SCORES, linear, make_folder
 

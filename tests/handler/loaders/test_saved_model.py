@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mimeserve.archives.packaging import package
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.artifacts import linear_folder
 from tests.folders import write

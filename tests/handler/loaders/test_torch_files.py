@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.artifacts import NET, WRITERS, linear_folder
 from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, make_folder, needs_torch, write

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from mimeserve import encode
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.config.settings import Settings
 from mimeserve.sagemaker import input_fn
 from tests.cases import GZIP, LINES, form, npz
 from tests.models import CSV, JSON, NPY, check_error, linear, npy

@@ -22,9 +22,9 @@ from sklearn.svm import SVC, LinearSVC
 
 from mimeserve import RequestError, sagemaker
 from mimeserve.cli.checking import report
-from mimeserve.handler.errors import LoadError
-from mimeserve.handler.hosts.asgi.openapi import document
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.settings import Settings
+from mimeserve.server.openapi import document
 from mimeserve.testing import Client
 from tests.models import CSV, JSON, NPY, make_folder
 

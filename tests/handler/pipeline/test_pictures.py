@@ -11,8 +11,8 @@ from onnx import TensorProto, helper
 from PIL import Image
 
 from mimeserve import decode
-from mimeserve.handler.errors import LoadError
-from mimeserve.handler.settings import Settings
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.settings import Settings
 from mimeserve.testing import Client
 from tests.models import CSV, JSON, check_error, make_folder, npy
 from tests.pictures import FORM, STEPS, by_hand, classifier, form, picture, text

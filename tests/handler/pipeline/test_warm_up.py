@@ -3,8 +3,8 @@
 import pytest
 
 from mimeserve import sagemaker
-from mimeserve.handler.errors import LoadError
-from mimeserve.handler.folder import Folder
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.folder import Folder
 from mimeserve.handler.usercode.context import Context
 from tests.models import JSON, linear, make_folder
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.signatures import from_sample
 from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mimeserve import RequestError, decode
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from tests.cases import BODY
 from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
 

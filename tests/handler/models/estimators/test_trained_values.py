@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
 from mimeserve.cli.checking import report
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.models import CSV, JSON, SCORES, check_error, linear, make_folder
 

@@ -5,7 +5,7 @@ import pytest
 import transformers
 
 from mimeserve import RequestError
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.loaders.adapters import adapt
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.values import value_of

@@ -11,7 +11,7 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Dropout, LayerNorm, Normalize, Pooling
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.testing import Client
 from tests.models import CSV, JSON, make_folder

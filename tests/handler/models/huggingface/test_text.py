@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.loaders.adapters import adapt
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.formats.arrow.gate import LEAST_ROWS

@@ -10,7 +10,7 @@ import transformers as hf
 from safetensors.torch import save_file
 from sentence_transformers import CrossEncoder
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.handler.models.huggingface.test_media import VIT, pillow_processor
 from tests.models import CSV, JSON, check_error, make_folder

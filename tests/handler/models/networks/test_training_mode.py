@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.models import JSON, ROWS, needs_torch
 

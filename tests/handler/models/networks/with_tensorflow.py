@@ -10,7 +10,7 @@ import tensorflow as tf
 import torch
 
 from mimeserve.archives.packaging import package
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.models.networks.saved_model import placed_on
 from mimeserve.testing import Client
 from tests.folders import write

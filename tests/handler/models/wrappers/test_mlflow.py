@@ -11,7 +11,7 @@ from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mimeserve import RequestError, encode
-from mimeserve.handler.errors import LoadError
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.values.table import Table
 from mimeserve.testing import Client

@@ -1,0 +1,1 @@
+"""What a deployment declares: its folder, its settings and the environment."""

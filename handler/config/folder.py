@@ -1,0 +1,103 @@
+"""What a model folder holds."""
+
+import json
+import mmap
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import LoadError, loading
+from . import bundled_wheels
+from .handler_name import HandlerName, handler_name
+
+ENTRY_MARK = "# Written by mimeserve."
+_ENTRY_END = b"import model_fn, transform_fn  # noqa: E402, F401"  # or else somebody has added to it
+# Every version of the SDK's file has these. A user's own hooks may well import the SDK or open serve.pkl.
+_SDK_PROGRAM = (b"sagemaker.serve.", b"serve.pkl", b"def _run_preflight_diagnostics(")
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".cloudpickle", ".joblib", ".pt", ".pth", ".pt2")
+
+
+def is_replaced_program(path: Path) -> bool:
+    """Whether this inference.py is ModelBuilder's or our own entry point: neither has the user's hooks."""
+    source = path.read_bytes()
+    is_entry = source.startswith(ENTRY_MARK.encode()) and source.rstrip().endswith(_ENTRY_END)
+    return is_entry or all(mark in source for mark in _SDK_PROGRAM)
+
+
+def is_own_source(file: Path, root: Path) -> bool:
+    """Whether this Python file is the user's, and not one that packaging has put beside the model."""
+    bundled = ("mimeserve", "mimeserve_handler.py", "cloudpickle", bundled_wheels.FOLDER)
+    return file.relative_to(root).parts[0] not in bundled and file.is_file() and not is_replaced_program(file)
+
+
+def needs_cloudpickle(path: Path) -> bool:
+    return pickle_mentions(path, b"cloudpickle.cloudpickle")
+
+
+def pickle_mentions(path: Path, text: bytes) -> bool:
+    """A search of the bytes, which also sees into torch's zip files, since they are not compressed."""
+    with path.open("rb") as file:
+        start = file.read(1)
+        if not start or (start != b"\x80" and path.suffix not in _PICKLE_SUFFIXES):
+            return False
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(text) >= 0
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: dict[str, Any]
+    """The `model` section of an archive's manifest."""
+
+    @classmethod
+    def at(cls, path: str | Path) -> "Folder":
+        path = Path(path).absolute()
+        manifest = path / "MAR-INF" / "MANIFEST.json"
+        if not path.is_dir():
+            raise LoadError(f"{path} is not a folder")
+        with loading(f"reading {manifest}"):
+            return cls(path, json.loads(manifest.read_bytes())["model"] if manifest.is_file() else {})
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest.get("modelName", "model"))
+
+    @property
+    def version(self) -> str:
+        return str(self.manifest.get("modelVersion", "1.0"))
+
+    @property
+    def import_paths(self) -> list[Path]:
+        return [path for path in (self.path / "code", self.path, self.path / "shared_libs") if path.is_dir()]
+
+    def config(self) -> dict[str, Any]:
+        """The whole of model-config.yaml."""
+        path = self.path / self.manifest.get("configFile", "model-config.yaml")
+        if not path.is_file():
+            return {}
+        with loading(f"reading {path.name}"):
+            import yaml
+
+            config = yaml.safe_load(path.read_bytes()) or {}
+        if not isinstance(config, dict):
+            raise LoadError(f"{path.name}: expected keys and values, found {type(config).__name__}")
+        return config
+
+    def program(self) -> Path | None:
+        """The file or package with the user's hooks. The stock archiver flattens `code/` into the root."""
+        chosen = os.environ.get("SAGEMAKER_PROGRAM")
+        stem = (chosen or "inference").removesuffix(".py").replace(".", "/")
+        places = [path / name for path in self.import_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
+        found = next((place for place in places if place.is_file() and not is_replaced_program(place)), None)
+        if found is None and stem != "inference":
+            raise LoadError(
+                f"SAGEMAKER_PROGRAM names {chosen}, which is in neither {self.path}/code nor {self.path}"
+            )
+        return found
+
+    @cached_property
+    def handler(self) -> HandlerName | None:
+        return handler_name(self.path, self.manifest)

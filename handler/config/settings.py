@@ -1,0 +1,202 @@
+"""The `handler:` section of model-config.yaml, and the environment variables that override it."""
+
+import difflib
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, get_args, get_origin
+
+from ...serializers.limits import Limits
+from ..common.errors import LoadError, log
+
+_PREFIX = "MIMESERVE_"
+# Kubernetes gives every pod these for each Service, whose name may be mimeserve or start with it.
+_OF_A_SERVICE = re.compile(
+    r"\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=)"
+)
+_BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
+    ["false", "0", "no", "off"], False
+)
+_LIMITS = Limits()
+# These are about loading a model and reading a request, which a TorchServe handler does by itself.
+_NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
+# Any handler may have keys of these names, so they are ours only if they hold what we expect.
+_COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
+# These hold what we expect even when they are a handler's own, such as the top_k of sampling.
+_NOT_FOR_HANDLERS = ("image", "top_k")
+_ONLY_IN_THE_FILE = ("input", "image")
+Output = Literal["label", "probabilities", "score", "probability"]
+OUTPUTS: tuple[str, ...] = get_args(Output)
+TORCHSERVE_BYTES = 6_553_500
+"""The longest request and the longest reply, unless TorchServe is told otherwise."""
+
+
+def sagemaker_payload_mb() -> int:
+    """The largest request that a batch transform job will send, or 0 if it has not said."""
+    text = os.environ.get("SAGEMAKER_MAX_PAYLOAD_IN_MB", "").lstrip("0")
+    return int(_convert(text, int, "SAGEMAKER_MAX_PAYLOAD_IN_MB")) if text else 0
+
+
+def whole_number(settings: Mapping[str, object], name: str, default: int) -> int:
+    value = str(settings.get(name) or default)
+    if not value.isdecimal():
+        raise LoadError(f"{name}: expected a whole number, found {value!r}")
+    return int(value)
+
+
+def _at_least_a_payload(size: int) -> int:
+    return max(size, sagemaker_payload_mb() * 2**20)
+
+
+def _reply_limit() -> int:
+    if given := os.environ.get("TS_MAX_RESPONSE_SIZE"):
+        return int(_convert(given, int, "TS_MAX_RESPONSE_SIZE"))
+    # A longer reply kills a worker. The process tells, since the toolkit's hooks may have no context.
+    is_worker = str(getattr(sys.modules["__main__"], "__file__", "")).endswith("model_service_worker.py")
+    return TORCHSERVE_BYTES if is_worker else _at_least_a_payload(256 * 2**20)
+
+
+@dataclass(frozen=True)
+class Settings:
+    input: Mapping[str, Any] | None = None
+    example: str = ""
+    model_file: str = ""
+    model_class: str = ""
+    task: str = ""
+    truncation: bool = False
+    output: tuple[Output, ...] = ()
+    keep: tuple[str, ...] = ()
+    logits: bool | None = None
+    sample_rate: int | None = None
+    top_k: int = 0
+    image: Mapping[str, Any] | None = None
+    merge_batches: bool = False
+    envelope: Literal[
+        "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
+    ] = "auto"
+    raw_bytes: bool = False
+    raw_text: bool = True
+    nonfinite: Literal["null", "literal"] = "null"
+    formulas: Literal["escape", "keep"] = "escape"
+    tf32: bool = False
+    profile: bool = False
+    max_body_bytes: int = field(default_factory=lambda: _at_least_a_payload(_LIMITS.body_bytes))
+    max_decompressed_bytes: int = _LIMITS.decompressed_bytes
+    max_depth: int = _LIMITS.depth
+    max_number_length: int = _LIMITS.number_length
+    max_cell_length: int = _LIMITS.cell_length
+    max_elements: int = _LIMITS.elements
+    max_reply_bytes: int = field(default_factory=_reply_limit)
+    max_queue: int = 100
+    max_stall_seconds: int = 30
+    max_receiving_bytes: int = 512 * 2**20
+    mlflow_csv: bool = False
+    retry_alone: bool = True
+    stock_toolkit: bool = False
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(*(getattr(self, f"max_{name}") for name in Limits._fields))
+
+    @property
+    def is_batch_transform(self) -> bool:
+        return os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
+
+    @classmethod
+    def read(
+        cls,
+        config: Mapping[str, Any],
+        environ: Mapping[str, str] = os.environ,
+        has_handler: bool = False,
+        is_stock: bool = False,
+    ) -> "Settings":
+        """A handler may have keys of its own. Those of one written for TorchServe may be named like ours."""
+        section = config.get("handler") or {}
+        kinds = {each.name: each.type for each in fields(cls)}
+        if (is_stock or has_handler) and isinstance(section, dict):
+            section = {name: value for name, value in section.items() if name not in _NOT_FOR_HANDLERS}
+        if is_stock:
+            usable = {
+                name: kind for name, kind in kinds.items() if name not in _NOT_FOR_STOCK + _COMMON_WORDS
+            }
+            section = _well_formed(_ours(section, usable), usable) if isinstance(section, dict) else {}
+        elif not isinstance(section, dict):
+            raise LoadError(f"model-config.yaml: handler: expected keys and values, found {section!r}")
+        elif has_handler:
+            section = _ours(section, kinds)
+            doubtful = {name: section.pop(name) for name in _COMMON_WORDS if name in section}
+            section |= _well_formed(
+                {name: each for name, each in doubtful.items() if type(each) is not str}, kinds
+            )
+        given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
+        for variable, text in environ.items():
+            if variable.startswith(_PREFIX) and not _OF_A_SERVICE.match(f"{variable}={text}"):
+                name = variable.removeprefix(_PREFIX).lower()
+                if text or name not in _ONLY_IN_THE_FILE:
+                    given.append((name, text, variable))
+        values = {}
+        for name, value, source in given:
+            if name not in kinds:
+                close = difflib.get_close_matches(name, kinds, n=1)
+                hint = f"Did you mean {close[0]}?" if close else "Keys of your own belong outside `handler:`."
+                raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(kinds)}")
+            values[name] = _setting(name, value, kinds[name], source)
+        return cls(**values)
+
+
+def _ours(section: Mapping[Any, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
+    for name in section:
+        if name not in kinds and (close := difflib.get_close_matches(str(name).lower(), kinds, 1, 0.85)):
+            text = "mimeserve: model-config.yaml: handler.%s is left to the handler. Did you mean %s?"
+            log.warning(text, name, close[0])
+    return {name: value for name, value in section.items() if name in kinds}
+
+
+def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
+    kept = {}
+    for name, value in section.items():
+        try:
+            kept[name] = _setting(name, value, kinds[name], f"model-config.yaml: handler.{name}")
+        except LoadError as error:
+            log.warning("mimeserve: %s, so it is left to the handler", error)
+    return kept
+
+
+def _setting(name: str, value: object, kind: object, source: str) -> Any:
+    """A setting that is off by default may be left blank, or be given the 0 that stands for off."""
+    default, text = getattr(Settings, name, True), "" if value is None else str(value).strip()
+    if not default and (text == "" or (text, default) == ("0", 0)):
+        return default
+    return _convert(value, kind, source)
+
+
+def _names(value: object, allowed: tuple[str, ...]) -> tuple[str, ...] | None:
+    """From a list, or from text such as a variable holds."""
+    if isinstance(value, str):
+        value = [name.strip() for name in re.split("[+,]", value)] if value else []
+    if not isinstance(value, (list, tuple)) or not all(isinstance(name, str) and name for name in value):
+        return None
+    return tuple(value) if not allowed or set(value) <= set(allowed) else None
+
+
+def _convert(value: object, kind: object, source: str) -> Any:
+    text = "null" if value is None else str(value).strip().lower()
+    result: Any
+    if kind in (bool, bool | None):
+        expected, result = "true or false", _BOOLEANS.get(text)
+    elif kind in (int, int | None):
+        expected, result = "a positive integer", (int(text) or None) if text.isdecimal() else None
+    elif kind is str:
+        expected, result = "text", value if isinstance(value, str) else None
+    elif get_origin(kind) is tuple:
+        allowed = get_args(get_args(kind)[0])
+        expected, result = f"a list of {', '.join(allowed) or 'names'}", _names(value, allowed)
+    elif get_origin(kind) is Literal:
+        expected, result = " or ".join(get_args(kind)), text if text in get_args(kind) else None
+    else:
+        expected, result = "keys and values in model-config.yaml", value if isinstance(value, dict) else None
+    if result is None:
+        raise LoadError(f"{source}: expected {expected}, found {value!r}")
+    return result

@@ -1,0 +1,1 @@
+"""Pictures and sound, from the files in a request to the model's input."""

@@ -1,0 +1,1 @@
+"""Handlers that were written for TorchServe, and the ways of its worker."""

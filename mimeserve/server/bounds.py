@@ -1,0 +1,147 @@
+"""What a client may make the server hold. With httptools, uvicorn bounds only an idle keep-alive."""
+
+import asyncio
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any, cast
+
+from starlette.types import Scope
+
+from ..handler.config.settings import Settings
+from ..serializers.errors import RequestError
+from . import exchange
+from .protocol import Protocol
+from .wire import Piece
+
+_HEAD_BYTES = 2**16
+_LINGER_SECONDS = 5
+
+
+class Uploads:
+    """The bodies that are on their way in, over all connections."""
+
+    def __init__(self) -> None:
+        self._held: dict[Bounded, int] = {}  # the one that has been quiet longest comes first
+        self._total = 0
+        self.follow([])
+
+    def follow(self, models: Sequence[Settings]) -> None:
+        """The most generous of the models' settings."""
+        models = models or [Settings()]
+        self.stall_seconds = max(each.max_stall_seconds for each in models)
+        self._most = max(max(each.max_receiving_bytes, each.max_body_bytes) for each in models)
+
+    def hold(self, connection: "Bounded", size: int) -> None:
+        self._total += size - self._held.pop(connection, 0)
+        if size:
+            self._held[connection] = size
+            while self._total > self._most and len(self._held) > 1:
+                message = (
+                    f"uploads hold over {self._most:,} bytes (the setting max_receiving_bytes): try again"
+                )
+                next(iter(self._held)).refuse(RequestError(message, 503, type="server.busy"))
+
+
+class Bounded(Protocol):
+    def __init__(self, *arguments: Any, uploads: Uploads, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self._uploads = uploads
+        self._since_progress = self._body_bytes = self._unsent = 0
+        self._is_refused = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._heard_at = self.loop.time()
+        self._clock = self.loop.call_later(self._uploads.stall_seconds, self._check_stall)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._clock.cancel()
+        self._drop_body()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_refused:
+            return
+        # The parser keeps a header or a trailer to itself until its end, so count what goes in.
+        self._since_progress += len(data)
+        super().data_received(data)
+        if self._since_progress > _HEAD_BYTES:
+            self._refuse_head()
+        self._uploads.hold(self, self._body_bytes)
+
+    def on_message_begin(self) -> None:
+        self._heard_at = self.loop.time()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        may_be_long, self._since_progress = self._since_progress > _HEAD_BYTES, 0
+        if may_be_long and len(self._head()) > _HEAD_BYTES:
+            self._refuse_head()
+        if not self._is_refused:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._since_progress, self._heard_at = 0, self.loop.time()
+        if not self._is_refused and not self.cycle.response_complete:
+            self._body_bytes += len(body)
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._since_progress = self._body_bytes = 0
+        if not self._is_refused:
+            super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._heard_at = self.loop.time()
+        if self.cycle.response_complete:
+            self._drop_body()
+        super().on_response_complete()
+
+    def refuse(self, error: RequestError) -> None:
+        """Answer in the application's place, and read on a while: closing at once would lose the answer."""
+        self._drop_body()
+        if self._is_refused or self.transport.is_closing():
+            return
+        self._is_refused = True
+        if self._is_answering or (self.cycle and self.cycle.more_body and self.cycle.response_started):
+            self.transport.close()
+            return
+        scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
+        exchange.log(scope, exchange.read_headers(scope), Piece.of_error(error))
+        if self.cycle and not self.cycle.response_complete:
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+        body, retry = error.to_json(), "retry-after: 1\r\n" if error.status == 503 else ""
+        head = f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\nconnection: close\r\n{retry}"
+        head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+        self.transport.write(head.encode() + body)
+        self.transport.write_eof()
+        self.flow.resume_reading()
+        self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
+    @property
+    def _is_answering(self) -> bool:
+        """Whether the client waits for the server, and not the other way round."""
+        cycle = self.cycle
+        return bool(self.pipeline or (cycle and not cycle.more_body and not cycle.response_complete))
+
+    def _refuse_head(self) -> None:
+        message = f"expected at most {_HEAD_BYTES:,} bytes in the URL and the headers, found more"
+        self.refuse(RequestError(message, 431, type="limit.header_bytes"))
+
+    def _drop_body(self) -> None:
+        self._gathered, self._body_bytes = None, 0
+        self._uploads.hold(self, 0)
+
+    def _check_stall(self) -> None:
+        seconds, unsent = self._uploads.stall_seconds, self.transport.get_write_buffer_size()
+        wait = self._heard_at + seconds - self.loop.time()
+        if unsent and unsent == self._unsent:  # the client has stopped reading
+            self.transport.abort()
+        elif unsent or self._is_answering or self.timeout_keep_alive_task:
+            wait = seconds
+        elif wait <= 0:
+            message = f"the request stalled for {seconds} seconds (the setting max_stall_seconds)"
+            self.refuse(RequestError(message, 408, type="limit.stall_seconds"))
+        self._unsent = unsent
+        self._clock = self.loop.call_later(wait if wait > 0 else seconds, self._check_stall)

@@ -1,0 +1,95 @@
+"""One request on its way to a worker, and its reply on the way back."""
+
+import asyncio
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..handler.common.errors import log
+from ..handler.config.settings import Settings
+from ..serializers.errors import RequestError
+from .logs import settle_id
+from .wire import Piece, Question
+
+
+def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
+    """A mounted application's requests come on another event loop than the one that has its workers."""
+    if loop is asyncio.get_running_loop():
+        function(*arguments)
+    else:
+        with suppress(RuntimeError):  # it has closed
+            loop.call_soon_threadsafe(function, *arguments)
+
+
+class Job:
+    def __init__(self, question: Question, body: bytes, settings: Settings) -> None:
+        self.question, self.body = question, body
+        self.sequence = question.headers.get("ts_request_sequence_id")
+        self.queued_at, self.started_at = time.perf_counter(), 0.0
+        self.is_wanted = True
+        self.may_retry = False
+        """Whether it can go to another worker, if the one that has it fails."""
+        self.goes_alone = False
+        self.reply_bytes = 0
+        self._loop, self._room = asyncio.get_running_loop(), settings.max_reply_bytes
+        self._replies: deque[Piece | RequestError] = deque()  # an asyncio.Queue is slow to make
+        self._arrival: asyncio.Future[None] | None = None
+
+    def reply(self, reply: Piece | RequestError) -> None:
+        self.may_retry = False
+        if self.is_wanted:
+            call_on(self._loop, self._add, reply)
+
+    def fail(self, problem: str, type: str) -> None:
+        message = f"predict failed (request {settle_id(self.question.headers)}): {problem}"
+        self.reply(RequestError(message, 500, type=type))
+        log.error("mimeserve: %s", message)
+
+    def abandon(self, reason: str = "the client left before the end of the reply") -> None:
+        self.is_wanted = self.may_retry = False
+        self._put(RequestError(reason, 499, type="request.abandoned"))
+
+    async def next_piece(self) -> Piece:
+        if not self._replies:
+            self._arrival = self._loop.create_future()
+            await self._arrival
+        if isinstance(reply := self._replies.popleft(), RequestError):
+            raise reply
+        self._room += len(reply.body)
+        self.reply_bytes += len(reply.body)
+        return reply
+
+    def _add(self, reply: Piece | RequestError) -> None:
+        if self._room < 0:  # a slow client does not hold the model up, so its pieces pile up here
+            self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
+        else:
+            self._room -= len(reply.body) if isinstance(reply, Piece) else 0
+            self._put(reply)
+
+    def _put(self, reply: Piece | RequestError) -> None:
+        self._replies.append(reply)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
+
+
+class Waiting(list[Job]):
+    """The jobs that no worker has, oldest first."""
+
+    def next_batch(self, size: int, worker: int, workers: int) -> tuple[list[Job], bool]:
+        """What that worker could take now, and whether that is a full batch."""
+        batch: dict[object, Job] = {}
+        for job in self:
+            if job.goes_alone:
+                return [job], True
+            # A sequence stays on one worker, which takes its requests one by one.
+            if not job.sequence or zlib.crc32(job.sequence.encode()) % workers == worker:
+                batch.setdefault(job.sequence or job, job)
+            if len(batch) == size:
+                break
+        return list(batch.values()), len(batch) == size
+
+    def discard(self, job: Job) -> None:
+        with suppress(ValueError):
+            self.remove(job)

@@ -1,0 +1,51 @@
+"""What OpenAI's route needs before and after the pipeline: the model that the body names, and its errors."""
+
+import json
+
+from starlette.types import Receive
+
+from ..serializers.errors import RequestError, last_line, quote, unreadable
+from . import exchange
+from .pool import Pool
+from .store import Store
+from .wire import Piece
+
+
+async def read_request(store: Store, receive: Receive, headers: dict[str, str]) -> tuple[Pool, bytes]:
+    """A lone model answers to any name, so that a client needs only another address."""
+    headers["content-type"] = headers["accept"] = "application/json"
+    loaded = [pool.loaded for pool in store.pools if pool.loaded] or [store.pools[0].admit()]
+    limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
+    body = await exchange.read_body(receive, headers, limits)
+    pool = store.pools[0] if len(store.pools) == 1 else store.find(_model_in(body))
+    if not pool.admit().gives_embeddings:
+        message = (
+            f"the model {quote(pool.folder.name)} gives no embeddings: this route needs a "
+            "sentence-transformers folder, or handler.task set to sentence-embeddings, with no hooks"
+        )
+        raise RequestError(message, 400, type="model.no_embeddings")
+    return pool, body
+
+
+def _model_in(body: bytes) -> str:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise unreadable("json.syntax", f"expected JSON that names a model: {last_line(error)}") from None
+    if not (isinstance(document, dict) and isinstance(name := document.get("model"), str) and name):
+        raise unreadable("envelope.malformed", "model: expected a name, since this server has several models")
+    return name
+
+
+def with_error_object(reply: Piece) -> Piece:
+    """An error gets the object that OpenAI's clients read, beside our own fields."""
+    if reply.status < 400:
+        return reply
+    ours = json.loads(reply.body)
+    error = {
+        "message": ours["message"],
+        "type": "invalid_request_error" if reply.status < 500 else "server_error",
+        "param": ours.get("location", {}).get("path"),
+        "code": ours["type"],
+    }
+    return reply._replace(body=json.dumps(ours | {"error": error}).encode())

@@ -1,0 +1,90 @@
+"""uvicorn and the queues in this process, and each model in processes of its own.
+
+A prediction that hangs may hold the GIL, so only another process can time it, answer /ping and replace it.
+This one imports neither the model nor NumPy.
+"""
+
+import asyncio
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import uvicorn
+
+from ..handler.common.stopping import GRACE_SECONDS
+from .app import App
+from .bounds import Bounded, Uploads
+from .metrics import Metrics
+from .store import Store
+
+
+class Server(uvicorn.Server):
+    def __init__(self, store: Store, metrics: Metrics, log_requests: bool) -> None:
+        self._store, self._uploads = store, Uploads()
+        config = uvicorn.Config(
+            App(store, metrics, log_requests),
+            lifespan="off",
+            http=partial(Bounded, uploads=self._uploads),  # type: ignore[arg-type]
+            ws="none",
+            log_config=None,
+            log_level=max(logging.WARNING, logging.root.level),
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        super().__init__(config)
+        self.has_tried = threading.Event()
+        self._deadline = 0.0
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        loading = asyncio.create_task(self._load())
+        try:
+            await super().serve(sockets)
+        finally:
+            loading.cancel()
+            # After the last reply, the models may take what is left of the grace to unload.
+            await self._store.stop(max(self._deadline - time.monotonic(), 0) + 2)
+
+    def stop(self) -> None:
+        self._deadline = time.monotonic() + GRACE_SECONDS
+        self.should_exit = True
+
+    async def _load(self) -> None:
+        await self._store.load()
+        self._uploads.follow([pool.loaded.settings for pool in self._store.pools if pool.loaded])
+        self.has_tried.set()
+
+
+@contextmanager
+def serving(
+    store: Store, metrics: Metrics, sock: socket.socket, log_requests: bool
+) -> Iterator[Callable[[], None]]:
+    """Enter once each model has loaded or failed. What is yielded waits until a signal interrupts it."""
+    # A reply is two writes, and the second must not wait for the client's acknowledgement.
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each body
+    # is given fresh pages, which takes longer than receiving it.
+    bytes(2**24)
+    server = Server(store, metrics, log_requests)
+    thread = threading.Thread(target=server.run, args=([sock],), name="mimeserve-http")
+
+    def wait(is_done: Callable[[], bool] = lambda: False) -> None:
+        # Python runs a signal's handler only when the main thread wakes, and not every signal wakes it.
+        while thread.is_alive() and not is_done():
+            time.sleep(0.2 if server.has_tried.is_set() else 0.01)
+
+    thread.start()
+    try:
+        wait(server.has_tried.is_set)
+        if store.failure:
+            raise store.failure
+        yield wait
+    finally:
+        server.stop()
+        thread.join()

@@ -1,0 +1,38 @@
+"""TorchServe's and SageMaker's settings for how long a request may wait and take."""
+
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from ..handler.common.errors import LoadError, log
+
+TIMEOUT_SETTINGS = "responseTimeout in model-config.yaml, or SAGEMAKER_MODEL_SERVER_TIMEOUT"
+_TORCHSERVE_TIMEOUT, _TORCHSERVE_DELAY_MS = 120, 100
+LEAST_VALUES = {"batchSize": 1, "responseTimeout": 1, "startupTimeout": 1, "jobQueueSize": 0}
+LEAST_VALUES |= {"maxBatchDelay": 0, "minWorkers": 0, "maxWorkers": 0}
+"""Of the settings that TorchServe ignores unless they are whole numbers."""
+
+
+def read_batching(config: Mapping[str, object], is_torchserve: bool) -> tuple[int, int]:
+    """The most requests in a batch, and the milliseconds that the first may wait for the others."""
+    delay = _TORCHSERVE_DELAY_MS if is_torchserve else 0
+    return read_whole(config, "batchSize", 1), read_whole(config, "maxBatchDelay", delay)
+
+
+def read_timeout(config: Mapping[str, object], is_torchserve: bool) -> float | None:
+    """Seconds, which need not be whole here. Like TorchServe, it passes over a value that it cannot use."""
+    for source, name in ((config, "responseTimeout"), (os.environ, "SAGEMAKER_MODEL_SERVER_TIMEOUT")):
+        if (value := source.get(name)) not in (None, ""):
+            with suppress(ValueError):
+                if 0 < (seconds := float(str(value))) < math.inf:
+                    return seconds
+            log.warning("mimeserve: %s is ignored: expected seconds above 0, found %r", name, value)
+    return _TORCHSERVE_TIMEOUT if is_torchserve else None
+
+
+def read_whole(config: Mapping[str, object], key: str, default: int) -> int:
+    value, least = config.get(key, default), LEAST_VALUES[key]
+    if type(value) is not int or value < least:
+        raise LoadError(f"model-config.yaml: {key}: expected a whole number from {least}, found {value!r}")
+    return value

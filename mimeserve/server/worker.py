@@ -1,0 +1,209 @@
+"""The model's side. One thread loads and runs it, since torch keeps what a load sets for that thread."""
+
+import os
+import signal
+import socket
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from functools import partial
+from urllib.parse import parse_qsl
+
+from ..handler.common.errors import LoadError, blame, logged_load
+from ..handler.common.forks import EndForks, close_in_forks
+from ..handler.common.messages import Part, Request, Response
+from ..handler.common.stopping import exit_despite_threads, serve_through_interrupts
+from ..handler.common.transport import FORMS
+from ..handler.hosts.local import LocalModel
+from ..serializers.errors import RequestError
+from ..serializers.media import parse_media_type
+from .lines import BlockingLine
+from .logs import Logging, caller_id, open_to_hooks
+from .metadata import describe
+from .openapi import document
+from .timing import read_batching, read_timeout
+from .wire import Loaded, Piece, Question
+
+_OUR_PACKAGE = __name__.partition(".")[0]
+
+
+class Worker:
+    """Predictions come on one line. Health checks have another, so that no prediction holds them up."""
+
+    _model: LocalModel
+
+    def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
+        self._folder, self._line, self._checks = folder, BlockingLine(predictions), BlockingLine(checks)
+        close_in_forks(predictions)
+        close_in_forks(checks)
+        self._open: dict[str, tuple[int, str]] = {}
+        """The server's number, and the shown id, of each request whose reply has not ended, by its id."""
+        self._sending = threading.Lock()  # a handler may send pieces from threads of its own
+        self._is_leaving = self.has_torchserve_handler = False
+
+    def run(self, around_load: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
+        with closing(self._line), suppress(OSError):
+            try:
+                with around_load():
+                    loaded = self._load()
+            except LoadError as error:
+                self._line.send(f"cannot load the model: {error}")
+                return
+            with closing(self._model.pipeline.scope):
+                self._line.send(loaded)
+                while not self._is_leaving:
+                    self._answer(self._next_batch())
+
+    def answer_checks(self) -> None:
+        with closing(self._checks), suppress(OSError):
+            while True:
+                self._checks.send(self._check(self._checks.receive()[0]))
+
+    def leave(self, *_: object) -> None:
+        """On a signal: the prediction that it lands in is finished first."""
+        self._is_leaving = True
+        if not self._open:
+            raise KeyboardInterrupt
+
+    def _load(self) -> Loaded:
+        with logged_load():
+            model = self._model = LocalModel(self._folder)
+            config, is_torchserve = model.folder.config(), model.has_torchserve_handler
+            self.has_torchserve_handler = is_torchserve
+            batching = read_batching(config, is_torchserve)
+            size, delay = batching if model.takes_batches else (1, 0)
+            return Loaded(
+                settings=model.pipeline.settings,
+                batch_size=size,
+                batch_delay_ms=delay,
+                timeout=read_timeout(config, is_torchserve),
+                may_retry=model.may_retry and model.pipeline.settings.retry_alone,
+                has_plugins=bool(model.plugins),
+                has_own_handle=model.has_own_handle,
+                gives_embeddings=model.gives_embeddings,
+                metadata=describe(model),
+                openapi=document(model),
+            )
+
+    def _check(self, name: str) -> object:
+        plugins = self._model.plugins
+        assert plugins is not None
+        try:
+            with EndForks():
+                if name == "ping":
+                    return plugins.ping(self._model.pipeline.model.native)
+                return plugins.execution_parameters()
+        except Exception as error:
+            return Piece.of_error(blame(error, name, self._model.request(b"", {}).id))
+
+    def _next_batch(self) -> list[Request]:
+        requests: list[Request] = []
+        to_come = 1
+        while to_come:
+            (to_come, number, *question), body = self._line.receive()
+            requests.append(self._request(Question(*question), body))
+            self._open[requests[-1].id] = number, requests[-1].shown_id
+        return requests
+
+    def _request(self, question: Question, body: bytes) -> Request:
+        request = self._model.request(body, question.headers)
+        request.route, request.caller_id = question.route, caller_id(question.headers)
+        request.send_early = partial(self._send_early, request.id)
+        # To our own stages, parts beside a form would stand for its fields.
+        if question.query and (
+            self._model.has_torchserve_handler or parse_media_type(request.content_type).name not in FORMS
+        ):
+            pairs = parse_qsl(question.query.decode("latin-1"), keep_blank_values=True)
+            request.parts = {name: Part(value.encode(), "") for name, value in pairs if name != "body"}
+        return request
+
+    def _answer(self, requests: list[Request]) -> None:
+        try:
+            responses = self._model(requests)
+        except Exception as error:
+            responses = [Response.of_error(blame(error, "predict", request.shown_id)) for request in requests]
+        pairs = zip(requests, responses, strict=True)
+        # Whole replies do not wait for streams.
+        for request, response in sorted(pairs, key=lambda pair: not isinstance(pair[1].body, bytes)):
+            last = response.body if isinstance(response.body, bytes) else self._stream(request, response)
+            self._send(request.id, response, last, is_last=True)
+
+    def _stream(self, request: Request, response: Response) -> bytes:
+        pieces = response.body
+        assert not isinstance(pieces, bytes)
+        try:
+            with EndForks():
+                is_wanted = self._send(request.id, response, b"")
+                while is_wanted and (piece := next(pieces, None)) is not None:
+                    is_wanted = self._send(request.id, response, piece)
+                if hasattr(pieces, "close"):
+                    pieces.close()
+        except Exception as error:
+            response.error = blame(error, "encode", request.shown_id)
+        return b""
+
+    def _send_early(self, request_id: str, response: Response) -> bool:
+        return self._send(request_id, response, response.whole())
+
+    def _send(self, request_id: str, response: Response, body: bytes, is_last: bool = False) -> bool:
+        """Whether the client waits for more."""
+        error_type = _label(response.error) if response.error else ""
+        # Plain types only, since the other side cannot import the user's.
+        headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
+        piece = (
+            int(response.status),
+            f"{response.content_type}",
+            headers,
+            is_last,
+            error_type,
+            response.seconds,
+        )
+        with self._sending, suppress(OSError):
+            if request_id not in self._open:
+                return False
+            number, shown_id = self._open[request_id]
+            headers.setdefault("x-request-id", shown_id)
+            if is_last:
+                del self._open[request_id]
+            self._line.send((number, len(self._open), self._is_leaving, *piece), body)
+            return not is_last and bool(self._line.receive()[0])
+        return False
+
+
+def _label(error: RequestError) -> str:
+    """Our own types are a fixed set. One that user code raised may be anything, a client's text included."""
+    if error.type == "request.rejected":
+        return error.type
+    origin: BaseException | None = error
+    while origin is not None:  # we may have reworded the user's error, and kept its type
+        if getattr(origin, "type", None) == error.type and _was_raised_elsewhere(origin):
+            return "custom"
+        origin = origin.__context__
+    return error.type
+
+
+def _was_raised_elsewhere(error: BaseException) -> bool:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return bool(frames) and not str(frames[-1].f_globals.get("__name__")).startswith(f"{_OUR_PACKAGE}.")
+
+
+def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
+    """The whole life of a worker's process."""
+    Logging(*logs).start()
+    serve_through_interrupts()
+    for handle in handles:
+        os.set_inheritable(handle, False)
+    worker = Worker(folder, *(socket.socket(fileno=handle) for handle in handles))
+
+    def follow_server() -> None:
+        worker.answer_checks()  # that line stays open for as long as the server lives
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=follow_server, daemon=True).start()
+    signal.signal(signal.SIGTERM, worker.leave)
+    os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
+    with suppress(KeyboardInterrupt):
+        worker.run(open_to_hooks)
+    if worker.has_torchserve_handler:
+        exit_despite_threads(0)
