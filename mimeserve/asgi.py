@@ -9,11 +9,11 @@ from pathlib import Path
 
 from .archives.sources import open_model
 from .handler.config.folder import Folder
-from .server.app import App
-from .server.links import ThreadLink
+from .server.http.app import App
 from .server.metrics import Metrics
-from .server.pool import Pool
-from .server.store import Store
+from .server.registry import Store
+from .server.workers.handles import ThreadLink
+from .server.workers.pool import Pool
 
 __all__ = ["ModelApp", "create_app"]
 

@@ -15,7 +15,7 @@ from mimeserve.archives.packaging import package
 from mimeserve.cli import main
 from mimeserve.handler.config.settings import Settings
 from mimeserve.serializers.limits import Limits
-from mimeserve.server.routes import ROUTES
+from mimeserve.server.api.routes import ROUTES
 from tests.models import make_folder
 
 ROOT = Path(__file__).parent.parent

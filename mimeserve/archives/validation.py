@@ -10,7 +10,7 @@ from ..handler.config.folder import Folder
 from ..handler.config.settings import Settings
 from ..handler.signatures import from_settings
 from ..serializers.base import is_installed
-from ..server.timing import LEAST_VALUES, read_whole
+from ..server.workers.timing import LEAST_VALUES, read_whole
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from ..handler.common.errors import LoadError
 from ..handler.common.stopping import exit_despite_threads
 from ..handler.config.version import __version__
 from ..serializers.extensions import type_of_file
-from ..server.logs import Logging
+from ..server.workers.logs import Logging
 from . import packaging, replaying, scoring, serving
 from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
 

@@ -13,12 +13,12 @@ from ..archives.stores import archives_in_store
 from ..handler.common.errors import LoadError, log
 from ..handler.config.folder import Folder
 from ..handler.config.settings import whole_number
-from ..server.links import Link, ProcessLink
-from ..server.logs import Logging
-from ..server.metrics import SHARED_FOLDER, Metrics
-from ..server.pool import Pool
-from ..server.server import serving
-from ..server.store import Store
+from ..server.http.server import serving
+from ..server.metrics import Metrics
+from ..server.registry import Store
+from ..server.workers.handles import SHARED_FOLDER, Link, ProcessLink
+from ..server.workers.logs import Logging
+from ..server.workers.pool import Pool
 
 
 @contextmanager

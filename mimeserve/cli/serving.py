@@ -20,7 +20,7 @@ from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
-from ..server.logs import Logging
+from ..server.workers.logs import Logging
 from .common import stop_signals
 from .ports import listen, url_of
 from .torchserve import ServerError, TorchServe, has_java

@@ -12,8 +12,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from mimeserve.asgi import create_app
-from mimeserve.server import pool
-from mimeserve.server.timing import read_timeout
+from mimeserve.server.workers import pool
+from mimeserve.server.workers.timing import read_timeout
 from tests.folders import write
 from tests.servers.support import AsgiServer
 

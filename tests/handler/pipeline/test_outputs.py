@@ -24,7 +24,7 @@ from mimeserve import RequestError, sagemaker
 from mimeserve.cli.checking import report
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.settings import Settings
-from mimeserve.server.openapi import document
+from mimeserve.server.api.openapi import document
 from mimeserve.testing import Client
 from tests.models import CSV, JSON, NPY, make_folder
 

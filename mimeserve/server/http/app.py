@@ -12,18 +12,18 @@ from urllib.parse import parse_qsl
 from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..handler.common.errors import blame
-from ..handler.config.settings import sagemaker_payload_mb
-from ..handler.config.version import __version__
-from ..serializers.errors import RequestError, quote
+from ...handler.common.errors import blame
+from ...handler.config.settings import sagemaker_payload_mb
+from ...handler.config.version import __version__
+from ...serializers.errors import RequestError, quote
+from ..api.routes import ENDPOINT, ROUTES, Route
+from ..metrics import Metrics
+from ..registry import Store, description, naming
+from ..workers.jobs import Job
+from ..workers.logs import settle_id
+from ..workers.messages import Piece, Question
+from ..workers.pool import Pool
 from . import exchange, openai, page
-from .jobs import Job
-from .logs import settle_id
-from .metrics import Metrics
-from .pool import Pool
-from .routes import ENDPOINT, ROUTES, Route
-from .store import Store, description, naming
-from .wire import Piece, Question
 
 
 class App:

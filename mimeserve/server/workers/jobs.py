@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..handler.common.errors import log
-from ..handler.config.settings import Settings
-from ..serializers.errors import RequestError
+from ...handler.common.errors import log
+from ...handler.config.settings import Settings
+from ...serializers.errors import RequestError
 from .logs import settle_id
-from .wire import Piece, Question
+from .messages import Piece, Question
 
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from ..handler.envelopes import v2_tensors
-from ..handler.hosts.local import LocalModel
-from ..handler.pipeline.examples import find_example
-from ..handler.signatures import Signature
-from ..serializers.values import from_prediction
+from ...handler.envelopes import v2_tensors
+from ...handler.hosts.local import LocalModel
+from ...handler.pipeline.examples import find_example
+from ...handler.signatures import Signature
+from ...serializers.values import from_prediction
 
 
 def describe(model: LocalModel) -> dict[str, Any]:

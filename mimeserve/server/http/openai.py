@@ -4,11 +4,11 @@ import json
 
 from starlette.types import Receive
 
-from ..serializers.errors import RequestError, last_line, quote, unreadable
+from ...serializers.errors import RequestError, last_line, quote, unreadable
+from ..registry import Store
+from ..workers.messages import Piece
+from ..workers.pool import Pool
 from . import exchange
-from .pool import Pool
-from .store import Store
-from .wire import Piece
 
 
 async def read_request(store: Store, receive: Receive, headers: dict[str, str]) -> tuple[Pool, bytes]:

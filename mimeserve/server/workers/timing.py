@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..handler.common.errors import LoadError, log
+from ...handler.common.errors import LoadError, log
 
 TIMEOUT_SETTINGS = "responseTimeout in model-config.yaml, or SAGEMAKER_MODEL_SERVER_TIMEOUT"
 _TORCHSERVE_TIMEOUT, _TORCHSERVE_DELAY_MS = 120, 100

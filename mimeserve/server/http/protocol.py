@@ -5,7 +5,7 @@ import io
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from .logs import log_request
+from ..workers.logs import log_request
 
 _LARGE_CHUNK, _MOST_GATHERED = 2**15, 2**23
 

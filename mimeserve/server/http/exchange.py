@@ -4,11 +4,11 @@ import re
 
 from starlette.types import Receive, Scope, Send
 
-from ..serializers.errors import RequestError, unreadable
-from ..serializers.limits import Limits, too_large
-from .jobs import Job
-from .logs import caller_id, log_request
-from .wire import Piece
+from ...serializers.errors import RequestError, unreadable
+from ...serializers.limits import Limits, too_large
+from ..workers.jobs import Job
+from ..workers.logs import caller_id, log_request
+from ..workers.messages import Piece
 
 _NO_BODY = (204, 304)
 _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")

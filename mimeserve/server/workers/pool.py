@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..handler.common.errors import LoadError, log
-from ..handler.config.folder import Folder
-from ..serializers.errors import RequestError
+from ...handler.common.errors import LoadError, log
+from ...handler.config.folder import Folder
+from ...serializers.errors import RequestError
+from .handles import Link
 from .jobs import Job, Waiting, call_on
-from .links import Link
+from .messages import Loaded, Piece
 from .timing import TIMEOUT_SETTINGS
-from .wire import Loaded, Piece
 
 _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
 

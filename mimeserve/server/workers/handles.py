@@ -14,9 +14,10 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from .lines import AsyncLine
+from .channel import AsyncLine
 from .logs import Logging
-from .metrics import SHARED_FOLDER
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class Link(ABC):

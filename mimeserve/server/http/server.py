@@ -15,11 +15,11 @@ from functools import partial
 
 import uvicorn
 
-from ..handler.common.stopping import GRACE_SECONDS
+from ...handler.common.stopping import GRACE_SECONDS
+from ..metrics import Metrics
+from ..registry import Store
 from .app import App
 from .bounds import Bounded, Uploads
-from .metrics import Metrics
-from .store import Store
 
 
 class Server(uvicorn.Server):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..handler.pipeline.stages.base import Selection
-from ..handler.signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
+from ...handler.pipeline.stages.base import Selection
+from ...handler.signatures import Columns, JsonSchema, Signature, Spec, Tensor, Tensors
 
 Json = dict[str, Any]
 

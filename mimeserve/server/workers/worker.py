@@ -10,20 +10,20 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from urllib.parse import parse_qsl
 
-from ..handler.common.errors import LoadError, blame, logged_load
-from ..handler.common.forks import EndForks, close_in_forks
-from ..handler.common.messages import Part, Request, Response
-from ..handler.common.stopping import exit_despite_threads, serve_through_interrupts
-from ..handler.common.transport import FORMS
-from ..handler.hosts.local import LocalModel
-from ..serializers.errors import RequestError
-from ..serializers.media import parse_media_type
-from .lines import BlockingLine
+from ...handler.common.errors import LoadError, blame, logged_load
+from ...handler.common.forks import EndForks, close_in_forks
+from ...handler.common.messages import Part, Request, Response
+from ...handler.common.stopping import exit_despite_threads, serve_through_interrupts
+from ...handler.common.transport import FORMS
+from ...handler.hosts.local import LocalModel
+from ...serializers.errors import RequestError
+from ...serializers.media import parse_media_type
+from ..api.metadata import describe
+from ..api.openapi import document
+from .channel import BlockingLine
 from .logs import Logging, caller_id, open_to_hooks
-from .metadata import describe
-from .openapi import document
+from .messages import Loaded, Piece, Question
 from .timing import read_batching, read_timeout
-from .wire import Loaded, Piece, Question
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ..handler.common.messages import RouteKind
+    from ...handler.common.messages import RouteKind
 
 
 class Route(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from starlette.types import Scope
 
-from ..handler.config.settings import Settings
-from ..serializers.errors import RequestError
+from ...handler.config.settings import Settings
+from ...serializers.errors import RequestError
+from ..workers.messages import Piece
 from . import exchange
 from .protocol import Protocol
-from .wire import Piece
 
 _HEAD_BYTES = 2**16
 _LINGER_SECONDS = 5

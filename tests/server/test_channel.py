@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from mimeserve.server.lines import AsyncLine, BlockingLine
+from mimeserve.server.workers.channel import AsyncLine, BlockingLine
 
 SIZES = (0, 1, 2**14 - 40, 2**14, 3, 2**18, 0, 2**23 + 1, 7, 2**20, 5000, 5000, 5000, 5000)
 

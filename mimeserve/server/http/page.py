@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..serializers.errors import RequestError, quote
-from .wire import Piece
+from ...serializers.errors import RequestError, quote
+from ..workers.messages import Piece
 
 _PACKAGED = {
     "swagger-ui.css": "text/css; charset=utf-8",

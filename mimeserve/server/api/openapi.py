@@ -5,11 +5,11 @@ import re
 from base64 import b64encode
 from contextlib import suppress
 
-from ..handler.config.version import __version__
-from ..handler.hosts.local import LocalModel
-from ..handler.pipeline.examples import find_example, make_up_example, medium_of
-from ..serializers.base import Serializer
-from ..serializers.media import parse_media_type
+from ...handler.config.version import __version__
+from ...handler.hosts.local import LocalModel
+from ...handler.pipeline.examples import find_example, make_up_example, medium_of
+from ...serializers.base import Serializer
+from ...serializers.media import parse_media_type
 from . import schemas
 from .routes import ROUTES, Route
 from .schemas import Json

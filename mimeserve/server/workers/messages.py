@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..handler.config.settings import Settings
-from ..serializers.errors import RequestError
+from ...handler.config.settings import Settings
+from ...serializers.errors import RequestError
 
 if TYPE_CHECKING:
-    from ..handler.common.messages import RouteKind
+    from ...handler.common.messages import RouteKind
 
 
 class Loaded(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..handler.common.errors import LoadError
 from ..serializers.errors import RequestError, quote
-from .pool import Pool
+from .workers.pool import Pool
 
 
 class Store:

@@ -1,0 +1,1 @@
+"""What the server says of itself and of a model: its routes, the OpenAPI document and the metadata."""
