@@ -11,8 +11,8 @@ from .archives.sources import open_model
 from .handler.config.folder import Folder
 from .server.http.app import App
 from .server.metrics import Metrics
-from .server.registry import Store
-from .server.workers.handles import ThreadLink
+from .server.registry import ModelRegistry
+from .server.workers.handles import ThreadHandle
 from .server.workers.pool import Pool
 
 __all__ = ["ModelApp", "create_app"]
@@ -24,9 +24,11 @@ class ModelApp(App):
     def __init__(self, model: str | Path, *, log_requests: bool = False) -> None:
         with ExitStack() as stack:
             folder = Folder.at(stack.enter_context(open_model(Path(model))))
-            super().__init__(Store([Pool(folder, Path(model).name, ThreadLink)]), Metrics(), log_requests)
+            super().__init__(
+                ModelRegistry([Pool(folder, Path(model).name, ThreadHandle)]), Metrics(), log_requests
+            )
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
-        self._has_tried = threading.Event()
+        self._load_finished = threading.Event()
         self._closing: Future[None] = Future()
         # The queue has an event loop of its own, since requests may come on any number of others.
         self._thread = threading.Thread(
@@ -36,9 +38,9 @@ class ModelApp(App):
 
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the model became ready within `timeout` seconds. Raises `LoadError` if it cannot load."""
-        is_ready = self._has_tried.wait(timeout)
-        if self._store.failure:
-            raise self._store.failure
+        is_ready = self._load_finished.wait(timeout)
+        if self._registry.failure:
+            raise self._registry.failure
         return is_ready
 
     def close(self) -> None:
@@ -49,10 +51,10 @@ class ModelApp(App):
         self._cleanup()
 
     async def _run(self) -> None:
-        await self._store.load()
-        self._has_tried.set()
+        await self._registry.load()
+        self._load_finished.set()
         await asyncio.wrap_future(self._closing)
-        await self._store.stop(None)
+        await self._registry.stop(None)
 
 
 def create_app(model: str | Path, *, log_requests: bool = False) -> ModelApp:

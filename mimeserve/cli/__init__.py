@@ -10,7 +10,7 @@ from ..handler.common.errors import LoadError
 from ..handler.common.stopping import exit_despite_threads
 from ..handler.config.version import __version__
 from ..serializers.extensions import type_of_file
-from ..server.workers.logs import Logging
+from ..server.workers.logs import LogConfig
 from . import packaging, replaying, scoring, serving
 from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
 
@@ -69,7 +69,7 @@ def serve(
     log_requests: bool,
 ) -> None:
     """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
-    logs = Logging(log_level, log_format, log_requests)
+    logs = LogConfig(log_level, log_format, log_requests)
     sys.exit(serving.serve(model, server=server, host=host, port=port, workers=workers, logs=logs))
 
 

@@ -15,34 +15,34 @@ from ..handler.config.folder import Folder
 from ..handler.config.settings import whole_number
 from ..server.http.server import serving
 from ..server.metrics import Metrics
-from ..server.registry import Store
-from ..server.workers.handles import SHARED_FOLDER, Link, ProcessLink
-from ..server.workers.logs import Logging
+from ..server.registry import ModelRegistry
+from ..server.workers.handles import SHARED_FOLDER, ProcessHandle, WorkerHandle
+from ..server.workers.logs import LogConfig
 from ..server.workers.pool import Pool
 
 
 @contextmanager
 def start(
-    path: Path, sock: socket.socket, workers: int | None, logs: Logging
-) -> Iterator[tuple[Store, Callable[[], None]]]:
+    path: Path, sock: socket.socket, workers: int | None, logs: LogConfig
+) -> Iterator[tuple[ModelRegistry, Callable[[], None]]]:
     """Enter once each model has loaded or failed, with what waits for a signal."""
     logs.start()
     with ExitStack() as stack:
         shared = os.environ.get(SHARED_FOLDER)
         shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
-        link = partial(ProcessLink, shared, logs)
+        link = partial(ProcessHandle, shared, logs)
         pools: list[Pool] = []
         for archive in archives_in_store(path):
             pools.append(_stored(archive, pools, stack, link, workers))
         if not pools:
             folder = Folder.at(stack.enter_context(open_model(path)))
             pools.append(Pool(folder, path.resolve().name, link, workers or _count_workers(folder)))
-        store = Store(pools)
-        yield store, stack.enter_context(serving(store, Metrics(shared), sock, logs.requests))
+        registry = ModelRegistry(pools)
+        yield registry, stack.enter_context(serving(registry, Metrics(shared), sock, logs.requests))
 
 
 def _stored(
-    archive: Path, others: list[Pool], stack: ExitStack, link: Callable[[], Link], workers: int | None
+    archive: Path, others: list[Pool], stack: ExitStack, link: Callable[[], WorkerHandle], workers: int | None
 ) -> Pool:
     """An archive that cannot be opened is a model that has failed, and the others are served."""
     folder = Folder(archive, {"modelName": archive_stem(archive)})

@@ -20,7 +20,7 @@ from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
-from ..server.workers.logs import Logging
+from ..server.workers.logs import LogConfig
 from .common import stop_signals
 from .ports import listen, url_of
 from .torchserve import ServerError, TorchServe, has_java
@@ -28,7 +28,7 @@ from .torchserve_log import Console
 
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
-_USUAL_LOGS = Logging()
+_USUAL_LOGS = LogConfig()
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -97,7 +97,7 @@ def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> Abstr
 
 @contextmanager
 def _asgi(
-    model: Path, host: str, port: int, workers: int | None, logs: Logging = _USUAL_LOGS
+    model: Path, host: str, port: int, workers: int | None, logs: LogConfig = _USUAL_LOGS
 ) -> Iterator[Running]:
     if missing := [name for name in ("starlette", "uvicorn", "prometheus_client") if not is_installed(name)]:
         raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
@@ -121,7 +121,13 @@ SERVERS: dict[str, Callable[[Path, str, int, int | None], AbstractContextManager
 
 
 def serve(
-    model: Path, *, server: str | None, host: str, port: int, workers: int | None, logs: Logging = _USUAL_LOGS
+    model: Path,
+    *,
+    server: str | None,
+    host: str,
+    port: int,
+    workers: int | None,
+    logs: LogConfig = _USUAL_LOGS,
 ) -> int:
     """Serve `model` until a signal arrives, and return the exit status. Failures raise `LoadError`."""
     if server != "asgi" and archives_in_store(model):

@@ -15,7 +15,7 @@ from prometheus_client import (
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from .workers.handles import SHARED_FOLDER
-from .workers.messages import Piece
+from .workers.messages import ReplyChunk
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
@@ -43,5 +43,5 @@ class Metrics:
         for stage, taken in seconds.items():
             self._seconds(stage).observe(taken)
 
-    def report(self) -> Piece:
-        return Piece(200, CONTENT_TYPE_LATEST, b"".join(map(generate_latest, self._registries)))
+    def report(self) -> ReplyChunk:
+        return ReplyChunk(200, CONTENT_TYPE_LATEST, b"".join(map(generate_latest, self._registries)))

@@ -11,7 +11,7 @@ from ..serializers.errors import RequestError, quote
 from .workers.pool import Pool
 
 
-class Store:
+class ModelRegistry:
     def __init__(self, pools: Sequence[Pool]) -> None:
         self.pools = sorted(pools, key=_order)
 
@@ -20,7 +20,7 @@ class Store:
         for pool in self.pools:
             pool.start()
         for pool in self.pools:
-            await pool.has_tried.wait()
+            await pool.load_finished.wait()
 
     async def stop(self, seconds: float | None) -> None:
         await asyncio.gather(*(pool.stop(seconds) for pool in self.pools))
@@ -64,33 +64,37 @@ class Store:
 
 def description(pool: Pool) -> dict[str, Any]:
     """An item of TorchServe's `GET /models/NAME`."""
-    seats, loaded = [] if pool.failure else pool.seats, pool.loaded
+    slots, loaded = [] if pool.failure else pool.slots, pool.loaded
     described = {
         "modelName": pool.folder.name,
         "modelVersion": pool.folder.version,
         "modelUrl": pool.source,
         "runtime": "python",
-        "minWorkers": len(pool.seats),
-        "maxWorkers": len(pool.seats),
+        "minWorkers": len(pool.slots),
+        "maxWorkers": len(pool.slots),
         "loadedAtStartup": True,
         "workers": [
-            {"id": str(seat.number), "status": "READY" if seat.is_ready else "LOADING", "pid": seat.link.pid}
-            for seat in seats
+            {
+                "id": str(slot.number),
+                "status": "READY" if slot.is_ready else "LOADING",
+                "pid": slot.worker.pid,
+            }
+            for slot in slots
         ],
     }
     if loaded is None:
         return described
-    room = loaded.settings.max_queue * len(seats) - len(pool.waiting)
+    room = loaded.settings.max_queue * len(slots) - len(pool.queue)
     return described | {
         "batchSize": loaded.batch_size,
         "maxBatchDelay": loaded.batch_delay_ms,
         "responseTimeout": loaded.timeout,
-        "jobQueueStatus": {"remainingCapacity": room, "pendingRequests": len(pool.waiting)},
+        "jobQueueStatus": {"remainingCapacity": room, "pendingRequests": len(pool.queue)},
     }
 
 
 def naming(pool: Pool, document: dict[str, Any]) -> dict[str, Any]:
-    """A model's OpenAPI document for a store, in which each request must say which model it means."""
+    """A model's OpenAPI document for a registry, in which each request must say which model it means."""
     name, named = pool.folder.name, copy.deepcopy(document)
     named["info"]["title"], schema = name, {"type": "string", "enum": [name], "default": name}
     for path, operations in named["paths"].items():

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from mimeserve.server.workers.channel import AsyncLine, BlockingLine
+from mimeserve.server.workers.channel import AsyncChannel, BlockingChannel
 
 SIZES = (0, 1, 2**14 - 40, 2**14, 3, 2**18, 0, 2**23 + 1, 7, 2**20, 5000, 5000, 5000, 5000)
 
@@ -15,18 +15,18 @@ def test_bodies_of_every_size_go_there_and_back():
     sent = [(number, random.Random(number).randbytes(size)) for number, size in enumerate(SIZES)]
 
     def echo(sock):
-        with closing(BlockingLine(sock)) as line:
-            for received in [line.receive() for _ in sent]:
-                line.send(*received)
+        with closing(BlockingChannel(sock)) as channel:
+            for received in [channel.receive() for _ in sent]:
+                channel.send(*received)
 
     async def talk():
-        line, theirs = await AsyncLine.open()
+        channel, theirs = await AsyncChannel.open()
         for each in sent:
-            line.send(*each)
+            channel.send(*each)
         await asyncio.to_thread(echo, theirs)
-        assert [await line.receive() for _ in sent] == sent
+        assert [await channel.receive() for _ in sent] == sent
         for _ in range(2):
             with pytest.raises(EOFError):
-                await line.receive()
+                await channel.receive()
 
     asyncio.run(asyncio.wait_for(talk(), 60))

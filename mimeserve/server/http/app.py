@@ -18,10 +18,10 @@ from ...handler.config.version import __version__
 from ...serializers.errors import RequestError, quote
 from ..api.routes import ENDPOINT, ROUTES, Route
 from ..metrics import Metrics
-from ..registry import Store, description, naming
+from ..registry import ModelRegistry, description, naming
 from ..workers.jobs import Job
-from ..workers.logs import settle_id
-from ..workers.messages import Piece, Question
+from ..workers.logs import ensure_request_id
+from ..workers.messages import ReplyChunk, RequestHead
 from ..workers.pool import Pool
 from . import exchange, openai, page
 
@@ -29,8 +29,8 @@ from . import exchange, openai, page
 class App:
     """Serves `store`, which somebody else loads. A bare router: no middleware slows a prediction."""
 
-    def __init__(self, store: Store, metrics: Metrics, log_requests: bool = False) -> None:
-        self._store, self._prometheus, self._logs_all = store, metrics, log_requests
+    def __init__(self, registry: ModelRegistry, metrics: Metrics, log_requests: bool = False) -> None:
+        self._registry, self._prometheus, self._logs_all = registry, metrics, log_requests
         endpoints = {
             route.path: _Endpoint(
                 partial(self._predict if route.action == "predict" else self._answer, route)
@@ -72,9 +72,9 @@ class App:
         else:
             try:
                 result = await getattr(self, f"_{route.action}")(scope)
-                reply = result if isinstance(result, Piece) else _json(result)
+                reply = result if isinstance(result, ReplyChunk) else _json(result)
             except Exception as error:
-                reply = _refusal(blame(error, route.path, settle_id(headers)), scope, headers)
+                reply = _refusal(blame(error, route.path, ensure_request_id(headers)), scope, headers)
         await exchange.write(send, reply)
         if self._logs_all or reply.status >= 400:
             exchange.log(scope, headers, reply)
@@ -87,7 +87,7 @@ class App:
         try:
             try:
                 if route.kind == "openai":
-                    pool, body = await openai.read_request(self._store, receive, headers)
+                    pool, body = await openai.read_request(self._registry, receive, headers)
                     settings = pool.admit().settings
                 else:
                     pool = self._pool_to_predict(route, scope, headers)
@@ -95,13 +95,13 @@ class App:
                     body = await exchange.read_body(receive, headers, settings.limits)
                 if route.path.startswith("/explanations"):
                     headers["explain"] = "True"
-                question = Question(headers, scope.get("query_string", b""), route.kind)
+                question = RequestHead(headers, scope.get("query_string", b""), route.kind)
                 job = Job(question, body, settings)
                 pool.submit(job)
                 watch = _DisconnectWatch(pool, job, receive)
-                first = await job.next_piece()
+                first = await job.next_chunk()
             except Exception as error:
-                first = _refusal(blame(error, route.path, settle_id(headers)), scope, headers)
+                first = _refusal(blame(error, route.path, ensure_request_id(headers)), scope, headers)
             if route.kind == "openai":
                 first = openai.with_error_object(first)
             last = await exchange.write(send, first, job)
@@ -119,30 +119,30 @@ class App:
         return self._prometheus.record(first.status, last.error_type, seconds)
 
     def _pool_to_predict(self, route: Route, scope: Scope, headers: dict[str, str]) -> Pool:
-        pools = self._store.pools
+        pools = self._registry.pools
         if route.kind != "invocations" and route.path != "/score":
             return self._pool(scope)
         if len(pools) == 1:  # an endpoint may have any name
             return pools[0]
         endpoint = scope["path_params"]["model_name"] if route.path == ENDPOINT else None
-        return self._store.find(headers.get("x-amzn-sagemaker-target-model", endpoint))
+        return self._registry.find(headers.get("x-amzn-sagemaker-target-model", endpoint))
 
     def _pool(self, scope: Scope) -> Pool:
         given = scope["path_params"]
-        return self._store.find(given["model_name"], given.get("model_version"))
+        return self._registry.find(given["model_name"], given.get("model_version"))
 
     def _loaded_pool(self) -> Pool:
         """For a route that names no model."""
-        return next((pool for pool in self._store.pools if pool.loaded), self._store.pools[0])
+        return next((pool for pool in self._registry.pools if pool.loaded), self._registry.pools[0])
 
     async def _ready(self, _: Scope) -> object:
         """Once each model has loaded or failed, and for as long as one can answer."""
-        pools = self._store.pools
-        for pool in [each for each in pools if not each.has_tried.is_set()][:1] or pools:
+        pools = self._registry.pools
+        for pool in [each for each in pools if not each.load_finished.is_set()][:1] or pools:
             try:
                 problem = await _check_health(pool)
             except RequestError as error:
-                problem = Piece.of_error(error)
+                problem = ReplyChunk.of_error(error)
             if problem is None:
                 return {"status": "Healthy"}
         return problem
@@ -152,26 +152,26 @@ class App:
         return await _check_health(pool) or {"name": pool.folder.name, "ready": True}
 
     async def _live(self, _: Scope) -> object:
-        if self._store.failure:
-            self._store.pools[0].ready()
+        if self._registry.failure:
+            self._registry.pools[0].ready()
         return {"live": True}
 
     async def _model_metadata(self, scope: Scope) -> object:
         pool = self._pool(scope)
-        versions = [each.folder.version for each in self._store.versions(pool.folder.name)]
+        versions = [each.folder.version for each in self._registry.versions(pool.folder.name)]
         return pool.ready().metadata | {"name": pool.folder.name, "versions": versions}
 
     async def _models(self, _: Scope) -> object:
-        return self._store.listing()
+        return self._registry.listing()
 
     async def _description(self, scope: Scope) -> object:
         if (given := scope["path_params"]).get("model_version") == "all":
-            return list(map(description, self._store.versions(given["model_name"])))
+            return list(map(description, self._registry.versions(given["model_name"])))
         described = description(pool := self._pool(scope))
         is_asked = (b"customized", b"true") in parse_qsl(scope.get("query_string", b"").lower())
         if is_asked and (loaded := pool.admit()).has_own_handle:
-            pool.submit(job := Job(Question({"describe": "True"}, b"", ""), b"", loaded.settings))
-            reply = await job.next_piece()
+            pool.submit(job := Job(RequestHead({"describe": "True"}, b"", ""), b"", loaded.settings))
+            reply = await job.next_chunk()
             pool.withdraw(job)
             if reply.status != 200:
                 return reply._replace(is_last=True)
@@ -182,26 +182,26 @@ class App:
         return {"name": "mimeserve", "version": __version__, "extensions": ["binary_tensor_data"]}
 
     async def _version(self, _: Scope) -> object:
-        return Piece(200, "text/plain", __version__.encode())
+        return ReplyChunk(200, "text/plain", __version__.encode())
 
     async def _execution_parameters(self, _: Scope) -> object:
         pool = self._loaded_pool()
         own = await pool.check("execution_parameters") if pool.ready().has_plugins else None
         parameters = {
             "BatchStrategy": "MULTI_RECORD",
-            "MaxConcurrentTransforms": len(pool.seats),
+            "MaxConcurrentTransforms": len(pool.slots),
             "MaxPayloadInMB": sagemaker_payload_mb() or 6,
         }
-        return own if isinstance(own, Piece) else parameters | (own or {})
+        return own if isinstance(own, ReplyChunk) else parameters | (own or {})
 
     async def _metrics(self, _: Scope) -> object:
         return self._prometheus.report()
 
     async def _openapi(self, scope: Scope) -> object:
         name = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))).get("model")
-        pool = self._store.find(name) if name and len(self._store.pools) > 1 else self._loaded_pool()
+        pool = self._registry.find(name) if name and len(self._registry.pools) > 1 else self._loaded_pool()
         document = {**pool.ready().openapi, "servers": [{"url": scope.get("root_path") or "/"}]}
-        return naming(pool, document) if len(self._store.pools) > 1 else document
+        return naming(pool, document) if len(self._registry.pools) > 1 else document
 
     async def _page(self, scope: Scope) -> object:
         return await asyncio.to_thread(page.read, scope.get("path_params", {}).get("file"))
@@ -232,23 +232,23 @@ class _DisconnectWatch:
             self._pool.withdraw(self._job)
 
 
-async def _check_health(pool: Pool) -> Piece | None:
+async def _check_health(pool: Pool) -> ReplyChunk | None:
     """Raises if the model is not well, or returns the failure of a plugin's ping_fn."""
     answer = await pool.check("ping") if pool.ready().has_plugins else None
     if answer is False:
         raise RequestError("ping_fn says that the model is not healthy", 503, type="server.unhealthy")
-    return answer if isinstance(answer, Piece) else None
+    return answer if isinstance(answer, ReplyChunk) else None
 
 
-def _refusal(error: RequestError, scope: Scope, headers: dict[str, str]) -> Piece:
+def _refusal(error: RequestError, scope: Scope, headers: dict[str, str]) -> ReplyChunk:
     # KServe's and Triton's clients read `error`.
     is_kserve = "/v2/" in scope["path"] or "/v1/models/" in scope["path"]
-    reply = Piece.of_error(error, **({"error": "{message}"} if is_kserve else {}))
-    return reply._replace(headers={**reply.headers, "x-request-id": settle_id(headers)})
+    reply = ReplyChunk.of_error(error, **({"error": "{message}"} if is_kserve else {}))
+    return reply._replace(headers={**reply.headers, "x-request-id": ensure_request_id(headers)})
 
 
-def _json(value: Any) -> Piece:
-    return Piece(200, "application/json", json.dumps(value, default=str).encode())
+def _json(value: Any) -> ReplyChunk:
+    return ReplyChunk(200, "application/json", json.dumps(value, default=str).encode())
 
 
 def _json_or_text(body: bytes) -> object:

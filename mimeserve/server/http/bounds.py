@@ -9,7 +9,7 @@ from starlette.types import Scope
 
 from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
-from ..workers.messages import Piece
+from ..workers.messages import ReplyChunk
 from . import exchange
 from .protocol import Protocol
 
@@ -107,7 +107,7 @@ class Bounded(Protocol):
             self.transport.close()
             return
         scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
-        exchange.log(scope, exchange.read_headers(scope), Piece.of_error(error))
+        exchange.log(scope, exchange.read_headers(scope), ReplyChunk.of_error(error))
         if self.cycle and not self.cycle.response_complete:
             self.cycle.disconnected = True
             self.cycle.message_event.set()

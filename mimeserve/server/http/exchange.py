@@ -8,7 +8,7 @@ from ...serializers.errors import RequestError, unreadable
 from ...serializers.limits import Limits, too_large
 from ..workers.jobs import Job
 from ..workers.logs import caller_id, log_request
-from ..workers.messages import Piece
+from ..workers.messages import ReplyChunk
 
 _NO_BODY = (204, 304)
 _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
@@ -42,7 +42,7 @@ async def read_body(receive: Receive, headers: dict[str, str], limits: Limits) -
             return b"".join(chunks)
 
 
-async def write(send: Send, first: Piece, job: Job | None = None) -> Piece:
+async def write(send: Send, first: ReplyChunk, job: Job | None = None) -> ReplyChunk:
     """Send `first`, and the job's pieces that follow it. Returns the last."""
     headers = [(name.lower().encode(), value.strip().encode()) for name, value in first.headers.items()]
     has_body = first.status not in _NO_BODY
@@ -60,15 +60,15 @@ async def write(send: Send, first: Piece, job: Job | None = None) -> Piece:
         if piece.is_last or job is None:
             return piece
         try:
-            piece = await job.next_piece()
+            piece = await job.next_chunk()
         except RequestError as error:
-            piece = Piece.of_error(error)._replace(body=_error_record(error, first.content_type))
+            piece = ReplyChunk.of_error(error)._replace(body=_error_record(error, first.content_type))
 
 
 def log(
     scope: Scope,
     headers: dict[str, str],
-    reply: Piece,
+    reply: ReplyChunk,
     body: bytes | None = None,
     streamed: int | None = None,
 ) -> None:

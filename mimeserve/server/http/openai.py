@@ -5,19 +5,21 @@ import json
 from starlette.types import Receive
 
 from ...serializers.errors import RequestError, last_line, quote, unreadable
-from ..registry import Store
-from ..workers.messages import Piece
+from ..registry import ModelRegistry
+from ..workers.messages import ReplyChunk
 from ..workers.pool import Pool
 from . import exchange
 
 
-async def read_request(store: Store, receive: Receive, headers: dict[str, str]) -> tuple[Pool, bytes]:
+async def read_request(
+    registry: ModelRegistry, receive: Receive, headers: dict[str, str]
+) -> tuple[Pool, bytes]:
     """A lone model answers to any name, so that a client needs only another address."""
     headers["content-type"] = headers["accept"] = "application/json"
-    loaded = [pool.loaded for pool in store.pools if pool.loaded] or [store.pools[0].admit()]
+    loaded = [pool.loaded for pool in registry.pools if pool.loaded] or [registry.pools[0].admit()]
     limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
     body = await exchange.read_body(receive, headers, limits)
-    pool = store.pools[0] if len(store.pools) == 1 else store.find(_model_in(body))
+    pool = registry.pools[0] if len(registry.pools) == 1 else registry.find(_model_in(body))
     if not pool.admit().gives_embeddings:
         message = (
             f"the model {quote(pool.folder.name)} gives no embeddings: this route needs a "
@@ -37,7 +39,7 @@ def _model_in(body: bytes) -> str:
     return name
 
 
-def with_error_object(reply: Piece) -> Piece:
+def with_error_object(reply: ReplyChunk) -> ReplyChunk:
     """An error gets the object that OpenAI's clients read, beside our own fields."""
     if reply.status < 400:
         return reply

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...serializers.errors import RequestError, quote
-from ..workers.messages import Piece
+from ..workers.messages import ReplyChunk
 
 _PACKAGED = {
     "swagger-ui.css": "text/css; charset=utf-8",
@@ -37,16 +37,18 @@ _START = b"""fetch("models").then(reply => reply.json()).then(({models}) => Swag
 _ONLY_THIS_SERVER = "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
 
 
-def read(file: str | None) -> Piece:
+def read(file: str | None) -> ReplyChunk:
     """The page, or a file that it asks for."""
     package = find_spec("flask_swagger_ui")  # importing it would import Flask
     if not (package and package.origin):
         message = "this page needs the package flask-swagger-ui: install mimeserve[docs]"
         raise RequestError(message, 404, type="route.unknown")
     if file is None:
-        return Piece(200, "text/html; charset=utf-8", _PAGE, {"Content-Security-Policy": _ONLY_THIS_SERVER})
+        return ReplyChunk(
+            200, "text/html; charset=utf-8", _PAGE, {"Content-Security-Policy": _ONLY_THIS_SERVER}
+        )
     if file == "start.js":
-        return Piece(200, "text/javascript", _START)
+        return ReplyChunk(200, "text/javascript", _START)
     if file not in _PACKAGED:
         raise RequestError(f"the page has no file {quote(file)}", 404, type="route.unknown")
-    return Piece(200, _PACKAGED[file], (Path(package.origin).with_name("dist") / file).read_bytes())
+    return ReplyChunk(200, _PACKAGED[file], (Path(package.origin).with_name("dist") / file).read_bytes())

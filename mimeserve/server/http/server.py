@@ -17,16 +17,16 @@ import uvicorn
 
 from ...handler.common.stopping import GRACE_SECONDS
 from ..metrics import Metrics
-from ..registry import Store
+from ..registry import ModelRegistry
 from .app import App
 from .bounds import Bounded, Uploads
 
 
 class Server(uvicorn.Server):
-    def __init__(self, store: Store, metrics: Metrics, log_requests: bool) -> None:
-        self._store, self._uploads = store, Uploads()
+    def __init__(self, registry: ModelRegistry, metrics: Metrics, log_requests: bool) -> None:
+        self._registry, self._uploads = registry, Uploads()
         config = uvicorn.Config(
-            App(store, metrics, log_requests),
+            App(registry, metrics, log_requests),
             lifespan="off",
             http=partial(Bounded, uploads=self._uploads),  # type: ignore[arg-type]
             ws="none",
@@ -39,7 +39,7 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         super().__init__(config)
-        self.has_tried = threading.Event()
+        self.load_finished = threading.Event()
         self._deadline = 0.0
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
@@ -49,21 +49,21 @@ class Server(uvicorn.Server):
         finally:
             loading.cancel()
             # After the last reply, the models may take what is left of the grace to unload.
-            await self._store.stop(max(self._deadline - time.monotonic(), 0) + 2)
+            await self._registry.stop(max(self._deadline - time.monotonic(), 0) + 2)
 
     def stop(self) -> None:
         self._deadline = time.monotonic() + GRACE_SECONDS
         self.should_exit = True
 
     async def _load(self) -> None:
-        await self._store.load()
-        self._uploads.follow([pool.loaded.settings for pool in self._store.pools if pool.loaded])
-        self.has_tried.set()
+        await self._registry.load()
+        self._uploads.follow([pool.loaded.settings for pool in self._registry.pools if pool.loaded])
+        self.load_finished.set()
 
 
 @contextmanager
 def serving(
-    store: Store, metrics: Metrics, sock: socket.socket, log_requests: bool
+    registry: ModelRegistry, metrics: Metrics, sock: socket.socket, log_requests: bool
 ) -> Iterator[Callable[[], None]]:
     """Enter once each model has loaded or failed. What is yielded waits until a signal interrupts it."""
     # A reply is two writes, and the second must not wait for the client's acknowledgement.
@@ -71,19 +71,19 @@ def serving(
     # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each body
     # is given fresh pages, which takes longer than receiving it.
     bytes(2**24)
-    server = Server(store, metrics, log_requests)
+    server = Server(registry, metrics, log_requests)
     thread = threading.Thread(target=server.run, args=([sock],), name="mimeserve-http")
 
     def wait(is_done: Callable[[], bool] = lambda: False) -> None:
         # Python runs a signal's handler only when the main thread wakes, and not every signal wakes it.
         while thread.is_alive() and not is_done():
-            time.sleep(0.2 if server.has_tried.is_set() else 0.01)
+            time.sleep(0.2 if server.load_finished.is_set() else 0.01)
 
     thread.start()
     try:
-        wait(server.has_tried.is_set)
-        if store.failure:
-            raise store.failure
+        wait(server.load_finished.is_set)
+        if registry.failure:
+            raise registry.failure
         yield wait
     finally:
         server.stop()

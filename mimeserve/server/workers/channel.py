@@ -14,7 +14,7 @@ _FIRST_BUFFER_BYTES, _BUFFER_BYTES = 2**14, 2**23
 _WORTH_A_WRITE = 2**18
 
 
-class AsyncLine(asyncio.BufferedProtocol):
+class AsyncChannel(asyncio.BufferedProtocol):
     """The event loop's end. It reads into one buffer and copies a body once, where streams copy it thrice."""
 
     _transport: asyncio.Transport
@@ -25,15 +25,15 @@ class AsyncLine(asyncio.BufferedProtocol):
         self._deliver: Callable[[Any, bytes], None] = lambda *received: self._received.put_nowait(received)
 
     @classmethod
-    async def open(cls) -> tuple["AsyncLine", socket.socket]:
+    async def open(cls) -> tuple["AsyncChannel", socket.socket]:
         """With the socket for the other end."""
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
             with suppress(OSError):  # some systems refuse what others round down
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        line = cls()
-        line._transport, _ = await asyncio.get_running_loop().create_connection(lambda: line, sock=ours)
-        return line, theirs
+        channel = cls()
+        channel._transport, _ = await asyncio.get_running_loop().create_connection(lambda: channel, sock=ours)
+        return channel, theirs
 
     def send(self, message: object, body: bytes = b"") -> None:
         for data in _frame(message, body):
@@ -81,7 +81,7 @@ class AsyncLine(asyncio.BufferedProtocol):
         self._received.put_nowait(None)
 
 
-class BlockingLine:
+class BlockingChannel:
     """The worker's end. Once the other end has closed, it raises `OSError`."""
 
     def __init__(self, sock: socket.socket) -> None:

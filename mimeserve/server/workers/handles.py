@@ -14,22 +14,25 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from .channel import AsyncLine
-from .logs import Logging
+from .channel import AsyncChannel
+from .logs import LogConfig
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 
-class Link(ABC):
-    """One life of one worker. It ends by itself when `line` is closed."""
+class WorkerHandle(ABC):
+    """One life of one worker. It ends by itself when `channel` is closed."""
 
-    line: AsyncLine
+    channel: AsyncChannel
     pid: int
     is_replaceable: bool
     _ended: "asyncio.Future[object] | None" = None
 
     async def start(self, folder: Path) -> None:
-        (self.line, predictions), (self._checks, checks) = await AsyncLine.open(), await AsyncLine.open()
+        (self.channel, predictions), (self._checks, checks) = (
+            await AsyncChannel.open(),
+            await AsyncChannel.open(),
+        )
         self._one_check = asyncio.Lock()
         loop = asyncio.get_running_loop()
         ended = self._ended = loop.create_future()
@@ -55,7 +58,7 @@ class Link(ABC):
         """Give it that long to unload, and return its exit status."""
         if self._ended is None:
             return None
-        self.line.close()
+        self.channel.close()
         await asyncio.wait([self._ended], timeout=seconds)
         self._checks.close()
         while self.is_replaceable and not self._ended.done():
@@ -71,12 +74,12 @@ class Link(ABC):
         """Returns once the worker has ended."""
 
 
-class ProcessLink(Link):
+class ProcessHandle(WorkerHandle):
     """Not by `multiprocessing`, which would make the model's own processes spawn where they would fork."""
 
     is_replaceable = True
 
-    def __init__(self, metrics: str, logs: Logging) -> None:
+    def __init__(self, metrics: str, logs: LogConfig) -> None:
         self._metrics, self._logs, self.pid = metrics, logs, 0
 
     def kill(self) -> None:
@@ -105,7 +108,7 @@ class ProcessLink(Link):
         return status
 
 
-class ThreadLink(Link):
+class ThreadHandle(WorkerHandle):
     is_replaceable = False
 
     def __init__(self) -> None:

@@ -10,8 +10,8 @@ from contextlib import suppress
 from ...handler.common.errors import log
 from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
-from .logs import settle_id
-from .messages import Piece, Question
+from .logs import ensure_request_id
+from .messages import ReplyChunk, RequestHead
 
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
@@ -24,26 +24,26 @@ def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *a
 
 
 class Job:
-    def __init__(self, question: Question, body: bytes, settings: Settings) -> None:
-        self.question, self.body = question, body
-        self.sequence = question.headers.get("ts_request_sequence_id")
+    def __init__(self, head: RequestHead, body: bytes, settings: Settings) -> None:
+        self.head, self.body = head, body
+        self.sequence = head.headers.get("ts_request_sequence_id")
         self.queued_at, self.started_at = time.perf_counter(), 0.0
         self.is_wanted = True
         self.may_retry = False
         """Whether it can go to another worker, if the one that has it fails."""
-        self.goes_alone = False
+        self.runs_alone = False
         self.reply_bytes = 0
         self._loop, self._room = asyncio.get_running_loop(), settings.max_reply_bytes
-        self._replies: deque[Piece | RequestError] = deque()  # an asyncio.Queue is slow to make
+        self._replies: deque[ReplyChunk | RequestError] = deque()  # an asyncio.Queue is slow to make
         self._arrival: asyncio.Future[None] | None = None
 
-    def reply(self, reply: Piece | RequestError) -> None:
+    def reply(self, reply: ReplyChunk | RequestError) -> None:
         self.may_retry = False
         if self.is_wanted:
             call_on(self._loop, self._add, reply)
 
     def fail(self, problem: str, type: str) -> None:
-        message = f"predict failed (request {settle_id(self.question.headers)}): {problem}"
+        message = f"predict failed (request {ensure_request_id(self.head.headers)}): {problem}"
         self.reply(RequestError(message, 500, type=type))
         log.error("mimeserve: %s", message)
 
@@ -51,7 +51,7 @@ class Job:
         self.is_wanted = self.may_retry = False
         self._put(RequestError(reason, 499, type="request.abandoned"))
 
-    async def next_piece(self) -> Piece:
+    async def next_chunk(self) -> ReplyChunk:
         if not self._replies:
             self._arrival = self._loop.create_future()
             await self._arrival
@@ -61,27 +61,27 @@ class Job:
         self.reply_bytes += len(reply.body)
         return reply
 
-    def _add(self, reply: Piece | RequestError) -> None:
-        if self._room < 0:  # a slow client does not hold the model up, so its pieces pile up here
+    def _add(self, reply: ReplyChunk | RequestError) -> None:
+        if self._room < 0:  # a slow client does not hold the model up, so its chunks pile up here
             self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
         else:
-            self._room -= len(reply.body) if isinstance(reply, Piece) else 0
+            self._room -= len(reply.body) if isinstance(reply, ReplyChunk) else 0
             self._put(reply)
 
-    def _put(self, reply: Piece | RequestError) -> None:
+    def _put(self, reply: ReplyChunk | RequestError) -> None:
         self._replies.append(reply)
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
 
 
-class Waiting(list[Job]):
+class JobQueue(list[Job]):
     """The jobs that no worker has, oldest first."""
 
     def next_batch(self, size: int, worker: int, workers: int) -> tuple[list[Job], bool]:
         """What that worker could take now, and whether that is a full batch."""
         batch: dict[object, Job] = {}
         for job in self:
-            if job.goes_alone:
+            if job.runs_alone:
                 return [job], True
             # A sequence stays on one worker, which takes its requests one by one.
             if not job.sequence or zlib.crc32(job.sequence.encode()) % workers == worker:

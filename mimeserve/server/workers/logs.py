@@ -17,7 +17,7 @@ _BARE = re.compile(r"[\w./*+:-]+", re.ASCII)
 _LONGEST_FIELD = 200
 
 
-class Logging(NamedTuple):
+class LogConfig(NamedTuple):
     level: str = "info"
     format: str = "text"
     requests: bool = False
@@ -37,7 +37,7 @@ class Logging(NamedTuple):
 
 
 @contextmanager
-def open_to_hooks() -> Iterator[None]:
+def allow_basic_config() -> Iterator[None]:
     """Around a load. `logging.basicConfig` does nothing if the root has a handler, so ours steps aside."""
     root, (ours, *_) = logging.root, logging.root.handlers
     root.removeHandler(ours)
@@ -77,7 +77,7 @@ def caller_id(headers: Mapping[str, str]) -> str:
     return ""
 
 
-def settle_id(headers: dict[str, str]) -> str:
+def ensure_request_id(headers: dict[str, str]) -> str:
     """For a request that no worker answers. A new id is kept in `headers`, so that all who ask agree."""
     headers["x-request-id"] = caller_id(headers) or str(uuid.uuid4())
     return headers["x-request-id"]

@@ -25,7 +25,7 @@ class Loaded(NamedTuple):
     openapi: dict[str, Any]
 
 
-class Question(NamedTuple):
+class RequestHead(NamedTuple):
     """A request, less its body."""
 
     headers: dict[str, str]
@@ -33,7 +33,7 @@ class Question(NamedTuple):
     route: "RouteKind"
 
 
-class Piece(NamedTuple):
+class ReplyChunk(NamedTuple):
     """A whole reply, or a part of one. After each part, the worker is told if the client is still there."""
 
     status: int
@@ -42,10 +42,10 @@ class Piece(NamedTuple):
     headers: Mapping[str, str] = {}
     is_last: bool = True
     error_type: str = ""
-    """For the metrics. A last piece that has one, but no body to report it in, is that of a broken reply."""
+    """For the metrics. A last chunk that has one, but no body to report it in, is that of a broken reply."""
     seconds: Mapping[str, float] = {}
 
     @classmethod
-    def of_error(cls, error: RequestError, /, **extra: str) -> "Piece":
+    def of_error(cls, error: RequestError, /, **extra: str) -> "ReplyChunk":
         headers = {"Retry-After": "1"} if error.status == 503 else {}
         return cls(error.status, "application/json", error.to_json(**extra), headers, error_type=error.type)

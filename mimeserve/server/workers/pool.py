@@ -12,56 +12,58 @@ from typing import Any
 from ...handler.common.errors import LoadError, log
 from ...handler.config.folder import Folder
 from ...serializers.errors import RequestError
-from .handles import Link
-from .jobs import Job, Waiting, call_on
-from .messages import Loaded, Piece
+from .handles import WorkerHandle
+from .jobs import Job, JobQueue, call_on
+from .messages import Loaded, ReplyChunk
 from .timing import TIMEOUT_SETTINGS
 
 _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
 
 
 @dataclass(eq=False)
-class Seat:
+class WorkerSlot:
     """The place of a worker, and of those that replace it."""
 
     number: int
-    link: Link
+    link: WorkerHandle
     is_ready: bool = False
-    is_late: bool = False
+    has_timed_out: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
-    """Those of its batch whose reply has not ended, by the number that each piece of the reply must carry."""
-    clock: asyncio.TimerHandle | None = None
+    """Those of its batch whose reply has not ended, by the number that each chunk of the reply must carry."""
+    timer: asyncio.TimerHandle | None = None
 
     @property
     def may_unload(self) -> bool:
         """Whether it is worth waiting for at a stop. A process that is still loading is killed instead."""
-        return not self.is_late and (self.is_ready or not self.link.is_replaceable)
+        return not self.has_timed_out and (self.is_ready or not self.worker.is_replaceable)
 
 
 class Pool:
     loop: asyncio.AbstractEventLoop
 
-    def __init__(self, folder: Folder, source: str, link: Callable[[], Link], workers: int = 1) -> None:
+    def __init__(
+        self, folder: Folder, source: str, link: Callable[[], WorkerHandle], workers: int = 1
+    ) -> None:
         self.folder, self.source, self._link = folder, source, link
-        self.seats = [Seat(number, link()) for number in range(workers)]
-        self.waiting = Waiting()
+        self.slots = [WorkerSlot(number, link()) for number in range(workers)]
+        self.queue = JobQueue()
         self.loaded: Loaded | None = None
         self.failure: LoadError | None = None
         """Why it could not load at start, which is final."""
-        self.has_tried = asyncio.Event()
+        self.load_finished = asyncio.Event()
         self._outage: RequestError | None = None
-        self._idle: list[Seat] = []
+        self._idle: list[WorkerSlot] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self._batch_clock: asyncio.TimerHandle | None = None
+        self._batch_timer: asyncio.TimerHandle | None = None
         self._is_closed = False
         self._numbers = itertools.count()
 
     def start(self) -> None:
         self.loop = asyncio.get_running_loop()
         if self.failure:
-            self.has_tried.set()
+            self.load_finished.set()
         else:
-            self._tasks = [self.loop.create_task(self._keep_filled(seat)) for seat in self.seats]
+            self._tasks = [self.loop.create_task(self._keep_filled(slot)) for slot in self.slots]
 
     async def stop(self, seconds: float | None) -> None:
         """Answer what is waiting and unload, within that time."""
@@ -71,12 +73,12 @@ class Pool:
             return None if seconds is None else max(start + seconds - time.monotonic(), 0)
 
         self._dispatch()
-        while left() != 0 and (self.waiting or any(seat.jobs for seat in self.seats)):
+        while left() != 0 and (self.queue or any(slot.jobs for slot in self.slots)):
             await asyncio.sleep(0.01)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*(seat.link.finish(left() if seat.may_unload else 0) for seat in self.seats))
+        await asyncio.gather(*(slot.worker.finish(left() if slot.may_unload else 0) for slot in self.slots))
 
     def ready(self) -> Loaded:
         """What the workers have loaded, or a 503 that says why none can answer."""
@@ -92,7 +94,7 @@ class Pool:
     def admit(self) -> Loaded:
         """As `ready`, if there is room for one more request."""
         loaded = self.ready()
-        if len(self.waiting) >= (limit := loaded.settings.max_queue * len(self.seats)):
+        if len(self.queue) >= (limit := loaded.settings.max_queue * len(self.slots)):
             message = f"the queue is full at {limit:,} (the setting max_queue): try again shortly"
             raise RequestError(message, 503, type="server.busy")
         return loaded
@@ -103,14 +105,14 @@ class Pool:
 
     def withdraw(self, job: Job) -> None:
         job.abandon()
-        call_on(self.loop, self.waiting.discard, job)
+        call_on(self.loop, self.queue.discard, job)
 
     async def check(self, name: str) -> Any:
         """What a plugin says, or None if no worker can ask it."""
         with suppress(EOFError):
-            for seat in [*self._idle, *self.seats]:
-                if seat.is_ready:
-                    asked = asyncio.run_coroutine_threadsafe(seat.link.check(name), self.loop)
+            for slot in [*self._idle, *self.slots]:
+                if slot.is_ready:
+                    asked = asyncio.run_coroutine_threadsafe(slot.worker.check(name), self.loop)
                     return await asyncio.shield(asyncio.wrap_future(asked))
         return None
 
@@ -118,152 +120,155 @@ class Pool:
         if self._outage:  # it began while the job came from another event loop
             job.reply(self._outage)
         else:
-            self.waiting.append(job)
+            self.queue.append(job)
             self._dispatch()
 
     def _dispatch(self) -> None:
         """The worker that has been idle longest goes first."""
-        for seat in self._idle.copy():
-            if self.waiting and self.loaded and (batch := self._due_batch(seat, self.loaded)):
-                self._idle.remove(seat)
-                seat.jobs, now = {next(self._numbers): job for job in batch}, time.perf_counter()
-                may_retry = len(batch) > 1 and self.loaded.may_retry and seat.link.is_replaceable
-                for place, (number, job) in enumerate(seat.jobs.items(), 1):
-                    seat.link.line.send((len(batch) - place, number, *job.question), job.body)
+        for slot in self._idle.copy():
+            if self.queue and self.loaded and (batch := self._due_batch(slot, self.loaded)):
+                self._idle.remove(slot)
+                slot.jobs, now = {next(self._numbers): job for job in batch}, time.perf_counter()
+                may_retry = len(batch) > 1 and self.loaded.may_retry and slot.worker.is_replaceable
+                for place, (number, job) in enumerate(slot.jobs.items(), 1):
+                    slot.worker.channel.send((len(batch) - place, number, *job.head), job.body)
                     job.started_at, job.may_retry = now, may_retry and not job.sequence
                     job.body = job.body if job.may_retry else b""
-                    self.waiting.remove(job)
-                self._restart_clock(seat)
+                    self.queue.remove(job)
+                self._restart_timer(slot)
 
-    def _due_batch(self, seat: Seat, loaded: Loaded) -> list[Job]:
-        jobs, is_full = self.waiting.next_batch(loaded.batch_size, seat.number, len(self.seats))
+    def _due_batch(self, slot: WorkerSlot, loaded: Loaded) -> list[Job]:
+        jobs, is_full = self.queue.next_batch(loaded.batch_size, slot.number, len(self.slots))
         if jobs and not is_full and not self._is_closed:
             wait = jobs[0].queued_at + loaded.batch_delay_ms / 1000 - time.perf_counter()
             if wait > 0:
-                self._batch_clock = self._batch_clock or self.loop.call_later(wait, self._end_batch_delay)
+                self._batch_timer = self._batch_timer or self.loop.call_later(wait, self._end_batch_delay)
                 return []
         return jobs
 
     def _end_batch_delay(self) -> None:
-        self._batch_clock = None
+        self._batch_timer = None
         self._dispatch()
 
-    async def _keep_filled(self, seat: Seat) -> None:
+    async def _keep_filled(self, slot: WorkerSlot) -> None:
         while True:
-            await seat.link.start(self.folder.path)
+            await slot.worker.start(self.folder.path)
             first = None
             with suppress(EOFError):
-                first, _ = await seat.link.line.receive()
+                first, _ = await slot.worker.channel.receive()
                 if isinstance(first, Loaded):
-                    await self._serve(seat, first)
-            self._retire(seat)
-            ending = f"a worker ended with status {await seat.link.finish(_EXIT_SECONDS)}"
-            self._fail_batch(seat, ending, "server.worker_died")
-            seat.is_late = False
+                    await self._serve(slot, first)
+            self._retire(slot)
+            ending = f"a worker ended with status {await slot.worker.finish(_EXIT_SECONDS)}"
+            self._fail_batch(slot, ending, "server.worker_died")
+            slot.has_timed_out = False
             if isinstance(first, Loaded):
                 log.warning("mimeserve: %s: %s: starting another", self.source, ending)
             elif self.loaded is None:
                 return self._give_up(first or f"cannot load the model: {ending}")
             else:
                 log.warning("mimeserve: %s: %s. Trying again", self.source, first or ending)
-                if not any(each.is_ready for each in self.seats):
+                if not any(each.is_ready for each in self.slots):
                     self._refuse_all(_load_failed())
                 await asyncio.sleep(_RETRY_SECONDS)
-            seat.link = self._link()
+            slot.worker = self._link()
 
-    async def _serve(self, seat: Seat, loaded: Loaded) -> None:
-        seat.is_ready = True
-        if all(each.is_ready for each in self.seats):
+    async def _serve(self, slot: WorkerSlot, loaded: Loaded) -> None:
+        slot.is_ready = True
+        if all(each.is_ready for each in self.slots):
             self.loaded = loaded
-            self.has_tried.set()
-        self._offer(seat)
-        await seat.link.line.listen(partial(self._pass_reply, seat))
+            self.load_finished.set()
+        self._offer(slot)
+        await slot.worker.channel.listen(partial(self._pass_reply, slot))
 
-    def _offer(self, seat: Seat) -> None:
-        seat.is_late, self._outage = False, None
-        self._idle.append(seat)
+    def _offer(self, slot: WorkerSlot) -> None:
+        slot.has_timed_out, self._outage = False, None
+        self._idle.append(slot)
         self._dispatch()
 
-    def _pass_reply(self, seat: Seat, message: tuple[Any, ...], body: bytes) -> None:
+    def _pass_reply(self, slot: WorkerSlot, message: tuple[Any, ...], body: bytes) -> None:
         number, unended, is_leaving, status, content_type, *rest = message
-        piece, job = Piece(status, content_type, body, *rest), seat.jobs.get(number)  # none after a timeout
-        if not seat.is_ready:  # it is being replaced
+        chunk, job = (
+            ReplyChunk(status, content_type, body, *rest),
+            slot.jobs.get(number),
+        )  # none after a timeout
+        if not slot.is_ready:  # it is being replaced
             return
-        if not seat.is_late and (job is None or unended != len(seat.jobs) - piece.is_last):
-            self._distrust(seat)
+        if not slot.has_timed_out and (job is None or unended != len(slot.jobs) - chunk.is_last):
+            self._distrust(slot)
             return
         if job:
-            job.reply(piece)
-        if piece.is_last:
-            seat.jobs.pop(number, None)
+            job.reply(chunk)
+        if chunk.is_last:
+            slot.jobs.pop(number, None)
         else:
-            seat.link.line.send(bool(job and job.is_wanted))
-        self._restart_clock(seat)
+            slot.worker.channel.send(bool(job and job.is_wanted))
+        self._restart_timer(slot)
         if unended:
             return
-        if is_leaving or (seat.is_late and seat.link.is_replaceable):
-            seat.link.line.close()
+        if is_leaving or (slot.has_timed_out and slot.worker.is_replaceable):
+            slot.worker.channel.close()
         else:
-            self._offer(seat)
+            self._offer(slot)
 
-    def _distrust(self, seat: Seat) -> None:
+    def _distrust(self, slot: WorkerSlot) -> None:
         """Nothing more that it sends can be believed. Its end fails its batch, and brings another worker."""
         log.error("mimeserve: %s: a worker sent a reply that matches none of its requests", self.source)
-        self._retire(seat)
-        seat.link.kill()
-        seat.link.line.close()
+        self._retire(slot)
+        slot.worker.kill()
+        slot.worker.channel.close()
 
-    def _restart_clock(self, seat: Seat) -> None:
-        if seat.clock:
-            seat.clock.cancel()
-        if seat.jobs and seat.is_ready and self.loaded:
-            seat.clock = self.loop.call_later(self.loaded.timeout or _SLOW_SECONDS, self._time_out, seat)
+    def _restart_timer(self, slot: WorkerSlot) -> None:
+        if slot.timer:
+            slot.timer.cancel()
+        if slot.jobs and slot.is_ready and self.loaded:
+            slot.timer = self.loop.call_later(self.loaded.timeout or _SLOW_SECONDS, self._time_out, slot)
 
-    def _time_out(self, seat: Seat) -> None:
+    def _time_out(self, slot: WorkerSlot) -> None:
         assert self.loaded is not None
         if self.loaded.timeout is None:
             text = "mimeserve: %s: a prediction has taken %d seconds so far. To limit that, set %s"
             log.warning(text, self.source, _SLOW_SECONDS, TIMEOUT_SETTINGS)
             return
         problem = f"it timed out after {self.loaded.timeout:g} seconds (the setting {TIMEOUT_SETTINGS})"
-        self._fail_batch(seat, problem, "server.timeout")
-        seat.is_late = True
-        seat.link.kill()
-        if not seat.link.is_replaceable:
+        self._fail_batch(slot, problem, "server.timeout")
+        slot.has_timed_out = True
+        slot.worker.kill()
+        if not slot.worker.is_replaceable:
             message = "a prediction has timed out, and is still running"
             self._refuse_all(RequestError(message, 503, type="server.unhealthy"))
 
-    def _retire(self, seat: Seat) -> None:
-        seat.is_ready = False
-        self._restart_clock(seat)
-        self._idle = [each for each in self._idle if each is not seat]
+    def _retire(self, slot: WorkerSlot) -> None:
+        slot.is_ready = False
+        self._restart_timer(slot)
+        self._idle = [each for each in self._idle if each is not slot]
 
-    def _fail_batch(self, seat: Seat, problem: str, type: str) -> None:
+    def _fail_batch(self, slot: WorkerSlot, problem: str, type: str) -> None:
         """Where that is safe, its requests are tried alone, so that only the guilty one fails."""
-        for job in reversed(seat.jobs.values()):
+        for job in reversed(slot.jobs.values()):
             if job.may_retry:
                 log.warning(
                     "mimeserve: %s: a batch failed, and one of it is tried alone: %s", self.source, problem
                 )
-                job.goes_alone = True
-                self.waiting.insert(0, job)
+                job.runs_alone = True
+                self.queue.insert(0, job)
             else:
                 job.fail(problem, type)
-        seat.jobs = {}
+        slot.jobs = {}
         self._dispatch()
 
     def _refuse_all(self, error: RequestError) -> None:
         self._outage = error
-        while self.waiting:
-            self.waiting.pop().reply(error)
+        while self.queue:
+            self.queue.pop().reply(error)
 
     def _give_up(self, reason: str) -> None:
         self.failure = LoadError(reason)
-        self.has_tried.set()
-        for seat, task in zip(self.seats, self._tasks, strict=True):
+        self.load_finished.set()
+        for slot, task in zip(self.slots, self._tasks, strict=True):
             task.cancel()
-            seat.is_ready = False
-            seat.link.kill()
+            slot.is_ready = False
+            slot.worker.kill()
 
 
 def _load_failed() -> RequestError:

@@ -20,38 +20,42 @@ from ...serializers.errors import RequestError
 from ...serializers.media import parse_media_type
 from ..api.metadata import describe
 from ..api.openapi import document
-from .channel import BlockingLine
-from .logs import Logging, caller_id, open_to_hooks
-from .messages import Loaded, Piece, Question
+from .channel import BlockingChannel
+from .logs import LogConfig, allow_basic_config, caller_id
+from .messages import Loaded, ReplyChunk, RequestHead
 from .timing import read_batching, read_timeout
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 
 
 class Worker:
-    """Predictions come on one line. Health checks have another, so that no prediction holds them up."""
+    """Predictions come on one channel. Health checks have another, so that no prediction holds them up."""
 
     _model: LocalModel
 
     def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
-        self._folder, self._line, self._checks = folder, BlockingLine(predictions), BlockingLine(checks)
+        self._folder, self._channel, self._checks = (
+            folder,
+            BlockingChannel(predictions),
+            BlockingChannel(checks),
+        )
         close_in_forks(predictions)
         close_in_forks(checks)
         self._open: dict[str, tuple[int, str]] = {}
         """The server's number, and the shown id, of each request whose reply has not ended, by its id."""
-        self._sending = threading.Lock()  # a handler may send pieces from threads of its own
+        self._sending = threading.Lock()  # a handler may send chunks from threads of its own
         self._is_leaving = self.has_torchserve_handler = False
 
     def run(self, around_load: Callable[[], AbstractContextManager[None]] = nullcontext) -> None:
-        with closing(self._line), suppress(OSError):
+        with closing(self._channel), suppress(OSError):
             try:
                 with around_load():
                     loaded = self._load()
             except LoadError as error:
-                self._line.send(f"cannot load the model: {error}")
+                self._channel.send(f"cannot load the model: {error}")
                 return
             with closing(self._model.pipeline.scope):
-                self._line.send(loaded)
+                self._channel.send(loaded)
                 while not self._is_leaving:
                     self._answer(self._next_batch())
 
@@ -95,26 +99,26 @@ class Worker:
                     return plugins.ping(self._model.pipeline.model.native)
                 return plugins.execution_parameters()
         except Exception as error:
-            return Piece.of_error(blame(error, name, self._model.request(b"", {}).id))
+            return ReplyChunk.of_error(blame(error, name, self._model.request(b"", {}).id))
 
     def _next_batch(self) -> list[Request]:
         requests: list[Request] = []
         to_come = 1
         while to_come:
-            (to_come, number, *question), body = self._line.receive()
-            requests.append(self._request(Question(*question), body))
+            (to_come, number, *head), body = self._channel.receive()
+            requests.append(self._request(RequestHead(*head), body))
             self._open[requests[-1].id] = number, requests[-1].shown_id
         return requests
 
-    def _request(self, question: Question, body: bytes) -> Request:
-        request = self._model.request(body, question.headers)
-        request.route, request.caller_id = question.route, caller_id(question.headers)
+    def _request(self, head: RequestHead, body: bytes) -> Request:
+        request = self._model.request(body, head.headers)
+        request.route, request.caller_id = head.route, caller_id(head.headers)
         request.send_early = partial(self._send_early, request.id)
         # To our own stages, parts beside a form would stand for its fields.
-        if question.query and (
+        if head.query and (
             self._model.has_torchserve_handler or parse_media_type(request.content_type).name not in FORMS
         ):
-            pairs = parse_qsl(question.query.decode("latin-1"), keep_blank_values=True)
+            pairs = parse_qsl(head.query.decode("latin-1"), keep_blank_values=True)
             request.parts = {name: Part(value.encode(), "") for name, value in pairs if name != "body"}
         return request
 
@@ -130,15 +134,15 @@ class Worker:
             self._send(request.id, response, last, is_last=True)
 
     def _stream(self, request: Request, response: Response) -> bytes:
-        pieces = response.body
-        assert not isinstance(pieces, bytes)
+        chunks = response.body
+        assert not isinstance(chunks, bytes)
         try:
             with EndForks():
                 is_wanted = self._send(request.id, response, b"")
-                while is_wanted and (piece := next(pieces, None)) is not None:
-                    is_wanted = self._send(request.id, response, piece)
-                if hasattr(pieces, "close"):
-                    pieces.close()
+                while is_wanted and (chunk := next(chunks, None)) is not None:
+                    is_wanted = self._send(request.id, response, chunk)
+                if hasattr(chunks, "close"):
+                    chunks.close()
         except Exception as error:
             response.error = blame(error, "encode", request.shown_id)
         return b""
@@ -151,7 +155,7 @@ class Worker:
         error_type = _label(response.error) if response.error else ""
         # Plain types only, since the other side cannot import the user's.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
-        piece = (
+        chunk = (
             int(response.status),
             f"{response.content_type}",
             headers,
@@ -166,8 +170,8 @@ class Worker:
             headers.setdefault("x-request-id", shown_id)
             if is_last:
                 del self._open[request_id]
-            self._line.send((number, len(self._open), self._is_leaving, *piece), body)
-            return not is_last and bool(self._line.receive()[0])
+            self._channel.send((number, len(self._open), self._is_leaving, *chunk), body)
+            return not is_last and bool(self._channel.receive()[0])
         return False
 
 
@@ -190,20 +194,20 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
 
 def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
     """The whole life of a worker's process."""
-    Logging(*logs).start()
+    LogConfig(*logs).start()
     serve_through_interrupts()
     for handle in handles:
         os.set_inheritable(handle, False)
     worker = Worker(folder, *(socket.socket(fileno=handle) for handle in handles))
 
     def follow_server() -> None:
-        worker.answer_checks()  # that line stays open for as long as the server lives
+        worker.answer_checks()  # that channel stays open for as long as the server lives
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=follow_server, daemon=True).start()
     signal.signal(signal.SIGTERM, worker.leave)
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     with suppress(KeyboardInterrupt):
-        worker.run(open_to_hooks)
+        worker.run(allow_basic_config)
     if worker.has_torchserve_handler:
         exit_despite_threads(0)
