@@ -78,6 +78,19 @@ class Spec:
         return f"{dtype if self.categories is None else 'category'}{shape}{tail}"
 
 
+class TextOrInteger(Spec):
+    """A category of CatBoost's, to which 7 and "7" are the same, and "007" is another. True is 1."""
+
+    def cast(self, array: Array, path: Path = ()) -> Array:
+        # A missing value has made floats of the integers around it.
+        kinds = {float} if array.dtype.kind == "f" and np.isnan(array).any() else {int, bool}
+        cells = array.ravel().tolist()
+        if not kinds.isdisjoint(map(type, cells)):
+            cells = [str(int(cell)) if type(cell) in kinds and cell % 1 == 0 else cell for cell in cells]
+            array = np.fromiter(cells, dtype=object, count=array.size).reshape(array.shape)
+        return super().cast(array, path)
+
+
 class Signature(ABC):
     @property
     @abstractmethod

@@ -12,10 +12,8 @@ from ...serializers.limits import Limits
 from ...serializers.values import ListValue, Table, Value, value_of
 from ...serializers.values.arrays import Array, to_column
 from ...serializers.values.names import match_names
-from ...serializers.values.table import TableOfParts
-from ...serializers.values.texts import TextColumn, convert
+from ...serializers.values.texts import TextColumn
 from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
-from .categories import CategoryTable
 
 SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Value]]
 """Each sent column with its path, in which `...` stands for the row."""
@@ -51,9 +49,8 @@ class Columns(Signature):
                 columns[name] = _cast(spec, *sent[name], is_flat)
             elif spec.has_default:
                 columns[name] = value_of(spec.cast(np.repeat(to_column([spec.default]), rows)))
-        table = TableOfParts(list(columns.values()), list(columns))
         listed = {name: spec.categories for name, spec in self.specs.items() if spec.categories is not None}
-        return CategoryTable(table, listed) if listed else table, is_flat
+        return Table(list(columns.values()), list(columns), categories=listed), is_flat
 
     def _by_name(self, value: Value, limits: Limits) -> tuple[SentColumns, bool]:
         if value.first_record() is not None:
@@ -126,7 +123,7 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value, is_f
             return value_of(dates)
     try:
         if spec.dtype is not None:
-            return value_of(convert(column, spec.cast))
+            return value_of(column.map_cells(spec.cast))
         if column.data.dtype.kind != "O":
             return column
         items = ListValue(column.data.tolist()).json()

@@ -77,6 +77,10 @@ class Value:
         """A list's items as a flat array. With `as_floats`, an integer may come as the equal float."""
         return value_of(to_column(self.data))
 
+    def map_cells(self, function: Callable[[Array], Array]) -> Array:
+        """`function` of a column's cells. Neither their order nor how often each occurs may matter to it."""
+        return function(self.data)
+
     def for_pandas(self) -> object:
         """A table's column as what a DataFrame is quickest made of."""
         return self.data

@@ -9,7 +9,6 @@ import numpy as np
 from . import ArrayValue, DictValue, ListValue, Table, TupleValue, Value, value_of
 from .arrays import Array
 from .copies import copy_rows
-from .table import TableOfParts
 from .typed import Column
 
 
@@ -68,7 +67,7 @@ def cut(value: Value, bounds: Sequence[int]) -> list[Value]:
     if isinstance(value, (Table, DictValue)):
         shares = zip(*(cut(part, bounds) for part in value.parts), strict=True)
         if isinstance(value, Table):
-            return [TableOfParts(share, value.names) for share in shares]
+            return [Table(share, value.names) for share in shares]
         if type(value.held) in (dict, tuple) and value.held:  # a subclass could not be made again
             return [value_of(value.in_same_form(share)) for share in shares]
     elif value.shape[:1] == (bounds[-1],):

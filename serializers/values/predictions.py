@@ -17,7 +17,7 @@ from .base import SCALARS, Value, value_of
 from .dicts import DictValue, TupleValue
 from .lists import ListValue
 from .single import ArrayValue
-from .table import TableOfParts
+from .table import Table
 from .typed import ArrowColumn, PandasColumn, PolarsColumn
 
 
@@ -70,11 +70,11 @@ def _from_object(thing: Any) -> object:
     # By name, so that neither package is imported.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(thing).__mro__}
     if kinds & {"pyarrow.Table", "pyarrow.RecordBatch"}:
-        return TableOfParts([ArrowColumn(column, _plain) for column in thing.columns], thing.column_names)
+        return Table([ArrowColumn(column, _plain) for column in thing.columns], thing.column_names)
     if kinds & {"pyarrow.Array", "pyarrow.ChunkedArray"}:
         return ArrowColumn(thing, _plain)
     if "polars.DataFrame" in kinds:
-        return TableOfParts([PolarsColumn(column, _plain) for column in thing.get_columns()], thing.columns)
+        return Table([PolarsColumn(column, _plain) for column in thing.get_columns()], thing.columns)
     if "polars.Series" in kinds:
         return PolarsColumn(thing, _plain)
     if "pandas.ExtensionArray" in kinds:
@@ -128,7 +128,7 @@ def _from_pandas(data: Any) -> Value:
         if is_labelled or any(name is not None for name in data.index.names):
             data = data.reset_index()
         columns = [_from_series(column) for _, column in data.items()]
-        return TableOfParts(columns, [str(name) for name in data.columns])
+        return Table(columns, [str(name) for name in data.columns])
     return _from_pandas(data.to_frame(data.name or "value")) if is_labelled else _from_series(data)
 
 

@@ -2,36 +2,65 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from ..errors import CannotHold, Misfit, last_line, quote, quote_all
 from ..limits import MAX_PARTS, check_count
-from .arrays import Array, cast, stack, to_column, to_numbers
+from .arrays import Array, cast, is_missing, stack, to_column, to_numbers
 from .base import Rows, Value, one_array, value_of
 
 
-@dataclass(eq=False)
 class Table(Value):
-    columns: list[Array]
-    """Flat arrays of one length. Text is held as objects."""
-    names: list[str] | None = None
-    _matrix: Array | None = field(default=None, repr=False)
+    """Each column is a flat array, or a value that becomes one on demand, such as a column of Arrow's."""
+
+    def __init__(
+        self,
+        columns: Sequence[Array | Value],
+        names: list[str] | None = None,
+        *,
+        categories: Mapping[str, Sequence[object]] | None = None,
+    ) -> None:
+        self.names = names
+        self.categories = categories or {}
+        """The columns that `to_pandas` makes categorical. One with none listed takes its own cells."""
+        self._matrix: Array | None = None
+        self._parts: list[Value] | None = None
+        if any(isinstance(column, Value) for column in columns):
+            self._parts = list(map(value_of, columns))
+        else:
+            self.columns = list(columns)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
+        if self._parts:
+            return self._parts[0].shape[0]
         return len(self.columns[0]) if self.columns else 0
+
+    def __repr__(self) -> str:
+        return f"Table(columns={self.columns!r}, names={self.names!r})"
+
+    @cached_property
+    def columns(self) -> list[Array]:
+        """Flat arrays of one length. Text is held as objects."""
+        return [part.data for part in self._parts or ()]
+
+    @property
+    def parts(self) -> Sequence[Value]:
+        """The columns as values. Unlike `columns`, it converts nothing."""
+        return self._parts or list(map(value_of, self.columns))
 
     @property
     def labels(self) -> list[str]:
         """The names, or else the positions."""
-        return self.names or [str(position) for position in range(len(self.columns))]
+        return self.names or list(map(str, range(len(self._parts or self.columns))))
 
     @staticmethod
     def from_output(value: Value, rows: int | None) -> "Table":
         """A prediction as rows by columns, or `CannotHold`."""
-        return TableOfParts(*value.as_columns(rows))
+        return Table(*value.as_columns(rows))
 
     @staticmethod
     def from_input(value: Value) -> "Table | None":
@@ -42,7 +71,9 @@ class Table(Value):
 
     @classmethod
     def from_matrix(cls, matrix: Array, names: list[str] | None) -> "Table":
-        return cls(list(matrix.T), names, matrix)
+        table = cls(list(matrix.T), names)
+        table._matrix = matrix
+        return table
 
     @classmethod
     def from_records(cls, records: Sequence[Any]) -> "Table":
@@ -54,8 +85,8 @@ class Table(Value):
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
     def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> "Table":
-        """A table of the same kind."""
-        return TableOfParts(parts, names)
+        """Other columns, with the same categories."""
+        return Table(parts, names, categories=self.categories)
 
     def to_records(self) -> list[dict[str, Any]]:
         labels = self.labels
@@ -78,10 +109,18 @@ class Table(Value):
             raise Misfit("input.names", f"expected distinct column names, found {quote_all(self.labels)}")
         cells = [part.for_pandas() for part in self.parts]
         try:
-            return pandas.DataFrame(dict(zip(self.names or count(), cells, strict=False)))
+            frame = pandas.DataFrame(dict(zip(self.names or count(), cells, strict=False)))
         except (ValueError, OverflowError) as error:  # a time out of range, or half a surrogate pair
             problem = f"expected values that a DataFrame can hold: {last_line(error)}"
             raise Misfit("input.dtype", problem) from None
+        if self.categories:
+            for key, label, part in zip(frame.columns, self.labels, self.parts, strict=True):
+                if listed := self.categories.get(label):
+                    codes = part.map_cells(partial(codes_of, categories=listed, name=label))
+                    frame[key] = pandas.Categorical.from_codes(codes, list(listed))
+                elif label in self.categories:
+                    frame[key] = frame[key].astype("category")
+        return frame
 
     def _keyed(self) -> Iterable[tuple[int | str, Array]]:
         return zip(self.names, self.columns, strict=True) if self.names else enumerate(self.columns)
@@ -90,12 +129,8 @@ class Table(Value):
 
     @property
     def data(self) -> "Table":
-        return self
-
-    @property
-    def parts(self) -> Sequence[Value]:
-        """The columns, as values."""
-        return list(map(value_of, self.columns))
+        """A table of plain arrays, so that a change which user code makes to `columns` takes effect."""
+        return Table(self.columns, self.names, categories=self.categories) if self._parts else self
 
     @property
     def has_distinct_names(self) -> bool:
@@ -137,38 +172,22 @@ class Table(Value):
         return value_of(self.fields()).only_row() if len(self) == 1 and self.has_distinct_names else self
 
 
-class TableOfParts(Table):
-    """Its columns are values, which may be Arrow's own memory. They become NumPy's only if asked for."""
-
-    def __init__(self, parts: Sequence[Value], names: list[str] | None) -> None:
-        self._parts, self.names = parts, names
-
-    def __len__(self) -> int:
-        return self._parts[0].shape[0] if self._parts else 0
-
-    @property
-    def parts(self) -> Sequence[Value]:
-        return self._parts
-
-    @property
-    def labels(self) -> list[str]:
-        return self.names or list(map(str, range(len(self._parts))))
-
-    @cached_property
-    def columns(self) -> list[Array]:  # type: ignore[override]
-        return [part.data for part in self._parts]
-
-    @property
-    def data(self) -> Table:
-        return Table(self.columns, self.names)
-
-
 def cast_column(column: Array, dtype: str | None, key: int | str) -> Array:
     """Cast one column, so that a fault is placed by row and then column."""
     try:
         return to_numbers(column) if dtype is None else cast(column, dtype)
     except Misfit as misfit:
         raise Misfit(misfit.type, misfit.problem, (*misfit.path[:1], key, *misfit.path[1:])) from None
+
+
+def codes_of(column: Array, categories: Sequence[object], name: str) -> Array:
+    """Each cell's place among the categories, or -1 if it is missing."""
+    codes, items = {category: code for code, category in enumerate(categories)}, column.tolist()
+    for row, item in enumerate(items):
+        if not is_missing(item) and item not in codes:
+            problem = f"expected a category that the model was trained on, found {quote(item)}"
+            raise Misfit("model.refused", problem, (row, name))
+    return np.array([codes.get(item, -1) for item in items], dtype=np.int64)
 
 
 def have_same_keys(records: Sequence[Any]) -> bool:

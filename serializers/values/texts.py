@@ -41,8 +41,13 @@ class TextColumn(ArrayValue):
     def has_text(self) -> bool:
         return bool(self.texts.null_count < len(self.texts))
 
+    def map_cells(self, function: Callable[[Array], Array]) -> Array:
+        with suppress(Misfit):  # its place is among the distinct cells, and the whole column gives the row
+            return self.convert(function)
+        return super().map_cells(function)
+
     def convert(self, function: Callable[[Array], Array]) -> Array:
-        """Apply `function` to each distinct cell only once. A fault's place is among those, not the rows."""
+        """Apply `function` to each distinct cell only once."""
         encoded = self.texts.dictionary_encode(null_encoding="encode")
         distinct = encoded.dictionary.to_numpy(zero_copy_only=False, writable=True)
         if self.texts.null_count:
@@ -101,14 +106,6 @@ def in_arrow(column: Value) -> Value:
         "".join(cells := column.data.tolist())  # pyarrow would take bytes too
         return TextColumn(pa.array(cells, pa.large_string()))
     return column
-
-
-def convert(column: Value, function: Callable[[Array], Array]) -> Array:
-    """`function` of a column's cells. Neither their order nor how often each occurs may matter to it."""
-    if isinstance(column, TextColumn):
-        with suppress(Misfit):  # the whole column will give its row
-            return column.convert(function)
-    return function(column.data)
 
 
 def offsets_of(texts: Any) -> Array:

@@ -13,9 +13,9 @@ from ....serializers.formats.csv.cells import read_number
 from ....serializers.values import ListValue, Table, Value
 from ....serializers.values.arrays import Array, to_column
 from ....serializers.values.names import match_names
+from ....serializers.values.table import codes_of
 from ...common.errors import LoadError
 from ...signatures import Columns, Signature
-from ...signatures.categories import codes_of
 from ..base import Device, Input
 from . import features
 from .boosted_classifiers import bare_classifier

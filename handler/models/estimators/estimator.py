@@ -14,10 +14,9 @@ from ....serializers.errors import Misfit, quote
 from ....serializers.values import ArrayValue, Json, Table, Value
 from ....serializers.values.arrays import Array, stack
 from ....serializers.values.sparse import SparseValue
-from ....serializers.values.table import TableOfParts
 from ...common.errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
-from ...signatures.categories import CategoryTable, TextOrInteger
+from ...signatures.base import TextOrInteger
 from ..base import Device, Input, Model, innermost
 from ..classifier import EstimatorClassifier, Result
 from ..parameters import refusing_parameters
@@ -180,11 +179,11 @@ class Estimator(Model):
         import pandas
 
         marked, known = self._with_missing_marked(table), self._features_of(table)
-        categories = dict(table.categories) if isinstance(table, CategoryTable) else {}
+        categories = dict(table.categories)
         for label, feature in zip(table.labels, known, strict=True):
             if feature.is_category:
                 categories[label] = () if feature.takes_unknown or is_garbled(feature) else feature.categories
-        frame = (CategoryTable(marked, categories) if categories else marked).to_pandas()
+        frame = Table(marked.parts, marked.names, categories=categories).to_pandas()
         for key, column, feature in zip(frame.columns, marked.parts, known, strict=True):
             if feature.is_objects:  # pandas has chosen a dtype, and made NaN of None
                 frame[key] = pandas.Series(column.data, dtype=object)
@@ -224,7 +223,7 @@ class Estimator(Model):
     def _with_missing_marked(self, table: Table) -> Table:
         """Missing values as in training, or else imputers and encoders take them for a new category."""
         columns = zip(table.parts, self._features_of(table), table.labels, strict=True)
-        return TableOfParts([mark_missing(*each) for each in columns], table.names)
+        return Table([mark_missing(*each) for each in columns], table.names)
 
 
 def estimator_in(model: Model) -> Estimator | None:

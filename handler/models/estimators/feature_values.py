@@ -8,7 +8,7 @@ from ....serializers.errors import Misfit
 from ....serializers.values import Value, value_of
 from ....serializers.values.arrays import Array, is_missing, to_column
 from ....serializers.values.table import cast_column
-from ....serializers.values.texts import TextColumn, convert, in_arrow
+from ....serializers.values.texts import TextColumn, in_arrow
 from .features import Feature, with_gaps
 
 
@@ -45,7 +45,7 @@ def respelled(column: Value, feature: Feature) -> Value:
     def respell(cells: Array) -> Array:
         return np.fromiter((own.get(each, each) if type(each) is str else each for each in cells), object)
 
-    return value_of(convert(column, respell))
+    return value_of(column.map_cells(respell))
 
 
 def mark_missing(column: Value, feature: Feature, name: str) -> Value:

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ....serializers.errors import CannotHold
-from ....serializers.values import ArrayValue, Value, from_prediction
+from ....serializers.values import ArrayValue, Table, Value, from_prediction
 from ....serializers.values.arrays import Array
-from ....serializers.values.table import TableOfParts
 from ...models.base import Input
 from ...models.classifier import Classifier, Results
 from ...models.networks.class_scores import ClassScores, places_of, unavailable
@@ -41,7 +40,7 @@ class Presenter:
             )
         if rows == 1 and _is_undeclared_row(given) and call.setup.model.wants != "files":
             given.is_flat = True
-        return TableOfParts(columns, list(names))
+        return Table(columns, list(names))
 
     def _plain(self, prediction: Value, rows: int | None) -> Named:
         """What the model answers when no output is named."""

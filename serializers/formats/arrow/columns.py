@@ -11,10 +11,9 @@ from pyarrow import types
 from ...base import Options
 from ...budget import Budget
 from ...errors import quote, quote_all, unreadable
-from ...values import Value, from_prediction, value_of
+from ...values import Table, Value, from_prediction, value_of
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.names import match_names
-from ...values.table import TableOfParts
 from ...values.texts import LEAST_ROWS, TextColumn
 from ...values.typed import share_texts
 
@@ -42,7 +41,7 @@ def read_batches(
     columns = [_read(column, field.type, options) for column, field in zip(chunks, fields, strict=True)]
     value: Value
     if all(len(column.shape) == 1 for column in columns):
-        value = TableOfParts(columns, names)
+        value = Table(columns, names)
     elif len(set(names)) < len(names):
         raise unreadable(f"{format}.bad_column", f"expected distinct column names, found {quote_all(names)}")
     else:

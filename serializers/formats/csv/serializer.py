@@ -14,7 +14,6 @@ from ...values import Table, value_of
 from ...values.arrays import Array
 from ...values.dates import to_dates
 from ...values.names import match_names
-from ...values.table import TableOfParts
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
@@ -162,7 +161,7 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
             place for place, dtype in zip(sheet.places, dtypes, strict=True) if not _may_be_number(dtype)
         ]
         sheet.cut([*texts, *kept.values()])
-        table = TableOfParts(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
+        table = Table(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
         table.as_sent = {name: sheet.read(place, _TEXT) for name, place in kept.items()}
         return table
     return None

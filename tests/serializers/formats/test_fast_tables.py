@@ -16,8 +16,7 @@ from mimeserve.serializers.formats.json import lines
 from mimeserve.serializers.formats.json.document import Json
 from mimeserve.serializers.formats.numerals import fast_tables, fast_write
 from mimeserve.serializers.room import UNLIMITED, NoRoom
-from mimeserve.serializers.values import ArrayValue, from_prediction
-from mimeserve.serializers.values.table import TableOfParts
+from mimeserve.serializers.values import ArrayValue, Table, from_prediction
 from mimeserve.serializers.values.texts import TextColumn
 
 PIECES = [
@@ -69,7 +68,7 @@ def prediction(rng, rows):
     if rng.random() < 0.2:
         return rng.choice([column(rng, rows), ArrayValue(np.resize(FLOATS, (rows, rng.randint(1, 3))))])
     width = rng.randint(1, 4)
-    return TableOfParts([column(rng, rows) for _ in range(width)], [text(rng) for _ in range(width)])
+    return Table([column(rng, rows) for _ in range(width)], [text(rng) for _ in range(width)])
 
 
 def outcome(serializer, value, options):
@@ -113,7 +112,7 @@ def test_parquet_is_the_same_however_text_is_held():
             TextColumn(pa.array(["a", *cells], pa.large_string())[1:]),
             ArrayValue(np.array(cells, object)),
         )
-        held, plain = (Parquet().encode(TableOfParts([each], ["id"]), Options()) for each in columns)
+        held, plain = (Parquet().encode(Table([each], ["id"]), Options()) for each in columns)
         assert held == plain, seed
 
 
@@ -127,7 +126,7 @@ def test_no_character_that_csv_treats_apart_passes_for_usual():
 
 def test_text_that_arrow_holds_does_not_become_objects():
     ids = from_prediction(pa.array([f"{row:05}" for row in range(1000)]))
-    table = TableOfParts([ids, ArrayValue(np.full(1000, 0.5))], ["id", "p"])
+    table = Table([ids, ArrayValue(np.full(1000, 0.5))], ["id", "p"])
     bodies = [each.encode(table, Options()) for each in (Csv(), Json(), lines.JsonLines())]
     assert [body[-23:] for body in bodies[1:]] == [b'{"id":"00999","p":0.5}]', b'{"id":"00999","p":0.5}\n']
     assert bodies[0].startswith(b"00000,0.5\n00001,0.5\n")
