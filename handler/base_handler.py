@@ -3,7 +3,6 @@
 import copy
 import importlib
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from ..serializers.values import value_of
 from .common.errors import blame, logged_load
 from .common.forks import EndForks
 from .common.messages import Request, Response
+from .config.environment import Environment, export
 from .config.folder import Folder
 from .loaders.adapters import adapt
 from .models.base import Input, Model
@@ -82,8 +82,8 @@ class Handler(BaseHandler):  # type: ignore[misc]
     def _start(self, context: Context) -> Assembly:
         # Outside a worker, the variable would only leak to servers that this process starts.
         if not isinstance(context, Context) and not ts_envelope.is_loaded():
-            os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # the worker's own JSON parse would be wasted
-        self._is_profiled = bool(os.environ.get("ENABLE_TORCH_PROFILER"))
+            export("TS_DECODE_INPUT_REQUEST", "false")  # the worker's own JSON parse would be wasted
+        self._is_profiled = bool(Environment.read().torch_profiler)
         self._assembly = Assembly(Folder.at(str(context.system_properties["model_dir"])), context, self.scope)
         self._assembly.import_hooks(**{name: self._as_hook(name) for name in _STAGES if self.overrides(name)})
         return self._assembly

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from mimeserve.handler.config.environment import Environment
+from mimeserve.handler.config.settings import Settings
+
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
 WEIGHTS = np.array([[1, 10, 100], [1, 1, 1]], dtype=np.float32)
 ROWS = [[1, 2, 3], [4, 5, 6]]
@@ -17,6 +20,11 @@ SCORES = [[321, 6], [654, 15]]
 def needs_torch(version, feature):
     if torch.__version__ < version:
         pytest.skip(f"torch {torch.__version__} lacks {feature}")
+
+
+def read_settings(config, variables=None, **kind):
+    environment = Environment.read() if variables is None else Environment.of(variables)
+    return Settings.read(config, environment, **kind)
 
 
 def linear():

@@ -11,8 +11,6 @@ from typing import BinaryIO
 
 # SageMaker kills a container 30 seconds after SIGTERM, and ending the processes takes some of them.
 GRACE_SECONDS = 25
-# TorchServe does not tell what is in flight, so each worker shares a lock on this file while it answers.
-BUSY_FILE = "_MIMESERVE_BUSY_FILE"
 
 _is_servers_worker = False
 
@@ -41,9 +39,9 @@ def exit_despite_threads(status: int) -> None:
         os._exit(status)
 
 
-def busy() -> AbstractContextManager[None]:
-    """Marks this worker as answering, if `mimeserve serve` started it."""
-    return nullcontext() if (file := _busy_file()) is None else _locked(file)
+def busy(path: str) -> AbstractContextManager[None]:
+    """TorchServe does not tell what is in flight, so a worker shares a lock on this file while it answers."""
+    return _locked(_opened(path)) if path else nullcontext()
 
 
 def is_any_busy(path: Path) -> bool:
@@ -58,8 +56,8 @@ def is_any_busy(path: Path) -> bool:
 
 
 @cache
-def _busy_file() -> BinaryIO | None:
-    return Path(path).open("ab") if (path := os.environ.get(BUSY_FILE)) else None
+def _opened(path: str) -> BinaryIO:
+    return Path(path).open("ab")
 
 
 @contextmanager

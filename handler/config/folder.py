@@ -2,14 +2,14 @@
 
 import json
 import mmap
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import LoadError, loading
 from . import bundled_wheels
+from .environment import Environment
 from .handler_name import HandlerName, handler_name
 
 ENTRY_MARK = "# Written by mimeserve."
@@ -51,6 +51,7 @@ class Folder:
     path: Path
     manifest: dict[str, Any]
     """The `model` section of an archive's manifest."""
+    environment: Environment = field(default_factory=Environment.read, compare=False)
 
     @classmethod
     def at(cls, path: str | Path) -> "Folder":
@@ -88,7 +89,7 @@ class Folder:
 
     def program(self) -> Path | None:
         """The file or package with the user's hooks. The stock archiver flattens `code/` into the root."""
-        chosen = os.environ.get("SAGEMAKER_PROGRAM")
+        chosen = self.environment.program
         stem = (chosen or "inference").removesuffix(".py").replace(".", "/")
         places = [path / name for path in self.import_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
         found = next((place for place in places if place.is_file() and not is_replaced_program(place)), None)

@@ -1,15 +1,15 @@
 """The `handler:` section of model-config.yaml, and the environment variables that override it."""
 
 import difflib
-import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
 from ...serializers.limits import Limits
 from ..common.errors import LoadError, log
+from .environment import Environment
 
 _PREFIX = "MIMESERVE_"
 # Kubernetes gives every pod these for each Service, whose name may be mimeserve or start with it.
@@ -33,29 +33,16 @@ TORCHSERVE_BYTES = 6_553_500
 """The longest request and the longest reply, unless TorchServe is told otherwise."""
 
 
-def sagemaker_payload_mb() -> int:
-    """The largest request that a batch transform job will send, or 0 if it has not said."""
-    text = os.environ.get("SAGEMAKER_MAX_PAYLOAD_IN_MB", "").lstrip("0")
-    return int(_convert(text, int, "SAGEMAKER_MAX_PAYLOAD_IN_MB")) if text else 0
-
-
-def whole_number(settings: Mapping[str, object], name: str, default: int) -> int:
-    value = str(settings.get(name) or default)
-    if not value.isdecimal():
-        raise LoadError(f"{name}: expected a whole number, found {value!r}")
-    return int(value)
-
-
-def _at_least_a_payload(size: int) -> int:
-    return max(size, sagemaker_payload_mb() * 2**20)
-
-
-def _reply_limit() -> int:
-    if given := os.environ.get("TS_MAX_RESPONSE_SIZE"):
-        return int(_convert(given, int, "TS_MAX_RESPONSE_SIZE"))
-    # A longer reply kills a worker. The process tells, since the toolkit's hooks may have no context.
+def _size_limits(environment: Environment) -> dict[str, int]:
+    """The defaults that depend on the host. A batch transform job says how large its requests are."""
+    payload = environment.max_payload_mb * 2**20
+    # A longer reply kills a TorchServe worker. The process tells, since a toolkit's hook may have no context.
     is_worker = str(getattr(sys.modules["__main__"], "__file__", "")).endswith("model_service_worker.py")
-    return TORCHSERVE_BYTES if is_worker else _at_least_a_payload(256 * 2**20)
+    reply = TORCHSERVE_BYTES if is_worker else max(Settings.max_reply_bytes, payload)
+    return {
+        "max_body_bytes": max(Settings.max_body_bytes, payload),
+        "max_reply_bytes": environment.max_response_bytes or reply,
+    }
 
 
 @dataclass(frozen=True)
@@ -82,13 +69,13 @@ class Settings:
     formulas: Literal["escape", "keep"] = "escape"
     tf32: bool = False
     profile: bool = False
-    max_body_bytes: int = field(default_factory=lambda: _at_least_a_payload(_LIMITS.body_bytes))
+    max_body_bytes: int = _LIMITS.body_bytes
     max_decompressed_bytes: int = _LIMITS.decompressed_bytes
     max_depth: int = _LIMITS.depth
     max_number_length: int = _LIMITS.number_length
     max_cell_length: int = _LIMITS.cell_length
     max_elements: int = _LIMITS.elements
-    max_reply_bytes: int = field(default_factory=_reply_limit)
+    max_reply_bytes: int = 256 * 2**20
     max_queue: int = 100
     max_stall_seconds: int = 30
     max_receiving_bytes: int = 512 * 2**20
@@ -100,15 +87,11 @@ class Settings:
     def limits(self) -> Limits:
         return Limits(*(getattr(self, f"max_{name}") for name in Limits._fields))
 
-    @property
-    def is_batch_transform(self) -> bool:
-        return os.environ.get("SAGEMAKER_BATCH", "").lower() == "true"
-
     @classmethod
     def read(
         cls,
         config: Mapping[str, Any],
-        environ: Mapping[str, str] = os.environ,
+        environment: Environment,
         has_handler: bool = False,
         is_stock: bool = False,
     ) -> "Settings":
@@ -131,12 +114,12 @@ class Settings:
                 {name: each for name, each in doubtful.items() if type(each) is not str}, kinds
             )
         given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
-        for variable, text in environ.items():
+        for variable, text in environment.variables.items():
             if variable.startswith(_PREFIX) and not _OF_A_SERVICE.match(f"{variable}={text}"):
                 name = variable.removeprefix(_PREFIX).lower()
                 if text or name not in _ONLY_IN_THE_FILE:
                     given.append((name, text, variable))
-        values = {}
+        values: dict[str, Any] = _size_limits(environment)
         for name, value, source in given:
             if name not in kinds:
                 close = difflib.get_close_matches(name, kinds, n=1)

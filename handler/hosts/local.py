@@ -62,7 +62,7 @@ class LocalModel:
         from .torchserve import Handler, start
 
         gpu_id = self._context.system_properties["gpu_id"] = default_device().index
-        recorded = self._context.metrics = metrics.Metrics(self.folder.name)
+        recorded = self._context.metrics = metrics.Metrics(self.folder)
         handler = start(self._context, lambda: stand_in.new_context(self.folder, gpu_id, recorded))
         if not isinstance(handler, Handler):
             self.has_own_handle = self.has_torchserve_handler = True

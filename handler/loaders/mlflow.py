@@ -1,12 +1,12 @@
 """An MLflow folder. The sklearn and pytorch flavors load without MLflow, which takes seconds to import."""
 
 import importlib
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from ..common.errors import LoadError
+from ..config.environment import export_default
 from ..config.folder import Folder
 from ..config.settings import Settings
 from ..models.base import Device, Model
@@ -82,6 +82,6 @@ def _read_estimator(path: Path, config: dict[str, Any]) -> Any:
 
 
 def _import_mlflow(flavor: str) -> Any:
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    export_default("MLFLOW_DISABLE_TELEMETRY", "true")
     importlib.import_module("mlflow")
     return importlib.import_module(f"mlflow.{flavor}")

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +25,11 @@ def load(deployment: Deployment) -> Model:
     folder, _, device, _ = deployment
     path = _find(folder) or folder.path / "code" / "serve.pkl"
     with loading(f"loading {path}"):
-        match unpickling.read(path):
+        match unpickling.read(path, folder.environment):
             case SchemaBuilder() as schema:
                 return BuilderModel("MLflow", _load_mlflow(folder, device), schema)
             case ("xgboost", SchemaBuilder() as schema):
-                booster = _load_xgboost(path.with_name("model.json"))
+                booster = _load_xgboost(path.with_name("model.json"), folder.environment.model_class_name)
                 return BuilderModel("XGBoost", adapt(booster, device), schema)
             case (spec, schema) if hasattr(spec, "load") and hasattr(spec, "invoke"):
                 return BuilderModel("InferenceSpec", Model(_LoadedSpec(spec, folder.path), device), schema)
@@ -70,15 +69,15 @@ class _LoadedSpec:
 def _load_mlflow(folder: Folder, device: Device) -> Model:
     if not (folder.path / "MLmodel").is_file():
         raise LoadError(f"serve.pkl holds no model, so expected an MLmodel file in {folder.path}")
-    return load_flavor(folder.path, os.environ.get("MLFLOW_MODEL_FLAVOR") or None, device)
+    return load_flavor(folder.path, folder.environment.mlflow_flavor or None, device)
 
 
-def _load_xgboost(path: Path) -> Any:
+def _load_xgboost(path: Path, class_name: str) -> Any:
     try:
         importlib.import_module("xgboost")
     except ModuleNotFoundError as error:
         raise LoadError("the model needs xgboost: list it in code/requirements.txt") from error
-    module, _, name = (os.environ.get("MODEL_CLASS_NAME") or _saved_class(path)).rpartition(".")
+    module, _, name = (class_name or _saved_class(path)).rpartition(".")
     native = getattr(importlib.import_module(module), name)()
     native.load_model(str(path))
     return native

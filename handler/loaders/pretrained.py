@@ -1,13 +1,13 @@
 """What every loader of a `save_pretrained` folder needs: the task that was asked for, and the network."""
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
 
 from ...serializers.errors import quote_all
 from ..common.errors import LoadError
+from ..config.environment import export_default
 from .base import Deployment
 from .lora import apply_adapter, has_adapter, without_adapter
 
@@ -16,7 +16,7 @@ OFFLINE = {"trust_remote_code": False, "local_files_only": True}
 
 
 def asked_task(deployment: Deployment) -> str | None:
-    return deployment.settings.task or os.environ.get("HF_TASK") or None
+    return deployment.settings.task or deployment.folder.environment.hf_task or None
 
 
 def read_config(path: Path) -> Any:
@@ -29,7 +29,7 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
 
     `unread` matches those that it may lack. No text pipeline of a bare encoder reads its pooler.
     """
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    export_default("HF_HUB_DISABLE_TELEMETRY", "1")
     import transformers
 
     kind = getattr(transformers, class_name)

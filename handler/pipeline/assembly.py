@@ -40,7 +40,9 @@ class Assembly:
         self.context = context
         self.scope = scope or ImportScope(folder.import_paths)
         config = getattr(context, "model_yaml_config", None) or folder.config()
-        self.settings = Settings.read(config, has_handler=bool(folder.handler), is_stock=is_stock)
+        self.settings = Settings.read(
+            config, folder.environment, has_handler=bool(folder.handler), is_stock=is_stock
+        )
         self.hooks = Hooks()
         self.plugins: plugins.Plugins | None = None
         self._has_imported = False
@@ -99,7 +101,9 @@ class Assembly:
         """A pipeline that can decode and encode, though its model may not be ready to predict."""
         hooks = self.hooks.with_defaults(model.hooks)
         names = path.read_bytes() if (path := self.folder.path / NAMES_FILE).is_file() else None
-        return GuardedPipeline(model, hooks, self.settings, self.scope, self._signature_of(model), names)
+        return GuardedPipeline(
+            model, hooks, self.settings, self.scope, self._signature_of(model), names, self.folder.environment
+        )
 
     def _prepare(self, model: Model) -> None:
         if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):

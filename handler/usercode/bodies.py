@@ -1,7 +1,6 @@
 """The bodies that hooks such as `input_fn` are given, and those that hooks such as `output_fn` return."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Any
@@ -15,17 +14,14 @@ from ...serializers.media import parse_accept
 from ...serializers.values import from_prediction
 from ..common.messages import FRAMING, Part, Request, Response, check_header, check_status
 from ..common.transport import fields, inflate
+from ..config.environment import Environment
 from .context import Context
 
 _TEXT_TYPES = ("application/json", "text/csv")
 NO_BODY = (204, 304)
 
 
-def worker_decodes() -> bool:
-    return os.environ.get("TS_DECODE_INPUT_REQUEST", "true") == "true"
-
-
-_WORKER_DECODED = worker_decodes()  # read at import, since the handler turns it off later
+_WORKER_DECODED = Environment.read().worker_decodes  # read at import, since the handler turns it off later
 
 
 def unpack(request: Request, limits: Limits, only_gzip: bool = True) -> bytes:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from ..handler.common.errors import LoadError
 from ..handler.config import bundled_wheels
+from ..handler.config.environment import Environment
 from ..handler.config.folder import Folder
 from ..handler.config.settings import Settings
 from ..handler.signatures import from_settings
@@ -29,7 +30,7 @@ def check_settings(folder: Folder) -> None:
     handler = folder.handler
     # Only importing the handler would tell for sure whose it is, and its packages may not be here.
     is_stock = handler is not None and not handler.imports_mimeserve(folder.path)
-    settings = Settings.read(config, {}, bool(handler), is_stock)  # the server will have another environment
+    settings = Settings.read(config, Environment(), bool(handler), is_stock)  # a server has other variables
     if settings.input is not None and ("json" not in settings.input or is_installed("jsonschema")):
         from_settings(settings.input)
     for key, name in (("example", settings.example), ("model_file", settings.model_file)):

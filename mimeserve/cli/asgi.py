@@ -11,8 +11,8 @@ from pathlib import Path
 from ..archives.sources import archive_stem, open_model
 from ..archives.stores import archives_in_store
 from ..handler.common.errors import LoadError, log
+from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
-from ..handler.config.settings import whole_number
 from ..server.http.server import serving
 from ..server.metrics import Metrics
 from ..server.registry import ModelRegistry

@@ -16,8 +16,9 @@ from pathlib import Path
 
 from ..archives.stores import archives_in_store
 from ..handler.common.errors import LoadError
+from ..handler.config.environment import Environment, whole_number
 from ..handler.config.folder import Folder
-from ..handler.config.settings import TORCHSERVE_BYTES, sagemaker_payload_mb, whole_number
+from ..handler.config.settings import TORCHSERVE_BYTES
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
 from ..server.workers.logs import LogConfig
@@ -86,7 +87,7 @@ def _torchserve(
 
 def _sizes() -> dict[str, str]:
     """Room in TorchServe for a batch transform job's payloads, as variables, which its workers see too."""
-    size = min(sagemaker_payload_mb() * 2**20, 2**31 - 1)  # Java's int
+    size = min(Environment.read().max_payload_mb * 2**20, 2**31 - 1)  # Java's int
     names = ("TS_MAX_REQUEST_SIZE", "TS_MAX_RESPONSE_SIZE") if size > TORCHSERVE_BYTES else ()
     return {name: os.environ.get(name) or str(size) for name in names}
 

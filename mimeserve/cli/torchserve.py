@@ -22,7 +22,8 @@ from typing import Any
 import psutil
 
 from ..handler.common.errors import LoadError
-from ..handler.common.stopping import BUSY_FILE, GRACE_SECONDS, is_any_busy
+from ..handler.common.stopping import GRACE_SECONDS, is_any_busy
+from ..handler.config.environment import BUSY_FILE
 from .ports import LOOPBACK, listen, reserve_port, url_of
 from .torchserve_log import LOAD_ERROR, LOG_CONFIG, is_load_failure
 

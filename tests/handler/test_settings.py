@@ -8,7 +8,7 @@ from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.settings import Settings
 from mimeserve.testing import Client
 from tests.folders import ROOT
-from tests.models import JSON, linear, make_folder
+from tests.models import JSON, linear, make_folder, read_settings
 
 DOCUMENTED = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", (ROOT / "docs/settings.md").read_text(), re.M))
 
@@ -26,9 +26,9 @@ def service_variables(service, protocol):
 @pytest.mark.parametrize("service", ["mimeserve", "mimeserve-api", "mimeserve-max", "mimeserve-top-k"])
 def test_a_kubernetes_service_is_no_setting(service, protocol):
     variables = service_variables(service, protocol)
-    assert Settings.read({}, variables | {"MIMESERVE_TOP_K": "2"}) == Settings(top_k=2)
+    assert read_settings({}, variables | {"MIMESERVE_TOP_K": "2"}) == Settings(top_k=2)
     with pytest.raises(LoadError, match=r"MIMESERVE_MAX_QUEU is not a setting\. Did you mean max_queue"):
-        Settings.read({}, variables | {"MIMESERVE_MAX_QUEU": "2"})
+        read_settings({}, variables | {"MIMESERVE_MAX_QUEU": "2"})
 
 
 def test_a_model_loads_beside_a_service_with_the_defaults_written_out(tmp_path, monkeypatch):
@@ -44,14 +44,14 @@ def test_a_model_loads_beside_a_service_with_the_defaults_written_out(tmp_path, 
 @pytest.mark.parametrize("folder", [{}, {"has_handler": True}, {"has_handler": True, "is_stock": True}])
 def test_a_documented_default_means_the_default(name, folder, caplog):
     text = DOCUMENTED[name].strip()
-    assert Settings.read(yaml.safe_load(f"handler:\n  {name}: {text}"), {}, **folder) == Settings()
-    assert Settings.read({}, {f"MIMESERVE_{name.upper()}": text}, **folder) == Settings()
+    assert read_settings(yaml.safe_load(f"handler:\n  {name}: {text}"), {}, **folder) == Settings()
+    assert read_settings({}, {f"MIMESERVE_{name.upper()}": text}, **folder) == Settings()
     assert not caplog.messages
 
 
 def test_a_variable_turns_off_what_the_file_turns_on_but_never_the_signature():
     config = {"handler": {"top_k": 3, "input": (signature := {"tensor": {"dtype": "float32"}})}}
-    assert Settings.read(config, {"MIMESERVE_TOP_K": "0", "MIMESERVE_INPUT": ""}) == Settings(input=signature)
+    assert read_settings(config, {"MIMESERVE_TOP_K": "0", "MIMESERVE_INPUT": ""}) == Settings(input=signature)
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,4 @@ def test_a_variable_turns_off_what_the_file_turns_on_but_never_the_signature():
 )
 def test_a_mistake_is_still_named(name, text):
     with pytest.raises(LoadError, match=f"MIMESERVE_{name}"):
-        Settings.read({}, {f"MIMESERVE_{name}": text})
+        read_settings({}, {f"MIMESERVE_{name}": text})

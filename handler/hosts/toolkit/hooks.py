@@ -1,6 +1,5 @@
 """Hooks for the SageMaker toolkit's own `Transformer`, which calls them one at a time."""
 
-import os
 import sys
 import uuid
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from ....serializers.base import is_installed
 from ....serializers.formats.catalog import active
 from ...common.errors import LoadError, blame, logged_load
 from ...common.messages import Request, Response
+from ...config.environment import Environment
 from ...config.folder import Folder
 from ...loaders.adapters import adapt
 from ...models.base import Model
@@ -182,7 +182,8 @@ def _assembly(model_dir: str | None, context: Context | None) -> Assembly:
 def _model_dir(context: Context | None) -> str:
     if context is not None:
         return str(context.system_properties["model_dir"])
-    return os.environ.get("SM_MODEL_DIR") or os.environ.get("SAGEMAKER_BASE_DIR", "/opt/ml") + "/model"
+    environment = Environment.read()
+    return environment.model_dir or f"{environment.base_dir}/model"
 
 
 def _device(context: Context | None) -> Any:
@@ -194,7 +195,7 @@ def _device(context: Context | None) -> Any:
 
 
 def _default_accept() -> str:
-    return os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", "application/json")
+    return Environment.read().default_accept or "application/json"
 
 
 @cache

@@ -1,6 +1,5 @@
 """The entry point that archives name as their handler."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from ...common.forks import EndForks
 from ...common.messages import Part
 from ...common.stopping import busy
 from ...config.bundled_wheels import use_bundled_wheels
+from ...config.environment import Environment, export
 from ...config.folder import Folder
 from ...usercode.context import Context
 from ...usercode.import_scope import ImportScope
@@ -21,6 +21,7 @@ from . import own_handle, worker_socket
 
 __all__ = ["Handler", "handle", "start"]
 
+_BUSY_FILE = Environment.read().busy_file
 _handlers: dict[str, entry_point.Handle] = {}
 
 safeguards.install()  # at import, since TorchServe may load a subclass of `Handler` by itself
@@ -31,7 +32,7 @@ def handle(data: list[Any] | None, context: Context) -> list[Any] | None:
     model_dir = str(context.system_properties["model_dir"])
     if data is None or model_dir not in _handlers:
         _handlers[model_dir] = _for_worker(start(context), context)
-    with busy(), EndForks():
+    with busy(_BUSY_FILE), EndForks():
         return None if data is None else _handlers[model_dir](data, context)
 
 
@@ -65,7 +66,7 @@ def _for_worker(handler: Handler | StockHandler, context: Context) -> entry_poin
     worker_socket.buffer_reads()
     if isinstance(handler, Handler):
         return handler.handle
-    os.environ["TS_DECODE_INPUT_REQUEST"] = "false"  # a second try needs the bytes
+    export("TS_DECODE_INPUT_REQUEST", "false")  # a second try needs the bytes
     return partial(_answer, handler, WorkerTurns())
 
 

@@ -3,28 +3,25 @@
 import hashlib
 import hmac
 import json
-import os
 from pathlib import Path
 from typing import BinaryIO
 
 from ...common.errors import LoadError
+from ...config.environment import SERVE_KEY
 
-KEY = "SAGEMAKER_SERVE_SECRET_KEY"
 
-
-def verify(file: BinaryIO, metadata: Path) -> None:
+def verify(file: BinaryIO, metadata: Path, key: str) -> None:
     """With a key, only the HMAC will do: anybody who can change the file can write a plain hash."""
     expected = _recorded_hash(metadata)
-    key = os.environ.get(KEY)
     digest = hmac.new(key.encode(), digestmod="sha256") if key else hashlib.sha256()
     while chunk := file.read(1 << 20):
         digest.update(chunk)
     if hmac.compare_digest(digest.hexdigest().encode(), expected):
         return
     other_cause = (
-        f"{KEY} is not the key it was built with (SDKs after 2.257.1 and 3.7.1 use none: unset it)"
+        f"{SERVE_KEY} is not the key it was built with (SDKs after 2.257.1 and 3.7.1 use none: unset it)"
         if key
-        else f"it was built with a key (SDKs up to 2.257.1 and 3.7.1): set {KEY}"
+        else f"it was built with a key (SDKs up to 2.257.1 and 3.7.1): set {SERVE_KEY}"
     )
     raise LoadError(
         f"serve.pkl fails its integrity check against {metadata.name}, so it was not loaded. "

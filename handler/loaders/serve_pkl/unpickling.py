@@ -1,12 +1,12 @@
 """Read serve.pkl with stand-ins for the SDK's classes. The real ones move between its versions."""
 
-import os
 import pickle
 import sys
 from pathlib import Path
 from typing import IO, Any
 
 from ...common.errors import LoadError
+from ...config.environment import Environment
 from . import integrity, references
 
 _DEFAULT_TYPE = "application/custom"
@@ -66,14 +66,14 @@ class _Unpickler(pickle.Unpickler):
         return _STAND_INS.get(name) or type(name, (), {})
 
 
-def read(path: Path) -> Any:
+def read(path: Path, environment: Environment) -> Any:
     """One open file is both checked and read, and never held in memory whole."""
     with path.open("rb") as file:
-        integrity.verify(file, path.with_name("metadata.json"))
+        integrity.verify(file, path.with_name("metadata.json"), environment.serve_key)
         file.seek(0)
         found = references.scan(file)
         if found.has_bytecode:
-            _require_same_python()
+            _require_same_python(environment.built_with_python)
         file.seek(0)
         try:
             return _Unpickler(file, found.sdk_objects).load()
@@ -84,11 +84,10 @@ def read(path: Path) -> Any:
             ) from error
 
 
-def _require_same_python() -> None:
+def _require_same_python(built: str) -> None:
     """Another version's bytecode may crash the interpreter, or run and mean something else."""
     running = f"{sys.version_info.major}.{sys.version_info.minor}"
-    built = os.environ.get("LOCAL_PYTHON") or running
-    if built.split(".")[:2] != running.split("."):
+    if built and built.split(".")[:2] != running.split("."):
         raise LoadError(
             f"serve.pkl holds code compiled by Python {built} (LOCAL_PYTHON), and this is Python {running}: "
             "build the artifact with the image's version"

@@ -1,13 +1,13 @@
 """What a load has found, and what follows from it for every request."""
 
-import os
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 from ....serializers.base import Options
 from ....serializers.formats.numpy.npz import Npz, SparseNpz
 from ...common.messages import RouteKind
+from ...config.environment import Environment
 from ...config.settings import Settings
 from ...envelopes import Target
 from ...models.base import Input, Model
@@ -28,6 +28,7 @@ class Setup:
     signature: Signature | None
     class_names: bytes | None = None
     """What index_to_name.json holds."""
+    environment: Environment = field(default_factory=Environment)
 
     def __post_init__(self) -> None:
         model, hooks, settings, scope = self.model, self.hooks, self.settings, self.scope
@@ -35,7 +36,7 @@ class Setup:
         # In the model's own formats, so that an input_fn that calls `decode` gets sparse rows too.
         if model.absent_is_missing and any(type(each) is Npz for each in self.formats.decoders):
             self.formats.register(SparseNpz(), replace=True)
-        self.reply_type = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT") or model.reply_type
+        self.reply_type = self.environment.default_accept or model.reply_type
         """The format of a reply when the client takes any."""
         self.sends_raw_text = model.raw_text and settings.raw_text
         self.request_chooses_signature = model.has_named_signatures and not hooks.predicts
@@ -93,7 +94,7 @@ class Setup:
             params = {"nonfinite": "literal", "formulas": "keep"}
         return Options(
             {**params, **self.model.reply_params},
-            line_per_row=settings.is_batch_transform,
+            line_per_row=self.environment.is_batch_transform,
             room=settings.max_reply_bytes,
             sample_rate=settings.sample_rate,
         )
@@ -110,7 +111,7 @@ class Setup:
         return options._replace(
             limits=self.limits,
             sample_rate=settings.sample_rate,
-            line_per_row=settings.is_batch_transform,
+            line_per_row=self.environment.is_batch_transform,
             refuses_missing=self._refuses_missing(),
             text_columns=frozenset() if self.signature or hooks.predicts else self.model.text_columns,
         )

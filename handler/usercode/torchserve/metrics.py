@@ -1,6 +1,5 @@
 """`context.metrics` outside TorchServe: its own cache, with the values recorded for Prometheus."""
 
-import os
 import re
 import socket
 from functools import cache
@@ -13,16 +12,17 @@ from ts.metrics.metric_cache_yaml_impl import MetricsCacheYamlImpl
 
 from ....serializers.base import is_installed
 from ...common.errors import log
+from ...config.folder import Folder
 
 _HOSTNAME = socket.gethostname()
 _RECORDING = {"counter": "inc", "gauge": "set", "histogram": "observe"}
 
 
 class Metrics(MetricsCacheYamlImpl):  # type: ignore[misc]
-    def __init__(self, model_name: str) -> None:
+    def __init__(self, folder: Folder) -> None:
         stock = Path(ts.__file__).parent / "configs/metrics.yaml"
-        super().__init__(os.environ.get("TS_METRICS_CONFIG") or str(stock))
-        self.model_name, self.request_ids = model_name, "load"
+        super().__init__(folder.environment.metrics_config or str(stock))
+        self.model_name, self.request_ids = folder.name, "load"
         self.initialize_cache()
 
     def add_metric_to_cache(self, *args: Any, **kwargs: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import os
 import time
 import weakref
 from collections.abc import Sequence
@@ -40,7 +39,7 @@ class StandIn:
             loop, begin = asyncio.new_event_loop(), handler.handle
             weakref.finalize(self, loop.close)
             handler.handle = lambda rows, context: loop.run_until_complete(begin(rows, context))
-        if name := os.environ.get("TS_SERVICE_ENVELOPE"):
+        if name := handler._folder.environment.service_envelope:
             with loading(f"importing TorchServe's envelope {name}"):
                 module = importlib.import_module(f"ts.torch_handler.request_envelope.{name}")
                 handler.handle = list_classes_from_module(module)[0](handler.handle).handle

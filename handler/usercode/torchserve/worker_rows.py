@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ....serializers.media import parse_media_type
 from ...common.messages import STREAM_NEXT, Part, Request, Response, RouteKind
 from ...common.transport import FORMS
-from ..bodies import worker_decodes
+from ...config.environment import Environment
 from ..context import Context, view
 
 _CHARSET = re.compile(r";\s*charset=[^;]*", re.IGNORECASE)
@@ -52,7 +52,8 @@ def _to_part(value: object, content_type: str) -> Part:
 
 def _was_parsed(text: str) -> bool:
     """Whether this is the value of a JSON string, and not JSON itself."""
-    return worker_decodes() or not text.lstrip("\ufeff \t\r\n").startswith(("[", "{", '"'))
+    is_json = text.lstrip("\ufeff \t\r\n").startswith(("[", "{", '"'))
+    return not is_json or Environment.read().worker_decodes
 
 
 def send(response: Response, context: Context, index: int) -> bytes:

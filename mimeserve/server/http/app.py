@@ -13,7 +13,7 @@ from starlette import routing
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...handler.common.errors import blame
-from ...handler.config.settings import sagemaker_payload_mb
+from ...handler.config.environment import Environment
 from ...handler.config.version import __version__
 from ...serializers.errors import RequestError, quote
 from ..api.routes import ENDPOINT, ROUTES, Route
@@ -190,7 +190,7 @@ class App:
         parameters = {
             "BatchStrategy": "MULTI_RECORD",
             "MaxConcurrentTransforms": len(pool.slots),
-            "MaxPayloadInMB": sagemaker_payload_mb() or 6,
+            "MaxPayloadInMB": Environment.read().max_payload_mb or 6,
         }
         return own if isinstance(own, ReplyChunk) else parameters | (own or {})
 

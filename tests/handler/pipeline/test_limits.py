@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from mimeserve import encode
-from mimeserve.handler.config.settings import Settings
 from mimeserve.sagemaker import input_fn
 from tests.cases import GZIP, LINES, form, npz
-from tests.models import CSV, JSON, NPY, check_error, linear, npy
+from tests.models import CSV, JSON, NPY, check_error, linear, npy, read_settings
 
 ONE = "def model_fn(_): return lambda data: 1"
 NUMBERS = {"input": {"tensor": "float64"}}
@@ -91,9 +90,9 @@ def test_the_defaults(serve, body, content_type, code):
 @pytest.mark.parametrize(("payload", "body", "reply"), [("0", 64, 256), ("6", 64, 256), ("300", 300, 300)])
 def test_a_batch_jobs_payload_size_raises_the_defaults(monkeypatch, payload, body, reply):
     monkeypatch.setenv("SAGEMAKER_MAX_PAYLOAD_IN_MB", payload)
-    settings = Settings.read({})
+    settings = read_settings({})
     assert (settings.max_body_bytes, settings.max_reply_bytes) == (body * 2**20, reply * 2**20)
-    chosen = Settings.read({"handler": {"max_body_bytes": 1, "max_reply_bytes": 2}})
+    chosen = read_settings({"handler": {"max_body_bytes": 1, "max_reply_bytes": 2}})
     assert (chosen.max_body_bytes, chosen.max_reply_bytes) == (1, 2)
 
 

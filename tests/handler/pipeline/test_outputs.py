@@ -26,7 +26,7 @@ from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.settings import Settings
 from mimeserve.server.api.openapi import document
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, NPY, make_folder
+from tests.models import CSV, JSON, NPY, make_folder, read_settings
 
 LINES, PARQUET, ARROW = (
     "application/jsonlines",
@@ -130,7 +130,7 @@ def test_settings_and_parameters_replace_each_other(tmp_path, churn, client):
     assert (
         ask(configured, body, "keep=;output=", CSV) == ask(client, body, "", CSV) == list(churn.predict(SENT))
     )
-    assert Settings.read({}, {"MIMESERVE_OUTPUT": "label+score", "MIMESERVE_KEEP": "a, b"}) == Settings(
+    assert read_settings({}, {"MIMESERVE_OUTPUT": "label+score", "MIMESERVE_KEEP": "a, b"}) == Settings(
         output=("label", "score"), keep=("a", "b")
     )
 
@@ -398,8 +398,8 @@ def test_load_errors(tmp_path, settings, hook, words):
 
 def test_a_handler_keeps_its_own_keys():
     own = {"handler": {"output": "results", "keep": 5, "logits": [1]}}
-    assert Settings.read(own, {}, has_handler=True) == Settings()
-    assert Settings.read({"handler": {"keep": ["a"]}}, {}, is_stock=True) == Settings()
+    assert read_settings(own, {}, has_handler=True) == Settings()
+    assert read_settings({"handler": {"keep": ["a"]}}, {}, is_stock=True) == Settings()
 
 
 @pytest.mark.parametrize("data", [X, NAMED], ids=["unnamed", "named"])

@@ -12,9 +12,8 @@ from PIL import Image
 
 from mimeserve import decode
 from mimeserve.handler.common.errors import LoadError
-from mimeserve.handler.config.settings import Settings
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, check_error, make_folder, npy
+from tests.models import CSV, JSON, check_error, make_folder, npy, read_settings
 from tests.pictures import FORM, STEPS, by_hand, classifier, form, picture, text
 
 NPY, PARQUET, LINES = "application/x-npy", "application/vnd.apache.parquet", "application/jsonlines"
@@ -198,7 +197,7 @@ def test_a_bad_setting_stops_the_load(tmp_path, steps):
 
 def test_a_handler_keeps_its_own_keys():
     config = {"handler": {"top_k": 50, "image": {"resize": 1}}}
-    assert Settings.read(config, {}, has_handler=True) == Settings.read({}, {})
+    assert read_settings(config, {}, has_handler=True) == read_settings({}, {})
 
 
 def ranked(count=2):

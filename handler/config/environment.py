@@ -1,0 +1,79 @@
+"""The environment variables. No other file reads or writes them."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..common.errors import LoadError
+
+BUSY_FILE = "_MIMESERVE_BUSY_FILE"
+SERVE_KEY = "SAGEMAKER_SERVE_SECRET_KEY"
+
+
+def _variable(name: str, default: object = "") -> Any:
+    return field(default=default, repr=False, metadata={"variable": name})
+
+
+@dataclass(frozen=True)
+class Environment:
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """All of them, for the settings, a server's configuration and child processes."""
+
+    # SageMaker's containers set these.
+    base_dir: str = _variable("SAGEMAKER_BASE_DIR", "/opt/ml")
+    model_dir: str = _variable("SM_MODEL_DIR")
+    program: str = _variable("SAGEMAKER_PROGRAM")
+    default_accept: str = _variable("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
+    is_batch_transform: bool = _variable("SAGEMAKER_BATCH", False)
+    max_payload_mb: int = _variable("SAGEMAKER_MAX_PAYLOAD_IN_MB", 0)
+    hf_task: str = _variable("HF_TASK")
+
+    # ModelBuilder sets these on an endpoint.
+    serve_key: str = _variable(SERVE_KEY)
+    built_with_python: str = _variable("LOCAL_PYTHON")
+    mlflow_flavor: str = _variable("MLFLOW_MODEL_FLAVOR")
+    model_class_name: str = _variable("MODEL_CLASS_NAME")
+
+    # TorchServe and its handlers read these.
+    max_response_bytes: int = _variable("TS_MAX_RESPONSE_SIZE", 0)
+    worker_decodes: bool = _variable("TS_DECODE_INPUT_REQUEST", True)
+    service_envelope: str = _variable("TS_SERVICE_ENVELOPE")
+    metrics_config: str = _variable("TS_METRICS_CONFIG")
+    torch_profiler: str = _variable("ENABLE_TORCH_PROFILER")
+
+    busy_file: str = _variable(BUSY_FILE)
+    """`mimeserve serve` gives it to TorchServe's workers, which lock it while they answer."""
+
+    @classmethod
+    def read(cls, overrides: Mapping[str, str] | None = None) -> "Environment":
+        return cls.of({**os.environ, **(overrides or {})})
+
+    @classmethod
+    def of(cls, variables: Mapping[str, str]) -> "Environment":
+        values: dict[str, Any] = {}
+        for each in fields(cls):
+            name = each.metadata.get("variable", "")
+            if not (text := variables.get(name)):
+                continue
+            if each.type is int:
+                values[each.name] = whole_number(variables, name, 0)
+            else:
+                values[each.name] = text.lower() == "true" if each.type is bool else text
+        return cls(variables, **values)
+
+
+def whole_number(settings: Mapping[str, object], name: str, default: int) -> int:
+    value = str(settings.get(name) or default).strip()
+    if not value.isdecimal():
+        raise LoadError(f"{name}: expected a whole number, found {value!r}")
+    return int(value)
+
+
+def export(name: str, value: str) -> None:
+    """Set a variable that a library in this process reads."""
+    os.environ[name] = value
+
+
+def export_default(name: str, value: str) -> None:
+    os.environ.setdefault(name, value)
