@@ -25,7 +25,7 @@ class WorkerSlot:
     """The place of a worker, and of those that replace it."""
 
     number: int
-    link: WorkerHandle
+    worker: WorkerHandle
     is_ready: bool = False
     has_timed_out: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
@@ -42,10 +42,10 @@ class Pool:
     loop: asyncio.AbstractEventLoop
 
     def __init__(
-        self, folder: Folder, source: str, link: Callable[[], WorkerHandle], workers: int = 1
+        self, folder: Folder, source: str, new_worker: Callable[[], WorkerHandle], workers: int = 1
     ) -> None:
-        self.folder, self.source, self._link = folder, source, link
-        self.slots = [WorkerSlot(number, link()) for number in range(workers)]
+        self.folder, self.source, self._new_worker = folder, source, new_worker
+        self.slots = [WorkerSlot(number, new_worker()) for number in range(workers)]
         self.queue = JobQueue()
         self.loaded: Loaded | None = None
         self.failure: LoadError | None = None
@@ -171,7 +171,7 @@ class Pool:
                 if not any(each.is_ready for each in self.slots):
                     self._refuse_all(_load_failed())
                 await asyncio.sleep(_RETRY_SECONDS)
-            slot.worker = self._link()
+            slot.worker = self._new_worker()
 
     async def _serve(self, slot: WorkerSlot, loaded: Loaded) -> None:
         slot.is_ready = True
