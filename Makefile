@@ -8,12 +8,13 @@ UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # Python compiles the few installed modules that are used on their first import, and has to keep the result.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test quick lint demo bench soak fuzz ray tensorflow real-models
+.PHONY: test quick lint lock latest demo bench soak fuzz ray tensorflow real-models
 
 ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
 
 # Tests run in two processes. `ARGS="-n 0"` runs them in one, as -s needs.
-PYTEST := $(BIN)/pytest --numprocesses=logical --maxprocesses=2
+PROCESSES := --numprocesses=logical --maxprocesses=2
+PYTEST := $(BIN)/pytest $(PROCESSES)
 
 test: .venv/dev.stamp $(ENVS)
 	$(PYTEST) $(ARGS)
@@ -45,10 +46,36 @@ soak: .venv/dev.stamp
 	$(PIP) --editable . scikit-learn
 	touch $@
 
-.venv/dev.stamp: .venv/torch.stamp setup.cfg pyproject.toml requirements-dev.txt
-	$(UV) --requirement requirements-dev.txt
-	$(UV) --no-deps catboost  # what it needs beyond the above is only for its plots
+.venv/dev.stamp: .venv/torch.stamp setup.cfg pyproject.toml requirements-dev.lock
+	$(UV) --no-deps --requirement requirements-dev.lock --editable .
 	touch $@
+
+# Brings the lock in line with setup.cfg and requirements-dev.txt, and keeps every version that still fits.
+# `make lock ARGS=--upgrade` moves to the newest versions, and `ARGS="--upgrade-package pandas"` moves one.
+# The lock leaves out torch, the GPU packages that torch would bring, and what CatBoost needs only for its plots.
+NOT_LOCKED := torch==|triton==|nvidia-|cuda-|graphviz==|plotly==
+
+lock: .venv/torch.stamp
+	cp requirements-dev.lock .venv/resolved.txt
+	echo "$(TORCH)" | $(BIN)/uv pip compile --quiet requirements-dev.txt --constraints - \
+		--universal --python-version 3.10 --no-header --no-annotate --no-emit-package mimeserve \
+		--output-file .venv/resolved.txt $(ARGS)
+	echo '# `make lock` writes this file from setup.cfg and requirements-dev.txt.' > requirements-dev.lock
+	grep -Ev '^($(NOT_LOCKED))' .venv/resolved.txt >> requirements-dev.lock
+
+# Runs the tests on the newest libraries that a user's `pip install` would bring, beside the same torch.
+# MLflow holds some of them back, so it is left out, and its tests skip. CI does not run this.
+# `make latest ARGS=tests/serializers` runs a part.
+LATEST := .envs/latest
+LATEST_UV := $(BIN)/uv pip install --quiet --python $(LATEST)/bin/python
+
+latest: $(ENVS)
+	$(PYTHON) -m venv --clear $(LATEST)
+	$(LATEST)/bin/python -m pip install --quiet --no-compile "$(TORCH)"
+	$(LATEST_UV) --editable '.[all,huggingface,onnx,plugins,sagemaker,sklearn]'
+	$(LATEST)/bin/python -m pip freeze --exclude-editable > $(LATEST)/newest.txt
+	grep -v '^--editable' requirements-dev.txt | $(LATEST_UV) --requirement - --constraints $(LATEST)/newest.txt
+	$(LATEST)/bin/pytest $(PROCESSES) $(ARGS)
 
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.
 .envs/sagemaker-inference.stamp: | .venv/dev.stamp
@@ -86,12 +113,8 @@ PEER_mlserver = mlserver==1.7.1 mlserver-sklearn==1.7.1 $(shell $(BIN)/python -m
 PEER_mosec := mosec==0.9.8 numpy
 PEER_litserve := litserve==0.2.19 numpy
 
-bench: .venv/bench.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp litserve.stamp)
+bench: .venv/dev.stamp $(addprefix .envs/peer-,mlserver.stamp mosec.stamp litserve.stamp)
 	$(BIN)/python -m benchmarks $(ARGS)
-
-.venv/bench.stamp: .venv/dev.stamp
-	$(PIP) matplotlib psutil
-	touch $@
 
 .envs/peer-%.stamp: | .venv/dev.stamp
 	$(PYTHON) -m venv --clear .envs/peer-$*
