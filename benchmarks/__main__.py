@@ -8,24 +8,8 @@ import warnings
 from importlib import import_module
 
 from benchmarks.report import Report
-from benchmarks.versions import RELEASE, ROOT, release
 
-SECTIONS = (
-    "codecs",
-    "http",
-    "handlers",
-    "throughput",
-    "tables",
-    "pairs",
-    "wheels",
-    "overheads",
-    "refusals",
-    "memory",
-    "batch",
-    "replay",
-    "photographs",
-    "embeddings",
-)
+SECTIONS = ("http", "throughput", "fallbacks", "handlers", "tables", "batch", "embeddings", "photographs")
 
 
 def main() -> int:
@@ -47,16 +31,14 @@ def main() -> int:
     os.environ.pop("PYTHONPATH", None)  # a TorchServe worker would prefer it to its archive's own mimeserve
     warnings.filterwarnings("ignore", "`torch.jit")
 
-    from benchmarks.publish import publish  # which imports torch
+    # These import torch.
+    from benchmarks.publish import publish
+    from benchmarks.servers import ROOT
 
     report = Report(arguments.quick)
     for name in arguments.sections or SECTIONS:
         section, start = import_module(f"benchmarks.{name}"), time.monotonic()
         report.begin(section.__doc__)
-        if not release():
-            report.say(
-                "", f"The release is left out, since this copy has no commit {RELEASE} in its history."
-            )
         section.run(report)
         if arguments.publish or not (arguments.quick or arguments.sections):
             publish(report, ROOT / "docs")

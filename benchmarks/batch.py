@@ -13,8 +13,8 @@ import psutil
 
 from benchmarks import mixed
 from benchmarks.report import Report
+from benchmarks.servers import ROOT
 from benchmarks.timing import play
-from benchmarks.versions import ROOT
 from mimeserve.testing import Client
 
 CHUNK = 20_000

@@ -1,5 +1,6 @@
 """An unchanged TorchServe handler"""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,8 @@ import psutil
 
 from benchmarks.client import Endpoint, latencies
 from benchmarks.report import Report
-from benchmarks.servers import ASGI, HERE, Launched
+from benchmarks.servers import ASGI, ENVIRONMENT, HERE, Launched
 from benchmarks.timing import Results, play
-from benchmarks.versions import CURRENT
 from benchmarks.workload import JSON, save_model
 from tests.servers.support import AsgiServer, Server
 
@@ -45,7 +45,9 @@ def _build(folder: Path) -> Path:
 @contextmanager
 def _serving(name: str, archive: Path) -> Iterator[Launched]:
     with (
-        Server({"rows": archive}) if name == STOCK else AsgiServer(archive, env=CURRENT.environment) as server
+        Server({"rows": archive})
+        if name == STOCK
+        else AsgiServer(archive, env=os.environ | ENVIRONMENT) as server
     ):
         root = psutil.Process(server.process.pid)
         # TorchServe's Python launcher is left out: `torchserve --start` ends once Java is running.
@@ -74,7 +76,7 @@ def _starts(report: Report, archive: Path) -> None:
         return ready
 
     _add_row(report, "Seconds until ready", play(seconds_until_ready, (STOCK, ASGI), report.rounds(STARTS)))
-    _add_row(report, "Resident MB of all processes, after 20 predictions", Results(megabytes, {}))
+    _add_row(report, "Resident MB of all processes, after 20 predictions", Results(megabytes))
 
 
 def _add_row(report: Report, what: str, results: Results, scale: float = 1) -> None:

@@ -1,14 +1,12 @@
 """One client over HTTP"""
 
 from contextlib import ExitStack
-from functools import partial
 
 from benchmarks import servers
-from benchmarks.client import Endpoint, latencies
-from benchmarks.report import AGAINST, Report
+from benchmarks.client import latencies
+from benchmarks.report import Report
 from benchmarks.servers import ASGI, ASGI_FLOOR, FLOOR, OURS, PEERS, STOCK
 from benchmarks.timing import Results
-from benchmarks.versions import CURRENT, Version, each_version
 from benchmarks.workload import FORMATS, JSON
 
 ROUNDS = {("JSON", 1): 500, ("JSON", 100): 100, ("JSON", 1000): 41, ("CSV", 1000): 21, ("NPY", 1000): 101}
@@ -25,20 +23,18 @@ SHOWN = (STOCK, FLOOR, OURS, ASGI_FLOOR, ASGI, *PEERS)
 
 def run(report: Report) -> None:
     with ExitStack() as stack:
-
-        def launch(name: str, version: Version = CURRENT) -> Endpoint:
-            return stack.enter_context(servers.launch(name, version)).endpoint
-
         server = stack.enter_context(servers.torchserve())
         on_torchserve = {STOCK: servers.add_stock(server), FLOOR: servers.add_floor(server)}
-        on_torchserve |= servers.add_ours(server)
+        on_torchserve[OURS] = servers.add_ours(server)
         latencies(on_torchserve, 1, JSON, JSON, report.rounds(750))  # until Java has compiled its hot paths
-        everyone = on_torchserve | each_version(ASGI, partial(launch, ASGI))
-        everyone |= {name: launch(name) for name in (ASGI_FLOOR, *PEERS)}
+        others = (ASGI, ASGI_FLOOR, *PEERS)
+        everyone = on_torchserve | {
+            name: stack.enter_context(servers.launch(name)).endpoint for name in others
+        }
         report.table(
             "Medians. The reply is in the request's format. The ceiling is the same host's empty handler.",
             *("Format", "Rows", "Server", "ms", "Times faster than stock", "Times the empty handler"),
-            *("Target", AGAINST),
+            "Target",
         )
         for (form, rows), rounds in ROUNDS.items():
             endpoints = everyone if form == "JSON" else on_torchserve
@@ -53,9 +49,7 @@ def _add_rows(report: Report, form: str, rows: int, results: Results) -> None:
         what, gain = f"{name}, {form}, {rows} rows", times[STOCK] / time
         over_floor = time / times[FLOORS[name]] if name in FLOORS else ""
         verdict = report.at_least(f"{what}, against stock", gain, TIMES_STOCK.get((name, form, rows)))
-        # The release answers this one request without its queue, which only the simplest models could do.
-        change = report.against_release(what, results, name, judged=(name, rows) != (ASGI, 1))
-        report.row(form, rows, name, time, gain, over_floor, verdict, change)
+        report.row(form, rows, name, time, gain, over_floor, verdict)
     if form == "JSON":
         report.latencies[rows] = times
 

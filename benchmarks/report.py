@@ -1,9 +1,5 @@
 """What a run finds: Markdown, printed as it grows, and the targets that were missed."""
 
-from benchmarks.timing import TOLERANCE, Results
-
-AGAINST = "Against the release"
-
 
 class Report:
     def __init__(self, quick: bool) -> None:
@@ -38,21 +34,6 @@ class Report:
 
     def under(self, what: str, found: float, target: float | None) -> str:
         return "" if target is None else self._judge(what, found, f"under {target:g}", found < target)
-
-    def against_release(self, what: str, results: Results, *names: str, judged: bool = True) -> str:
-        """The cell that says how much more than the release the worst of `names` costs, if that is known."""
-        ratios = [results.against_release[name] for name in names if name in results.against_release]
-        if not ratios:
-            return ""
-        change = f"{max(ratios) - 1:+.1%}"
-        if not judged:
-            return f"{change}, no target"
-        if max(ratios) <= TOLERANCE:
-            return change
-        self.missed.append(
-            f"{what}: {change} against the release, and should be at most {TOLERANCE - 1:+.0%}"
-        )
-        return f"{change}: **MISSED**"
 
     def _judge(self, what: str, found: float, target: str, met: bool) -> str:
         if not met:

@@ -17,11 +17,13 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.client import LOOPBACK, Connection, Endpoint
-from benchmarks.versions import CURRENT, Version, each_version
 from benchmarks.workload import floats, save_model
 from tests.servers.support import Server, sagemaker_container
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+# For a process that runs this working tree's mimeserve from another folder.
+ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
 STOCK, OURS, ASGI = "Stock toolkit", "mimeserve, TorchServe", "mimeserve, ASGI"
 FLOOR, ASGI_FLOOR = "Empty handler, TorchServe", "Empty handler, ASGI"
 PEERS = ("MLServer", "mosec", "LitServe")
@@ -40,16 +42,16 @@ def add_stock(server: Server) -> Endpoint:
     return _register(server, save_model(server.folder / "stock"))
 
 
-def add_ours(server: Server, settings: str = "", **parameters: int) -> dict[str, Endpoint]:
-    """An archive holds the mimeserve that packed it, so one server runs both versions."""
-    source = save_model(server.folder / "source", settings)
-    return each_version(OURS, lambda version: add_folder(server, source, version, **parameters))
+def add_ours(server: Server, settings: str = "", **parameters: int) -> Endpoint:
+    return add_folder(server, save_model(server.folder / "source", settings), **parameters)
 
 
-def add_folder(server: Server, source: Path, version: Version = CURRENT, **parameters: int) -> Endpoint:
-    archive = server.folder / f"{version.package}-{source.name}.mar"
+def add_folder(server: Server, source: Path, **parameters: int) -> Endpoint:
+    archive = server.folder / f"mimeserve-{source.name}.mar"
     command = [sys.executable, "-m", "mimeserve", "package", source, "-o", archive]
-    subprocess.check_output(command, cwd=server.folder, env=version.environment, stderr=subprocess.STDOUT)
+    subprocess.check_output(
+        command, cwd=server.folder, env=os.environ | ENVIRONMENT, stderr=subprocess.STDOUT
+    )
     with zipfile.ZipFile(archive) as packed:
         packed.extractall(archive.with_suffix(""))
     return _register(server, archive.with_suffix(""), **parameters)
@@ -70,33 +72,28 @@ def _register(server: Server, folder: Path, **parameters: int) -> Endpoint:
 
 
 def peer_python(name: str) -> Path:
-    return HERE.parent / ".envs" / f"peer-{name.lower()}" / "bin" / "python"
+    return ROOT / ".envs" / f"peer-{name.lower()}" / "bin" / "python"
 
 
 @contextmanager
-def launch(name: str, version: Version = CURRENT) -> Iterator[Launched]:
+def launch(name: str) -> Iterator[Launched]:
     """Run a peer, or our ASGI server, in a folder that holds the model."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = save_model(Path(scratch, "model"))
         command, endpoint = command_for(name, folder)
-        with running(name, folder, command, endpoint, endpoint.request(floats(1)), version) as launched:
+        with running(name, folder, command, endpoint, endpoint.request(floats(1))) as launched:
             yield launched
 
 
 @contextmanager
 def running(
-    name: str,
-    folder: Path,
-    command: list[object],
-    endpoint: Endpoint,
-    probe: bytes,
-    version: Version = CURRENT,
+    name: str, folder: Path, command: list[object], endpoint: Endpoint, probe: bytes
 ) -> Iterator[Launched]:
     """A server is ready once it answers `probe`."""
     if not Path(str(command[0])).exists():
         sys.exit(f"{name} is not installed: run `make bench`")
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
-        imports = version.tree if name == ASGI else HERE / "peers"
+        imports = ROOT if name == ASGI else HERE / "peers"
         env = os.environ | {"PYTHONPATH": str(imports), "TMPDIR": scratch}
         # MLflow runs the uvicorn that it finds.
         env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "UVICORN_ACCESS_LOG": "false"}

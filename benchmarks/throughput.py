@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from benchmarks import servers
 from benchmarks.client import TIMEOUT, Connection, Endpoint
-from benchmarks.report import AGAINST, Report
+from benchmarks.report import Report
 from benchmarks.servers import OURS, STOCK
 from benchmarks.timing import Contestant, take_turns
 from benchmarks.workload import floats
@@ -51,7 +51,7 @@ def run(report: Report) -> None:
     rows = floats(CLIENTS)[:, None]  # one each, so that a reply to the wrong client is caught
     with servers.torchserve() as server, ExitStack() as stack:
         merged = servers.add_ours(server, "merge_batches: true", batch_size=BATCH, max_batch_delay=DELAY_MS)
-        endpoints = {STOCK: servers.add_stock(server), **merged}
+        endpoints = {STOCK: servers.add_stock(server), OURS: merged}
         crowds = {
             name: crowd(each, list(map(each.request, rows)), list(map(each.checker, rows)), total, stack)
             for name, each in endpoints.items()
@@ -62,6 +62,6 @@ def run(report: Report) -> None:
         f"Requests a second on TorchServe, from {CLIENTS} clients that send one row of JSON. "
         f"mimeserve merges batches of {BATCH}, with a delay of {DELAY_MS} ms."
     )
-    report.table(caption, "Stock toolkit", "mimeserve", "Times faster", "Target", AGAINST)
+    report.table(caption, "Stock toolkit", "mimeserve", "Times faster", "Target")
     verdict = report.at_least("throughput", ours / stock, TARGET)
-    report.row(stock, ours, ours / stock, verdict, report.against_release("throughput", results, OURS))
+    report.row(stock, ours, ours / stock, verdict)

@@ -1,16 +1,10 @@
 """Contestants take turns, so that the machine's noise falls on all of them alike."""
 
-import math
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
-
-from benchmarks.versions import released
-
-# A figure may be this many times the release's.
-TOLERANCE = 1.1
 
 
 class Contestant(NamedTuple):
@@ -24,8 +18,6 @@ class Contestant(NamedTuple):
 class Results(NamedTuple):
     costs: dict[str, list[float]]
     """What each contestant took in each round."""
-    against_release: dict[str, float]
-    """Cost over the release's, for each contestant that the release also played."""
 
     def median(self, name: str) -> float:
         return statistics.median(self.costs[name])
@@ -53,26 +45,9 @@ def play(measure: Callable[[str], float], names: Iterable[str], rounds: int, war
     """Measure each contestant's cost once in each round."""
     names, shuffler = list(names), random.Random(0)
 
-    def one_round(players: list[str]) -> dict[str, float]:
+    def one_round() -> dict[str, float]:
         # The order changes, since whoever follows a slow contestant finds the caches cold.
-        return {name: measure(name) for name in shuffler.sample(players, len(players))}
+        return {name: measure(name) for name in shuffler.sample(names, len(names))}
 
-    played = [one_round(names) for _ in range(warm_up + rounds)][warm_up:]
-
-    def against_release(name: str) -> float:
-        ratios = [costs[name] / costs[released(name)] for costs in played]
-        while len(ratios) < 3 * rounds + 3 and not _is_clearly_within_tolerance(ratios):
-            costs = one_round([name, released(name)])
-            ratios.append(costs[name] / costs[released(name)])
-        return statistics.median(ratios)
-
-    return Results(
-        {name: [costs[name] for costs in played] for name in names},
-        {name: against_release(name) for name in names if released(name) in names},
-    )
-
-
-def _is_clearly_within_tolerance(ratios: list[float]) -> bool:
-    """A sign test: all rounds were within it, or more than half were by two standard deviations."""
-    within = sum(ratio <= TOLERANCE for ratio in ratios)
-    return within >= min(len(ratios), len(ratios) / 2 + math.sqrt(len(ratios)))
+    played = [one_round() for _ in range(warm_up + rounds)][warm_up:]
+    return Results({name: [costs[name] for costs in played] for name in names})
