@@ -64,10 +64,13 @@ lock: .venv/torch.stamp
 	grep -Ev '^($(NOT_LOCKED))' .venv/resolved.txt >> requirements-dev.lock
 
 # Runs the tests on the newest libraries that a user's `pip install` would bring, beside the same torch.
-# MLflow holds some of them back, so it is left out, and its tests skip. CI does not run this.
+# MLflow holds some of them back, so it is left out, with the tests that need it. CI does not run this.
 # `make latest ARGS=tests/serializers` runs a part.
 LATEST := .envs/latest
 LATEST_UV := $(BIN)/uv pip install --quiet --python $(LATEST)/bin/python
+IMPORT_MLFLOW = $(shell grep -rlE --include='test_*.py' '^(import|from) mlflow' tests)
+# The tests of ModelBuilder share a fixture that logs a model to MLflow.
+WITHOUT_MLFLOW = $(addprefix --ignore=,$(IMPORT_MLFLOW)) --ignore-glob='*model_builder*' -k 'not mlflow'
 
 latest: $(ENVS)
 	$(PYTHON) -m venv --clear $(LATEST)
@@ -75,7 +78,7 @@ latest: $(ENVS)
 	$(LATEST_UV) --editable '.[all,huggingface,onnx,plugins,sagemaker,sklearn]'
 	$(LATEST)/bin/python -m pip freeze --exclude-editable > $(LATEST)/newest.txt
 	grep -v '^--editable' requirements-dev.txt | $(LATEST_UV) --requirement - --constraints $(LATEST)/newest.txt
-	$(LATEST)/bin/pytest $(PROCESSES) $(ARGS)
+	$(LATEST)/bin/pytest $(PROCESSES) $(WITHOUT_MLFLOW) $(ARGS)
 
 # This toolkit would overwrite the files of sagemaker-pytorch-inference, which is in .venv.
 .envs/sagemaker-inference.stamp: | .venv/dev.stamp
