@@ -12,10 +12,10 @@ import pytest
 from mimeserve import registry
 from mimeserve.archives.packaging import package
 from mimeserve.handler.config.settings import Settings
+from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
 from tests.folders import ROOT, train_iris
 from tests.models import CSV, JSON, linear, make_folder
-from tests.test_compatibility import ERROR_CODES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -51,8 +51,25 @@ def test_every_setting_is_listed_once_with_its_default():
     )
 
 
+def error_codes_in_the_source():
+    source = "".join(
+        path.read_text("utf-8")
+        for part in ("handler", "serializers", "mimeserve/server")
+        for path in (ROOT / part).rglob("*.py")
+    )
+    dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
+    # Other dotted words are files, or the names of modules and of ASGI's messages.
+    modules = "http|joblib|sklearn|torch|transformers|mlflow|object|os"
+    others = re.compile(rf".*\.(py|pkl|js|json|pt|pth|npy|safetensors|bin)|({modules})\..*")
+    built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
+        "arrow.bad_column",
+        "parquet.bad_column",
+    }
+    return {word for word in dotted if not others.fullmatch(word)} | built
+
+
 def test_every_error_code_is_listed_once():
-    assert sorted(first_cells("docs/errors.md")) == sorted(ERROR_CODES)
+    assert sorted(first_cells("docs/errors.md")) == sorted(error_codes_in_the_source())
 
 
 def test_every_format_is_listed():
