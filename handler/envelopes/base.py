@@ -1,13 +1,15 @@
 """What an envelope is: a client's wrapping around the input, and around the reply."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+import numpy as np
 
 from ...serializers.errors import RequestError, json_path, quote, unreadable
 from ...serializers.limits import Limits
 from ...serializers.room import UNLIMITED
-from ...serializers.values import Json, Value, value_of
+from ...serializers.values import SCALARS, Json, Table, Value, value_of
 from ...serializers.values.arrays import Path
 from ..common.messages import Request, Response, RouteKind
 from ..models.base import Model, Sent
@@ -48,14 +50,12 @@ class Envelope:
     is_per_sample = False
     """`open` returns samples that go to the model one at a time."""
     asks_for_stream = False
-    is_flat = False
-    """What it held was the numbers of one row, as the signature has found."""
     wanted: frozenset[Result] = frozenset()
     """What it asks of the model's classifier."""
     names_result = False
     """It asks for one of the model's own results by name, which no setting may replace with another."""
     returned: object = None
-    """The prediction before it became a value, unless the reply is only one row of it."""
+    """The prediction before it became a value. None if the reply has lost its batch axis."""
 
     def __init__(self, document: Members, key: str, target: Target, context: Context, tail: bytes) -> None:
         self.document = document
@@ -115,3 +115,20 @@ def read_params(holder: Members, key: str, path: Path = ()) -> dict[str, Json]:
     if params is not None and not isinstance(params, dict):
         raise malformed((*path, key), "an object", params)
     return params or {}
+
+
+def replace_bytes(data: Any, spell: Callable[[bytes], object]) -> Any:
+    """A prediction's plain data, with the bytes in it as a dialect spells them in JSON."""
+    if isinstance(data, bytes):
+        return spell(data)
+    if isinstance(data, Table):
+        return Table([replace_bytes(column, spell) for column in data.columns], data.names)
+    if isinstance(data, np.ndarray) and data.dtype.kind in "OS":
+        cells = data.ravel().tolist()
+        if (spelled := replace_bytes(cells, spell)) is not cells:
+            return np.fromiter(spelled, object, data.size).reshape(data.shape)
+    if isinstance(data, dict):
+        return {name: replace_bytes(item, spell) for name, item in data.items()}
+    if isinstance(data, (list, tuple)) and not set(map(type, data)) <= SCALARS:
+        return [replace_bytes(item, spell) for item in data]
+    return data

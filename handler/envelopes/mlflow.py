@@ -4,24 +4,13 @@ import base64
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
-from ...serializers.values import (
-    SCALARS,
-    ArrayValue,
-    Bytes,
-    DictValue,
-    ListValue,
-    Table,
-    Value,
-    from_prediction,
-)
+from ...serializers.values import ArrayValue, Bytes, DictValue, ListValue, Table, Value, from_prediction
 from ...serializers.values.arrays import to_column
 from ..models.base import Sent
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel
 from ..models.wrappers.mlflow_input import FRAME_KEYS
 from ..signatures import Columns, Tensor, Tensors
-from .base import Envelope, Members, Target, malformed, read_params
+from .base import Envelope, Members, Target, malformed, read_params, replace_bytes
 from .frames import read_split, require_list, stack_by_key
 
 
@@ -77,7 +66,7 @@ class Mlflow(Envelope):
                 prediction = Table.from_output(prediction, None) if is_table else prediction
         elif isinstance(prediction, Bytes):  # which JSON leaves to be sent as they are
             return prediction
-        return DictValue({"predictions": _with_base64(prediction.data)})
+        return DictValue({"predictions": replace_bytes(prediction.data, _as_base64)})
 
     def _is_frame(self, logged: MLflowModel) -> bool:
         """Whether MLflow would give the flavor a DataFrame, for which a torch module answers with one."""
@@ -135,8 +124,8 @@ def _unflattened(value: Value, target: Target) -> Value:
         spec = target.names.get(name) or target.names.get("")
         if spec is not None:
             array, shape = column.read_array([name]), (len(column.data), *(spec.shape or ())[1:])
-            is_flattened = array.ndim < 3 and min(shape) > 0 and math.prod(shape) == array.size
-            arrays[name] = array.reshape(shape) if is_flattened else array
+            fills_shape = array.ndim < 3 and min(shape) > 0 and math.prod(shape) == array.size
+            arrays[name] = array.reshape(shape) if fills_shape else array
         else:
             arrays[name] = column.data
     return DictValue(arrays)
@@ -149,18 +138,6 @@ def _as_records(returned: Any) -> Value:
     return from_prediction(frame.reset_index(drop=True).astype(dates))
 
 
-def _with_base64(data: object) -> object:
-    """MLflow's base64 is in lines."""
-    if isinstance(data, bytes):
-        return base64.encodebytes(data).decode()
-    if isinstance(data, Table):
-        return Table([np.asarray(_with_base64(column)) for column in data.columns], data.names)
-    if isinstance(data, np.ndarray) and data.dtype.kind in "OS":
-        cells = data.ravel().tolist()
-        if not set(map(type, cells)) <= SCALARS:
-            return np.fromiter(map(_with_base64, cells), object, data.size).reshape(data.shape)
-    if isinstance(data, dict):
-        return {name: _with_base64(item) for name, item in data.items()}
-    if isinstance(data, (list, tuple)) and not set(map(type, data)) <= SCALARS:
-        return list(map(_with_base64, data))
-    return data
+def _as_base64(content: bytes) -> str:
+    """MLflow's base64 has line breaks."""
+    return base64.encodebytes(content).decode()

@@ -4,18 +4,16 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 
-import numpy as np
-
 from ...serializers.errors import quote
 from ...serializers.room import require_room
-from ...serializers.values import DictValue, ListValue, Table, TupleValue, Value, value_of
-from ...serializers.values.arrays import Array, Path, to_column
+from ...serializers.values import DictValue, ListValue, TupleValue, Value, value_of
+from ...serializers.values.arrays import Path
 from ...serializers.values.base import SCALARS
 from ...serializers.values.names import fold
 from ..models.base import Sent
 from ..models.networks.saved_model import DEFAULT
 from ..models.parameters import bad_parameters
-from .base import Envelope, Members, Target, malformed, member
+from .base import Envelope, Members, Target, malformed, member, replace_bytes
 from .kserve import KServe
 
 
@@ -32,7 +30,7 @@ class TfServing(Envelope):
         return _read_bytes(self)
 
     def wrap(self, prediction: Value) -> Value:
-        return DictValue({"outputs": _write_bytes(_as_tensors(prediction).data)})
+        return DictValue({"outputs": replace_bytes(_as_tensors(prediction).data, _as_b64)})
 
     def error_fields(self, status: int) -> dict[str, str]:
         return {"error": "{message}"}
@@ -64,12 +62,12 @@ class TfServingRows(KServe):
             least = sum(each.shape[0] * len(f'"{name}":0,') for name, each in outputs.items())
             require_room(least, self.target.room)
             tensors = ListValue(list(tensors.split_rows() or ()))
-        return DictValue({"predictions": _write_bytes(tensors.data)})
+        return DictValue({"predictions": replace_bytes(tensors.data, _as_b64)})
 
     def _is_by_instance(self, outputs: Members) -> bool:
         count = self.document[self.key].shape[:1]
         has_rows = all(each.is_list and each.shape[:1] == count for each in outputs.values())
-        return bool(outputs and count) and has_rows and not self.is_flat
+        return bool(outputs and count) and has_rows and self.returned is not None
 
 
 def _choose_signature(envelope: Envelope) -> None:
@@ -125,23 +123,5 @@ def _decoded(text: object, path: Path) -> bytes:
     raise malformed(path, "base64 text", text)
 
 
-def _write_bytes(data: object) -> object:
-    if isinstance(data, bytes):
-        return {"b64": b64encode(data).decode()}
-    if isinstance(data, dict):
-        return {key: _write_bytes(item) for key, item in data.items()}
-    if isinstance(data, (list, tuple)) and not set(map(type, data)) <= SCALARS:
-        return list(map(_write_bytes, data))
-    if isinstance(data, np.ndarray) and data.dtype.kind in "OS":
-        return _write_bytes(data.tolist())
-    if isinstance(data, Table):
-        columns = [
-            to_column(list(map(_write_bytes, each.tolist()))) if _has_bytes(each) else each
-            for each in data.columns
-        ]
-        return Table(columns, data.names)
-    return data
-
-
-def _has_bytes(column: Array) -> bool:
-    return column.dtype.kind in "OS" and bytes in map(type, column.tolist())
+def _as_b64(content: bytes) -> dict[str, str]:
+    return {"b64": b64encode(content).decode()}

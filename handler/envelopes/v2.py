@@ -47,10 +47,9 @@ class V2(Envelope):
             for index, (name, item) in enumerate(self._named("outputs").items())
         }
         self._results: dict[str, Result] = {_UNNAMED: "prediction", **self.target.outputs}
-        if (results := {self._results[name] for name in self._asked if name in self._results}) - {
-            "prediction"
-        }:
-            self.wanted = frozenset(results)
+        results = frozenset(self._results[name] for name in self._asked if name in self._results)
+        if results - {"prediction"}:
+            self.wanted = results
         self.names_result = not self._asked.keys().isdisjoint(self.target.outputs)
         # The protocol's own parameters lie beside the model's.
         sent = _parameters(self.document, ())

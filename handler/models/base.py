@@ -48,7 +48,7 @@ class Input:
     origin: Origin
     params: Mapping[str, Any] = field(default_factory=dict)
     is_flat: bool = False
-    """It was sent as one flat row, and the signature made a batch of it."""
+    """It was sent as one row, record or file with no list around it, so the reply has no batch axis."""
     sent: Sent | None = None
     wanted: frozenset[Result] = frozenset()
     """What to ask of `Model.classifier`. With any, the prediction is a dict of arrays under these names."""

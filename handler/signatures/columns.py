@@ -1,6 +1,6 @@
 """The signature of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
 
@@ -16,7 +16,7 @@ from ...serializers.values.texts import TextColumn
 from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
 
 SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Value]]
-"""Each sent column with its path, in which `...` stands for the row."""
+"""Each sent column with its path, in which `...` stands for the row. One flat row has no such step."""
 
 
 @dataclass(frozen=True)
@@ -38,27 +38,27 @@ class Columns(Signature):
         return len(shape) == 2
 
     def conform(self, value: Value, limits: Limits) -> tuple[Table, bool]:
-        sent, is_flat = self._by_name(value, limits)
-        _, first = next(iter(sent.values()))
+        sent = self._by_name(value, limits)
+        path, first = next(iter(sent.values()))
         rows = first.shape[0]
         if rows > 1:
             check_filling((spec for name, spec in self.specs.items() if name not in sent), rows, limits)
         columns = {}
         for name, spec in self.specs.items():
             if name in sent:
-                columns[name] = _cast(spec, *sent[name], is_flat)
+                columns[name] = _cast(spec, *sent[name])
             elif spec.has_default:
                 columns[name] = value_of(spec.cast(np.repeat(to_column([spec.default]), rows)))
         listed = {name: spec.categories for name, spec in self.specs.items() if spec.categories is not None}
-        return Table(list(columns.values()), list(columns), categories=listed), is_flat
+        return Table(list(columns.values()), list(columns), categories=listed), ... not in path
 
-    def _by_name(self, value: Value, limits: Limits) -> tuple[SentColumns, bool]:
+    def _by_name(self, value: Value, limits: Limits) -> SentColumns:
         if value.first_record() is not None:
             gathered = records_as_columns(self.specs, value, limits)
             return {
                 name: ((..., name), cells.read_column(str(self.specs[name].dtype).startswith("float")))
                 for name, cells in gathered.items()
-            }, False
+            }
         if (members := value.members()) is not None:
             if len(members) == 1 < len(self.specs) and not match_names(self.specs, list(members)):
                 (lone,) = members.values()
@@ -67,17 +67,29 @@ class Columns(Signature):
             return self._from_object(members)
         if value.names and (columns := value.fields()):
             keys = require_names(self.specs, value.names)
-            return {name: ((..., key), columns[key]) for name, key in keys.items()}, False
-        unnamed, is_flat = (value.parts, False) if isinstance(value, Table) else self._transposed(value)
+            return {name: ((..., key), columns[key]) for name, key in keys.items()}
+        return self._by_position(value)
+
+    def _by_position(self, value: Value) -> SentColumns:
+        row: tuple[EllipsisType, ...] = (...,)
+        unnamed: Sequence[Value] | Array
+        if isinstance(value, Table):
+            unnamed = value.parts
+        elif (array := value.read_array()).ndim > 2:
+            raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
+        elif array.ndim == 1 and len(self.specs) == 1:
+            unnamed = array[None]
+        else:  # not a list of columns, since there may be millions too many
+            unnamed, row = np.atleast_2d(array).T, row if array.ndim == 2 else ()
         names = list(self.specs)
         if len(unnamed) != len(names) and self.takes_fewer_unnamed:
             names = [name for name, spec in self.specs.items() if spec.is_required]
         if not names or len(unnamed) != len(names):
             expected = f"expected {len(self.specs)} columns ({quote_all(self.specs)})"
             raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
-        return {name: ((..., place), value_of(unnamed[place])) for place, name in enumerate(names)}, is_flat
+        return {name: ((*row, place), value_of(unnamed[place])) for place, name in enumerate(names)}
 
-    def _from_object(self, value: Mapping[str, Value]) -> tuple[SentColumns, bool]:
+    def _from_object(self, value: Mapping[str, Value]) -> SentColumns:
         """An object of columns, or one record."""
         keys = require_names(self.specs, value)
         arrays = {name: value[key].read_array([key]) for name, key in keys.items()}
@@ -89,19 +101,8 @@ class Columns(Signature):
                     expected = f"a list of {len(first)} values, like the first column"
                 problem = f"expected {expected}, found the shape {list(array.shape)}"
                 raise Misfit("input.shape", problem, [keys[name]])
-        sent: SentColumns = {
-            name: ((keys[name], ...), value_of(array.reshape(-1))) for name, array in arrays.items()
-        }
-        return sent, first.ndim == 0
-
-    def _transposed(self, value: Value) -> tuple[Array, bool]:
-        """Columns by rows. Not a list of them, since there may be millions too many."""
-        array = value.read_array()
-        if array.ndim > 2:
-            raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
-        if array.ndim == 1 and len(self.specs) == 1:
-            return array[None], False
-        return np.atleast_2d(array).T, array.ndim < 2
+        row = (...,) if first.ndim else ()
+        return {name: ((keys[name], *row), value_of(array.reshape(-1))) for name, array in arrays.items()}
 
     def sample(self) -> Table:
         return Table([spec.sample().reshape(1) for spec in self.specs.values()], list(self.specs))
@@ -110,16 +111,14 @@ class Columns(Signature):
         return "columns " + ", ".join(f"{name}: {spec}" for name, spec in self.specs.items())
 
 
-def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value, is_flat: bool) -> Value:
+def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> Value:
     if isinstance(column, TextColumn):
         if spec.dtype == "str":
             return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
         if spec.dtype is None and column.has_text:
             return column
-        if (
-            str(spec.dtype).startswith("datetime")
-            and (dates := column.read_iso_dates(str(spec.dtype))) is not None
-        ):
+        dtype = spec.dtype or ""
+        if dtype.startswith("datetime") and (dates := column.read_iso_dates(dtype)) is not None:
             return value_of(dates)
     try:
         if spec.dtype is not None:
@@ -134,5 +133,5 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value, is_f
             np.full(len(items), np.nan) if all(item is None for item in items) else to_column(items)
         )
     except Misfit as misfit:
-        steps = [misfit.path[0] if step is ... else step for step in path if not (is_flat and step is ...)]
+        steps = [misfit.path[0] if step is ... else step for step in path]
         raise Misfit(misfit.type, misfit.problem, steps) from None

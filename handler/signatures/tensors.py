@@ -126,8 +126,8 @@ class Tensors(Signature):
             raise Misfit(
                 "input.names", f"expected the named inputs {quote_all(self.specs)}, found one without a name"
             )
-        array, is_flat = Tensor(self.specs[lone]).conform(value, limits)
-        return {lone: ArrayValue(array[0, ...] if is_flat else array)}, {}
+        array, has_gained_axis = Tensor(self.specs[lone]).conform(value, limits)
+        return {lone: ArrayValue(array[0, ...] if has_gained_axis else array)}, {}  # `fit` adds it again
 
     def sample(self) -> dict[str, Array]:
         return {name: spec.sample() for name, spec in self.specs.items()}

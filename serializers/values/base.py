@@ -34,6 +34,8 @@ class Value:
     """Of its columns. Only a table has any."""
     as_sent: Mapping[str, "Value"] = MappingProxyType({})
     """Columns of `Options.keep` as they came, by their names in the body: CSV's text, or Arrow's types."""
+    column: "Value | None" = None
+    """For the only cell of a typed column, that column, so that Arrow and Parquet keep its type."""
     is_list: ClassVar[bool] = False
     """JSON writes it as a list of its `items`."""
 
@@ -117,7 +119,7 @@ class Value:
 
     def as_unnamed_columns(self, rows: int | None) -> Sequence["Value"]:
         """Its columns as one output among others, which lends them its name."""
-        return list(map(value_of, self.as_matrix(rows).T))
+        return list(map(value_of, self.as_matrix(rows).T)) if self.column is None else [self.column]
 
     def outputs(self, unnamed: str) -> Mapping[str, "Value"]:
         """Outputs by name. Those that have none are called `unnamed`, followed by their position."""

@@ -89,7 +89,7 @@ class TupleValue(DictValue, holds=tuple):
     def in_same_form(self, parts: Iterable[object]) -> Any:
         return tuple(parts)
 
-    def _is_flat(self) -> bool:
+    def _is_of_scalars(self) -> bool:
         return set(map(type, self.data)) <= SCALARS
 
     def members(self) -> None:
@@ -104,13 +104,13 @@ class TupleValue(DictValue, holds=tuple):
         return ListValue(list(self.data)).as_array()
 
     def as_named(self, unnamed: str) -> Mapping[str, Value]:
-        return {f"{unnamed}0": self} if self._is_flat() else self.outputs(unnamed)
+        return {f"{unnamed}0": self} if self._is_of_scalars() else self.outputs(unnamed)
 
     def outputs(self, unnamed: str) -> Mapping[str, Value]:
         return {f"{unnamed}{position}": part for position, part in enumerate(self.parts)}
 
     def as_columns(self, rows: int | None) -> tuple[Sequence[Value], list[str] | None]:
-        is_list = self.held and self._is_flat()
+        is_list = self.held and self._is_of_scalars()
         return ListValue(list(self.data)).as_columns(rows) if is_list else super().as_columns(rows)
 
 

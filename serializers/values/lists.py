@@ -57,8 +57,8 @@ class ListValue(Value, holds=list):
         return (len(self.data), *value_of(self.data[0]).shape) if self.data else (0,)
 
     def count_rows(self, flat_is_one: bool) -> int:
-        is_flat = self.data and not isinstance(self.data[0], (list, np.ndarray, dict, str))
-        return 1 if is_flat and flat_is_one else len(self.data)
+        is_of_numbers = self.data and not isinstance(self.data[0], (list, np.ndarray, dict, str))
+        return 1 if is_of_numbers and flat_is_one else len(self.data)
 
     def as_array(self) -> Array:
         is_of_arrays = self.data and all(isinstance(item, np.ndarray) for item in self.data)

@@ -18,7 +18,7 @@ from .dicts import DictValue, TupleValue
 from .lists import ListValue
 from .single import ArrayValue
 from .table import Table
-from .typed import ArrowColumn, PandasColumn, PolarsColumn
+from .typed import Column
 
 
 def from_prediction(prediction: Any) -> Value:
@@ -70,13 +70,13 @@ def _from_object(thing: Any) -> object:
     # By name, so that neither package is imported.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(thing).__mro__}
     if kinds & {"pyarrow.Table", "pyarrow.RecordBatch"}:
-        return Table([ArrowColumn(column, _plain) for column in thing.columns], thing.column_names)
+        return Table([Column(column, "pyarrow", _plain) for column in thing.columns], thing.column_names)
     if kinds & {"pyarrow.Array", "pyarrow.ChunkedArray"}:
-        return ArrowColumn(thing, _plain)
+        return Column(thing, "pyarrow", _plain)
     if "polars.DataFrame" in kinds:
-        return Table([PolarsColumn(column, _plain) for column in thing.get_columns()], thing.columns)
+        return Table([Column(column, "polars", _plain) for column in thing.get_columns()], thing.columns)
     if "polars.Series" in kinds:
-        return PolarsColumn(thing, _plain)
+        return Column(thing, "polars", _plain)
     if "pandas.ExtensionArray" in kinds:
         return _from_series(sys.modules["pandas"].Series(thing))
     if kinds & {"pandas.NAType", "pandas.NaTType"}:
@@ -137,9 +137,9 @@ def _from_series(series: Any) -> Value:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return ArrayValue(np.asarray(series))
     if getattr(getattr(dtype, "pyarrow_dtype", None), "num_fields", 0):  # pandas would round what is nested
-        return ArrowColumn(series.array.__arrow_array__(), _plain)
+        return Column(series.array.__arrow_array__(), "pyarrow", _plain)
     is_untyped = dtype.name.startswith(("object", "str", "period", "interval", "Sparse"))
     if is_untyped and not hasattr(dtype, "pyarrow_dtype"):
         cells = series.astype(object).where(series.notna(), None).tolist()
         return ArrayValue(np.fromiter(map(_plain, cells), dtype=object, count=len(cells)))
-    return PandasColumn(series, _plain)
+    return Column(series, "pandas", _plain)

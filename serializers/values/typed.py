@@ -1,11 +1,10 @@
 """Columns of pandas, Arrow and polars, which keep their nulls, categories and types until a format asks."""
 
 import decimal
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,39 +20,48 @@ Plain = Callable[[object], object]
 """Turns one cell into something that encoders know."""
 
 
-class Column(ArrayValue, ABC):
-    def __init__(self, source: Any, plain: Plain) -> None:
-        self._source, self._plain = source, plain
+class Column(ArrayValue):
+    def __init__(self, source: Any, library: Literal["pandas", "pyarrow", "polars"], plain: Plain) -> None:
+        self._source, self.library, self._plain = source, library, plain
 
     @cached_property
     def data(self) -> Array:  # type: ignore[override]
         """A column with nulls is held as objects, so that no integer has to become a float."""
-        cells = self._read()
-        return (
-            cells
-            if isinstance(cells, np.ndarray)
-            else np.fromiter(map(self._cell, cells), object, len(cells))
-        )
-
-    @abstractmethod
-    def _read(self) -> Array | list[object]: ...
-
-    @abstractmethod
-    def as_arrow(self) -> Any: ...
-
-    def between(self, start: int, end: int) -> "Column":
-        return type(self)(getattr(self._source, "iloc", self._source)[start:end], self._plain)
-
-    def copy_between(self, start: int, end: int) -> "Column":
-        return type(self)(copy_rows(self._source, start, end), self._plain)
+        cells = _READERS[self.library](self._source)
+        if isinstance(cells, np.ndarray):
+            return cells
+        return np.fromiter(map(self._cell, cells), object, len(cells))
 
     @property
     def type_name(self) -> str:
-        return str(self._source.dtype)
+        return str(self._source.type if self.library == "pyarrow" else self._source.dtype)
+
+    def as_arrow(self) -> Any:
+        import pyarrow as pa
+
+        if self.library == "pyarrow":
+            return self._source
+        if self.library == "polars":  # it would write the addresses of objects
+            return _array_to_arrow(self.data) if self.type_name == "Object" else self._source.to_arrow()
+        if self.type_name != "category":
+            return pa.array(self._source)
+        cells = self._source.array
+        categories = value_of(self._plain(cells.categories.to_series(index=range(len(cells.categories)))))
+        codes = pa.array(cells.codes, mask=cells.codes < 0)
+        return pa.DictionaryArray.from_arrays(codes, to_arrow_column(categories), ordered=cells.ordered)
 
     def categories(self) -> tuple[list[object], Array] | None:
         """If it has any, with each row's place among them."""
-        return None
+        if self.type_name == "category":
+            return list(map(repr, self._source.array.categories)), self._source.array.codes
+        if not self.type_name.startswith("dictionary"):
+            return None
+        cells = self._source if self.library == "pyarrow" else self._source.array.__arrow_array__()
+        cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
+        return cells.dictionary.to_pylist(), cells.indices.cast("int64").fill_null(-1).to_numpy()
+
+    def copy_between(self, start: int, end: int) -> "Column":
+        return Column(copy_rows(self._source, start, end), self.library, self._plain)
 
     def _cell(self, cell: object) -> object:
         if isinstance(cell, list):
@@ -82,10 +90,16 @@ class Column(ArrayValue, ABC):
     def as_unnamed_columns(self, rows: int | None) -> Sequence[Value]:
         if rows != 1 or self.shape == (1,):
             return [self]
-        return [self.between(row, row + 1) for row in range(self.shape[0])]
+        cells = getattr(self._source, "iloc", self._source)
+        return [Column(cells[row : row + 1], self.library, self._plain) for row in range(self.shape[0])]
 
     def only_row(self) -> Value:
-        return _Cell(self) if self.shape == (1,) else self
+        row = super().only_row()
+        if row.shape:
+            return row
+        cell = Value(row.data)
+        cell.column = self
+        return cell
 
 
 def to_arrow_column(column: Value) -> Any:
@@ -106,80 +120,33 @@ def _array_to_arrow(column: Array) -> Any:
     return pa.array(column.tolist() if column.dtype.kind in "US" else np.ascontiguousarray(column))
 
 
-class _Cell(Value):
-    """The one row of a column, which is that column again in a format of columns."""
-
-    def __init__(self, column: Column) -> None:
-        self._column, self._value = column, ArrayValue(column.data).only_row()
-        self.data = self._value.data
-
-    def as_array(self) -> Array:
-        return self._value.as_array()
-
-    def as_unnamed_columns(self, rows: int | None) -> Sequence[Value]:
-        return self._value.as_unnamed_columns(rows) if self._value.shape else [self._column]
+def _from_pandas(column: Any) -> list[object]:
+    return list(column.astype(object).where(column.notna(), None))
 
 
-class PandasColumn(Column):
-    def _read(self) -> list[object]:
-        return list(self._source.astype(object).where(self._source.notna(), None))
+def _from_arrow(column: Any) -> Array | list[object]:
+    import pyarrow.compute as pc
+    from pyarrow import types
 
-    def categories(self) -> tuple[list[object], Array] | None:
-        cells = self._source.array
-        if hasattr(cells.dtype, "pyarrow_dtype"):
-            return ArrowColumn(cells.__arrow_array__(), self._plain).categories()
-        return (list(map(repr, cells.categories)), cells.codes) if cells.dtype.name == "category" else None
-
-    def as_arrow(self) -> Any:
-        import pyarrow as pa
-
-        if self._source.dtype.name != "category":
-            return pa.array(self._source)
-        cells = self._source.array
-        categories = value_of(self._plain(cells.categories.to_series(index=range(len(cells.categories)))))
-        codes = pa.array(cells.codes, mask=cells.codes < 0)
-        return pa.DictionaryArray.from_arrays(codes, to_arrow_column(categories), ordered=cells.ordered)
-
-
-class ArrowColumn(Column):
-    def _read(self) -> Array | list[object]:
-        import pyarrow.compute as pc
-        from pyarrow import types
-
-        column = self._source
-        if types.is_dictionary(column.type):
-            if str(column.type.value_type).endswith(("string", "binary", "_view")):
-                return list(share_texts(getattr(column, "chunks", [column])))
-            column = column.cast(column.type.value_type)
-        kind = column.type
-        is_numpy = types.is_primitive(kind) and not types.is_interval(kind)
-        if hasattr(kind, "permutation"):  # tensors, which are stored flat
-            order = kind.permutation or range(len(kind.shape))
-            cells = column.to_pylist()
-            return [
-                cell and np.array(cell, object).reshape(kind.shape).transpose(order).tolist()
-                for cell in cells
-            ]
-        if types.is_time(kind):
-            column = column.cast("string")
-        elif getattr(kind, "tz", None):
-            column = pc.strftime(column, "%Y-%m-%dT%H:%M:%S%Ez")
-        elif is_numpy and (types.is_temporal(kind) or not column.null_count):
-            return np.asarray(column.to_numpy(zero_copy_only=False))
-        return list(column.to_pylist())
-
-    def as_arrow(self) -> Any:
-        return self._source
-
-    @property
-    def type_name(self) -> str:
-        return str(self._source.type)
-
-    def categories(self) -> tuple[list[object], Array] | None:
-        if not self.type_name.startswith("dictionary"):
-            return None
-        cells = self._source.combine_chunks() if hasattr(self._source, "chunks") else self._source
-        return cells.dictionary.to_pylist(), cells.indices.cast("int64").fill_null(-1).to_numpy()
+    if types.is_dictionary(column.type):
+        if str(column.type.value_type).endswith(("string", "binary", "_view")):
+            return list(share_texts(getattr(column, "chunks", [column])))
+        column = column.cast(column.type.value_type)
+    kind = column.type
+    is_numpy = types.is_primitive(kind) and not types.is_interval(kind)
+    if hasattr(kind, "permutation"):  # tensors, which are stored flat
+        order = kind.permutation or range(len(kind.shape))
+        cells = column.to_pylist()
+        return [
+            cell and np.array(cell, object).reshape(kind.shape).transpose(order).tolist() for cell in cells
+        ]
+    if types.is_time(kind):
+        column = column.cast("string")
+    elif getattr(kind, "tz", None):
+        column = pc.strftime(column, "%Y-%m-%dT%H:%M:%S%Ez")
+    elif is_numpy and (types.is_temporal(kind) or not column.null_count):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+    return list(column.to_pylist())
 
 
 def share_texts(chunks: Sequence[Any]) -> Array:
@@ -194,29 +161,24 @@ def share_texts(chunks: Sequence[Any]) -> Array:
     return np.concatenate(cells)
 
 
-class PolarsColumn(Column):
-    def _read(self) -> Array | list[object]:
-        column, kind = self._source, self._source.dtype
-        if str(kind) == "Time":
-            column = column.dt.to_string("%H:%M:%S%.f")
-        elif getattr(kind, "time_zone", None):
-            column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
-        elif str(kind).startswith(("Categorical", "Enum")):  # each text is made once
-            distinct = column.unique()
-            texts = dict(zip(distinct.to_physical(), distinct, strict=True))
-            return [texts[code] for code in column.to_physical()]
-        elif kind.is_nested() and "'ns'" in str(kind):  # Python's times would drop the nanoseconds
-            return [kind] * len(column)
-        elif kind.is_temporal() or (str(kind) in _POLARS_NUMBERS and not column.null_count()):
-            return np.asarray(column.to_numpy())
-        return list(column.to_list())
-
-    def as_arrow(self) -> Any:
-        if str(self._source.dtype) == "Object":  # polars would write their addresses
-            return _array_to_arrow(self.data)
-        return self._source.to_arrow()
+def _from_polars(column: Any) -> Array | list[object]:
+    kind = column.dtype
+    if str(kind) == "Time":
+        column = column.dt.to_string("%H:%M:%S%.f")
+    elif getattr(kind, "time_zone", None):
+        column = column.dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
+    elif str(kind).startswith(("Categorical", "Enum")):  # each text is made once
+        distinct = column.unique()
+        texts = dict(zip(distinct.to_physical(), distinct, strict=True))
+        return [texts[code] for code in column.to_physical()]
+    elif kind.is_nested() and "'ns'" in str(kind):  # Python's times would drop the nanoseconds
+        return [kind] * len(column)
+    elif kind.is_temporal() or (str(kind) in _POLARS_NUMBERS and not column.null_count()):
+        return np.asarray(column.to_numpy())
+    return list(column.to_list())
 
 
+_READERS = {"pandas": _from_pandas, "pyarrow": _from_arrow, "polars": _from_polars}
 _POLARS_NUMBERS = {
     "Boolean",
     *(f"{kind}{bits}" for kind in ("Int", "UInt", "Float") for bits in (8, 16, 32, 64)),

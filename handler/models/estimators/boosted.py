@@ -169,15 +169,15 @@ class LightGBMBooster(LightGBM):
         value, width = given.value, len(self.features)
         if width > 1 and len(members := value.members() or {}) == 1:
             (value,) = members.values()
-        is_flat = value.shape == (width,) and width > 1
-        is_unnamed = not (value.names or value.first_record()) and (is_flat or value.shape[1:] == (width,))
+        is_vector = value.shape == (width,) and width > 1
+        is_unnamed = not (value.names or value.first_record()) and (is_vector or value.shape[1:] == (width,))
         if not (self.takes_codes and self.has_categories and is_unnamed):
             return _by_position(given, self.names, takes_renamed=self.takes_codes)
         columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
         for place, feature in enumerate(self.features):
             if feature.is_category and columns[place].ndim == 1:
                 columns[place] = _from_codes(columns[place].tolist(), feature.categories)
-        row = ListValue([column.item() for column in columns]) if is_flat else None
+        row = ListValue([column.item() for column in columns]) if is_vector else None
         return replace(given, value=Table(columns) if row is None else row)
 
 

@@ -11,7 +11,7 @@ from ....serializers.values import Table
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
 from .hook_input import open_inputs
-from .text.items import Item, Items, Job, is_flat_pair
+from .text.items import Item, Items, Job, is_bare_pair
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
 from .text.streaming import Watcher, stream
@@ -124,7 +124,7 @@ class TextPipeline(Model):
         return list(map(self._row, records)) if records else self._run(jobs[0])
 
     def _refuse_flat_pair(self, value: object) -> None:
-        if self.may_take_pairs and is_flat_pair(value):
+        if self.may_take_pairs and is_bare_pair(value):
             raise Misfit(
                 "input.shape",
                 "two texts may be one pair or two inputs to this model: name a pair's texts 'text' and "

@@ -7,7 +7,6 @@ import numpy as np
 from ....serializers.errors import CannotHold
 from ....serializers.values import ArrayValue, Table, Value, from_prediction
 from ....serializers.values.arrays import Array
-from ...models.base import Input
 from ...models.classifier import Classifier, Results
 from ...models.networks.class_scores import ClassScores, places_of, unavailable
 from ..stages.base import Call, Selection
@@ -38,8 +37,6 @@ class Presenter:
             raise unavailable(
                 f"the request has {rows} rows, and the prediction has {min(lengths, default=0)}"
             )
-        if rows == 1 and _is_undeclared_row(given) and call.setup.model.wants != "files":
-            given.is_flat = True
         return Table(columns, list(names))
 
     def _plain(self, prediction: Value, rows: int | None) -> Named:
@@ -120,9 +117,3 @@ def _for_each(prefix: str, matrix: Array, classes: Sequence[str] | Array | None)
         raise unavailable(f"expected a {prefix} for each of {len(names)} classes, and {found}")
     for name, column in zip(names, np.ascontiguousarray(matrix.T), strict=True):
         yield f"{prefix}_{name}", ArrayValue(column)
-
-
-def _is_undeclared_row(given: Input) -> bool:
-    """One flat row, which no signature has made a batch of."""
-    is_flat = isinstance(given.value, ArrayValue) and len(given.value.shape) == 1
-    return is_flat and given.origin in ("untyped", "client")

@@ -98,11 +98,8 @@ class Selector:
         if selection.keep:
             kept, rest = self.keeper.split(given.value, selection.keep)
             call.kept = as_spelled(kept, given, self.keeper.for_model(selection.keep, rest), call)
-            is_flat, sent = (
-                is_one_record(given.value, selection.keep),
-                given.sent if rest is given.value else None,
-            )
-            given = replace(given, value=rest, is_flat=is_flat, sent=sent)
+            sent = given.sent if rest is given.value else None
+            given = replace(given, value=rest, is_flat=is_one_record(given.value, selection.keep), sent=sent)
         return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
 
     def _selection(self, output: tuple[str, ...], keep: tuple[str, ...], top_k: int) -> Selection:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ....serializers.limits import MAX_PARTS, check_count
-from ....serializers.values import value_of
+from ....serializers.values import ArrayValue, value_of
 from ....serializers.values.sparse import SparseValue
 from ...models.base import Input
 from .base import Call
@@ -20,8 +20,13 @@ def conform(given: Input, call: Call) -> Input:
     if given.params and setup.request_chooses_signature:
         signature = setup.model.signature_for(given.params) or signature
     if signature is None:
-        return given
+        # The model gets a flat row as it came. Only a reply that we make a table has a batch axis to drop.
+        return replace(given, is_flat=True) if call.selection and _is_flat_row(given, call) else given
     value, is_flat = signature.conform(given.value, setup.limits)
-    if is_flat and call.envelope:
-        call.envelope.is_flat = True
     return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
+
+
+def _is_flat_row(given: Input, call: Call) -> bool:
+    """A model of files gets a flat array of them, which is a batch."""
+    is_vector = isinstance(given.value, ArrayValue) and len(given.value.shape) == 1
+    return is_vector and given.rows == 1 and call.setup.model.wants != "files"

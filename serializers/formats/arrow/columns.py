@@ -78,8 +78,8 @@ def _is_supported(kind: Any) -> bool:
     if isinstance(kind, pa.FixedShapeTensorType):
         return list(kind.permutation or ()) == sorted(kind.permutation or ())
     if isinstance(kind, _PACKED):
-        is_flat = not isinstance(kind.value_type, (*_LISTS, *_PACKED, pa.BaseExtensionType))
-        return is_flat and _is_supported(kind.value_type)
+        has_plain_items = not isinstance(kind.value_type, (*_LISTS, *_PACKED, pa.BaseExtensionType))
+        return has_plain_items and _is_supported(kind.value_type)
     if isinstance(kind, _LISTS) and not types.is_map(kind):
         return _is_supported(kind.value_type)
     is_plain = (types.is_primitive(kind) or types.is_null(kind)) and not types.is_interval(kind)

@@ -14,7 +14,7 @@ from ...room import NoRoom, blocks, gather, require_room
 from ...values import Value
 from ...values.arrays import Array
 from ...values.texts import TextColumn, offsets_of
-from ...values.typed import ArrowColumn
+from ...values.typed import Column
 
 FEWEST_ROWS = 400
 """Below this, pyarrow's calls cost more than they save."""
@@ -55,7 +55,11 @@ def _source(part: Value) -> Any:
     """Arrow's own text as it is, and any other column as NumPy's."""
     if isinstance(part, TextColumn) and not part.texts.null_count:  # its nulls may stand for NaN
         return part.texts
-    if isinstance(part, ArrowColumn) and str(part.as_arrow().type) in ("string", "large_string"):
+    if (
+        isinstance(part, Column)
+        and part.library == "pyarrow"
+        and part.type_name in ("string", "large_string")
+    ):
         return part.as_arrow()
     if part.data.ndim != 1 or part.data.dtype.kind not in "biufUO":
         raise CannotHold("only numbers and text are written by columns")

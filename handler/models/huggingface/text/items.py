@@ -131,14 +131,14 @@ class Pairs(Items):
         return Item(dict(zip(self._keys, texts, strict=True)), path)
 
 
-def is_flat_pair(value: object) -> bool:
+def is_bare_pair(value: object) -> bool:
     """Also under one name, or as the `inputs` of a record."""
     if isinstance(value, dict):
-        return is_flat_pair(value.get("inputs", next(iter(value.values())) if len(value) == 1 else None))
+        return is_bare_pair(value.get("inputs", next(iter(value.values())) if len(value) == 1 else None))
     if not isinstance(value, list | tuple):
         return False
     is_pair = len(value) == 2 and all(isinstance(each, str) for each in value)
-    return is_pair or any(map(is_flat_pair, filter(_is_request, value)))
+    return is_pair or any(map(is_bare_pair, filter(_is_request, value)))
 
 
 def _is_request(row: object) -> bool:
