@@ -54,6 +54,8 @@ class Input:
     """What to ask of `Model.classifier`. With any, the prediction is a dict of arrays under these names."""
     is_streamed: bool = False
     """The client asks for pieces, and `Model.can_stream`. The prediction is then an iterator of them."""
+    one_by_one: bool = False
+    """`value` lists pictures that go to the model singly, since their sizes differ or it takes no batch."""
 
     @property
     def rows(self) -> int | None:

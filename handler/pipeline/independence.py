@@ -13,7 +13,7 @@ _BATCHES_PER_TRIAL = 32
 
 
 class Independence:
-    """The first requests also run alone, and later one now and then. One difference ends merging."""
+    """Runs each of the first requests alone too, and later a sample of them. One difference ends merging."""
 
     def __init__(self) -> None:
         self.is_refuted = False
@@ -25,18 +25,18 @@ class Independence:
 
     def holds(self, values: list[Value], run: Callable[[list[Value]], Value]) -> bool:
         """`run` gives the model's answer to some of `values` together. What it raises is passed on."""
-        # Equal requests would agree even where a step takes their mean.
-        is_full = not self.is_shown and len(set(map(_content, values))) > 1
-        if is_full or self._batches % _BATCHES_PER_TRIAL == 0:
+        # Equal requests prove nothing: they agree even if the model takes the mean of its batch.
+        tries_all = not self.is_shown and len(set(map(_content, values))) > 1
+        if tries_all or self._batches % _BATCHES_PER_TRIAL == 0:
             trials = list(zip(values, cut(run(values), bounds_of(values)), strict=True))
-            for value, share in trials if is_full else trials[-1:]:
+            for value, share in trials if tries_all else trials[-1:]:
                 if not _agree(run([value]).json(), share.json()):
                     log.warning(
                         "mimeserve: a row's answer changed with its batch, so merge_batches is now off"
                     )
                     self.is_refuted = True
                     return False
-            self._agreed += is_full * len(values)
+            self._agreed += tries_all * len(values)
         self._batches += 1
         return True
 

@@ -17,7 +17,7 @@ _MOST_PADDING = 400  # bytes for each text, where fixed widths differ
 
 
 class Value:
-    """By itself it is one number, a null, or an object that only the user's code knows."""
+    """The base class also holds a number, a null, or an object that only the user's code knows."""
 
     def __init__(self, data: object) -> None:
         self.data = data
@@ -41,7 +41,7 @@ class Value:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As far as its first item shows."""
+        """Of a nested list, it follows the first item, and the others may differ."""
         return tuple(self.data.shape) if hasattr(self.data, "ndim") else ()
 
     def describe(self) -> str:
@@ -88,7 +88,7 @@ class Value:
         return self.data
 
     def read_number_table(self, names: list[str] | None) -> "Value | None":
-        """Its rows as a table, if an array of them is at hand."""
+        """Its rows as a table, if they are already held in one array."""
         return None
 
     def count_rows(self, flat_is_one: bool) -> int | None:
@@ -118,7 +118,7 @@ class Value:
         return self.as_unnamed_columns(rows), None
 
     def as_unnamed_columns(self, rows: int | None) -> Sequence["Value"]:
-        """Its columns as one output among others, which lends them its name."""
+        """Its columns when it is one of several outputs. The caller names them after the output."""
         return list(map(value_of, self.as_matrix(rows).T)) if self.column is None else [self.column]
 
     def outputs(self, unnamed: str) -> Mapping[str, "Value"]:

@@ -78,7 +78,7 @@ class DictValue(Value, holds=dict):
 
 
 class TupleValue(DictValue, holds=tuple):
-    """A tuple is several outputs, where a list is rows. One of single values is like a list, though."""
+    """A tuple is several outputs, whereas a list is rows. A tuple of scalars is written as a list."""
 
     def describe(self) -> str:
         return "several outputs"

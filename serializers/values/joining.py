@@ -45,7 +45,7 @@ def join(values: Sequence[Value]) -> Value:
             return ArrayValue(_concatenate(data))
         case Table():
             columns = zip(*(table.columns for table in data), strict=True)
-            return first.with_parts([ArrayValue(_concatenate(each)) for each in columns], first.names)
+            return first.with_parts(list(map(_concatenate, columns)), first.names)
         case DictValue():
             return DictValue({name: _concatenate([each[name] for each in data]) for name in data[0]})
     return ListValue([text for texts in data for text in texts])

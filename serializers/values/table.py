@@ -84,7 +84,7 @@ class Table(Value):
             _check_each(records)
         return cls([to_column([record[name] for record in records]) for name in first], list(first))
 
-    def with_parts(self, parts: Sequence[Value], names: list[str] | None) -> "Table":
+    def with_parts(self, parts: Sequence[Array | Value], names: list[str] | None) -> "Table":
         """Other columns, with the same categories."""
         return Table(parts, names, categories=self.categories)
 
@@ -96,7 +96,7 @@ class Table(Value):
     def to_matrix(self, dtype: str | None = None) -> Array:
         """The columns side by side, as `dtype` or else as the type that they share."""
         if self._matrix is not None:
-            with suppress(Misfit):  # the way by columns knows their names
+            with suppress(Misfit):  # casting each column gives an error that names it
                 return to_numbers(self._matrix) if dtype is None else cast(self._matrix, dtype)
         if not self.columns:
             raise Misfit("input.shape", "expected at least one column, found none")

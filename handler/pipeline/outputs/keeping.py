@@ -83,7 +83,7 @@ def names_in(value: Value) -> list[str]:
 
 
 def _is_of_columns(value: Value) -> bool:
-    """Each name stands for one of the model's columns, and none for several."""
+    """Whether each name holds one column, and none holds a list of features."""
     if (record := value.first_record()) is not None:
         return not any(cell.is_list for cell in record.values())
     return len({part.shape for part in (value.members() or {}).values()}) < 2

@@ -50,7 +50,7 @@ class Presenter:
         return zip(names or [f"prediction_{place}" for place in range(len(columns))], columns, strict=True)
 
     def _are_labels(self, column: Value) -> bool:
-        """A native booster answers with probabilities, though it has classes."""
+        """Having classes is not enough: a native booster has them, and predicts probabilities."""
         classes = self._source.classes if isinstance(self._source, Classifier) else None
         return classes is not None and (column.data.dtype.kind == "f") == (classes.dtype.kind == "f")
 

@@ -103,7 +103,7 @@ class Selector:
         return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
 
     def _selection(self, output: tuple[str, ...], keep: tuple[str, ...], top_k: int) -> Selection:
-        # Its own outputs may not fit a table.
+        # Such a model's plain prediction may not fit a table, so its label is the default.
         if not (output or top_k) and isinstance(self.source, LabelledScores):
             output = ("label",)
         wanted = frozenset(each for name in _needed(output, top_k) for each in _NEEDS[name])

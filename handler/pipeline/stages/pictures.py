@@ -20,13 +20,6 @@ from .conform import conform
 from .setup import Setup
 
 
-class _Singles(ListValue):
-    """An input for each picture, since they differ in size or the model takes one at a time."""
-
-    def count_rows(self, flat_is_one: bool) -> int:
-        return len(self.data)
-
-
 class Pictures:
     def __init__(self, setting: Mapping[str, object], setup: Setup) -> None:
         if setup.hooks.reads or setup.settings.raw_bytes or setup.model.wants in ("files", "text", "bytes"):
@@ -52,12 +45,11 @@ class Pictures:
                 pixels.append(self._steps.pixels(file.content, *call.budgets))
         self._limits.check_array(sum(each.size for each in pixels), 4)
         is_batch = len({each.shape for each in pixels}) == 1 and (self._takes_batches or len(pixels) == 1)
-        value = (
-            ArrayValue(self._steps.tensor(np.stack(pixels)))
-            if is_batch and self._has_batch_axis
-            else _Singles([self._steps.tensor(each[None]) for each in pixels])
-        )
-        return replace(given, value=value, origin="client", is_flat=sent.is_one or given.is_flat, sent=None)
+        given = replace(given, origin="client", is_flat=sent.is_one or given.is_flat, sent=None)
+        if is_batch and self._has_batch_axis:
+            return replace(given, value=ArrayValue(self._steps.tensor(np.stack(pixels))))
+        tensors = [self._steps.tensor(each[None]) for each in pixels]
+        return replace(given, value=ListValue(tensors), one_by_one=True)
 
     def _require_prepared(self, value: Value) -> None:
         """Numbers go to the model as they are, which whoever sends uint8 cannot have meant."""
@@ -67,9 +59,9 @@ class Pictures:
             raise Misfit("input.dtype", problem)
 
     def predict_one_by_one(self, predict: Run, given: Input, call: Call) -> object:
-        if not isinstance(given.value, _Singles):
+        if not given.one_by_one:
             return predict(given, call)
-        each = [from_prediction(predict(replace(given, value=one), call)) for one in given.value.items()]
+        each = [from_prediction(predict(one, call)) for one in _singles(given)]
         call.input = given
         if not (self._has_batch_axis or call.selection):
             return [one.data for one in each]
@@ -80,8 +72,12 @@ class Pictures:
 
 
 def conform_each(given: Input, call: Call) -> Input:
-    if not isinstance(given.value, _Singles):
+    if not given.one_by_one:
         conformed = conform(given, call)
         return replace(conformed, is_flat=conformed.is_flat or given.is_flat)
-    singles = [conform(replace(given, value=each), call) for each in given.value.items()]
-    return replace(given, value=_Singles([each.value for each in singles]), origin=singles[0].origin)
+    singles = [conform(one, call) for one in _singles(given)]
+    return replace(given, value=ListValue([each.value.data for each in singles]), origin=singles[0].origin)
+
+
+def _singles(given: Input) -> list[Input]:
+    return [replace(given, value=each, one_by_one=False) for each in given.value.items()]
