@@ -9,10 +9,12 @@ from pathlib import Path
 
 from .archives.sources import open_model
 from .handler.config.folder import Folder
+from .server.config import ServerConfig
 from .server.http.app import App
 from .server.metrics import Metrics
 from .server.registry import ModelRegistry
 from .server.workers.handles import ThreadHandle
+from .server.workers.logs import LogConfig
 from .server.workers.pool import Pool
 
 __all__ = ["ModelApp", "create_app"]
@@ -22,11 +24,11 @@ class ModelApp(App):
     """It starts to load at once, since lifespan events do not reach a mounted application."""
 
     def __init__(self, model: str | Path, *, log_requests: bool = False) -> None:
+        config = ServerConfig(logs=LogConfig(requests=log_requests))
         with ExitStack() as stack:
             folder = Folder.at(stack.enter_context(open_model(Path(model))))
-            super().__init__(
-                ModelRegistry([Pool(folder, Path(model).name, ThreadHandle)]), Metrics(), log_requests
-            )
+            registry = ModelRegistry([Pool(folder, Path(model).name, ThreadHandle)])
+            super().__init__(registry, Metrics(config), config)
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
         self._load_finished = threading.Event()
         self._closing: Future[None] = Future()

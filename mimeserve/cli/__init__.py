@@ -10,6 +10,7 @@ from ..handler.common.errors import LoadError
 from ..handler.common.stopping import exit_despite_threads
 from ..handler.config.version import __version__
 from ..serializers.extensions import type_of_file
+from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
 from . import packaging, replaying, scoring, serving
 from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
@@ -44,7 +45,7 @@ main.add_command(replaying.replay)
 
 @main.command()
 @model_argument
-@click.option("--server", type=click.Choice(list(serving.SERVERS)), help="The server to run.")
+@click.option("--server", type=click.Choice(serving.SERVERS), help="The server to run.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option("--workers", type=click.IntRange(min=1), help="How many processes run the model.")
@@ -70,7 +71,7 @@ def serve(
 ) -> None:
     """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
     logs = LogConfig(log_level, log_format, log_requests)
-    sys.exit(serving.serve(model, server=server, host=host, port=port, workers=workers, logs=logs))
+    serving.serve(model, server, ServerConfig(host, port, workers, logs))
 
 
 @main.command()

@@ -8,7 +8,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def reserve_port(host: str = LOOPBACK) -> int:
-    """A free port that the system offers to nobody else for a minute, since Java takes seconds to bind it."""
+    """A free port. The system gives it to no other program for a minute, so Java has time to bind it."""
     with listen(host, 0) as server, socket.create_connection(server.getsockname()[:2]):
         server.accept()[0].close()  # the end that closes first keeps its port in TIME_WAIT
         return int(server.getsockname()[1])

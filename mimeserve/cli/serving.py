@@ -1,26 +1,22 @@
 """`mimeserve serve`: run a model in the foreground until Ctrl-C or SIGTERM."""
 
-from __future__ import annotations
-
 import json
-import os
 import shlex
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..archives.stores import archives_in_store
 from ..handler.common.errors import LoadError
-from ..handler.config.environment import Environment, whole_number
+from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES
 from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
+from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
 from .common import stop_signals
 from .ports import listen, url_of
@@ -29,7 +25,7 @@ from .torchserve_log import Console
 
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
-_USUAL_LOGS = LogConfig()
+SERVERS = ("torchserve", "sagemaker", "asgi")
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -41,13 +37,24 @@ _BATCHING = [
 ]
 
 
-@dataclass(frozen=True)
-class Running:
-    """A server whose model has loaded. `wait` returns only if the server ends by itself."""
-
-    url: str
-    wait: Callable[[], object]
-    usage: str
+def serve(model: Path, server: str | None, config: ServerConfig) -> None:
+    """Serve `model` until a signal arrives. Failures raise `LoadError`."""
+    if server != "asgi" and archives_in_store(model):
+        if server:
+            raise LoadError(f"{model} is a store of archives, which only --server asgi serves")
+        server = "asgi"
+    if server is None and not has_java():
+        print(NO_JAVA_NOTICE, flush=True)
+        server = "asgi"
+    server = server or "torchserve"
+    if server != "asgi" and config.logs != LogConfig():
+        raise LoadError("--log-level, --log-format and --log-requests need --server asgi")
+    with _until_signal():
+        if server == "asgi":
+            _run_asgi(model, config)
+        else:
+            _run_torchserve(model, server, config)
+        raise ServerError(f"{server} stopped unexpectedly")
 
 
 def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
@@ -67,97 +74,56 @@ def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
     return properties
 
 
-@contextmanager
-def _torchserve(
-    folder: Path, host: str, port: int, workers: int | None, properties: Mapping[str, object] | None = None
-) -> Iterator[Running]:
-    properties = dict(properties or {"default_workers_per_model": 1})
-    if workers:
-        properties["default_workers_per_model"] = workers
-    models, show = {MODEL_NAME: folder}, Console().show
-    with TorchServe(models, host=host, port=port, properties=properties, env=_sizes(), on_log=show) as server:
-        if workers:  # the model's own minWorkers outranks the default, but not an explicit request
-            server.manage("PUT", f"/models/{MODEL_NAME}?min_worker={workers}&synchronous=true")
-        try:
-            yield Running(server.url, server.wait, _usage(server.url, folder))
-        except KeyboardInterrupt:
-            server.finish_requests()
-            raise
+def _run_torchserve(model: Path, server: str, config: ServerConfig) -> None:
+    from ..archives.packaging import stage
+
+    with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
+        stage(model, folder := Path(scratch, MODEL_NAME), name=MODEL_NAME)
+        print(f"Starting {server} with {model}", flush=True)
+        properties: dict[str, object] = {"default_workers_per_model": 1}
+        if server == "sagemaker":
+            properties = sagemaker_properties(config.environment.variables)
+        if config.workers:
+            properties["default_workers_per_model"] = config.workers
+        with TorchServe(
+            {MODEL_NAME: folder},
+            host=config.host,
+            port=config.port,
+            properties=properties,
+            env=_size_limits(config),
+            on_log=Console().show,
+        ) as running:
+            if config.workers:  # the model's own minWorkers outranks the default, but not this call
+                running.manage("PUT", f"/models/{MODEL_NAME}?min_worker={config.workers}&synchronous=true")
+            try:
+                _announce(running.url, folder)
+                running.wait()
+            except KeyboardInterrupt:
+                running.finish_requests()
+                raise
 
 
-def _sizes() -> dict[str, str]:
-    """Room in TorchServe for a batch transform job's payloads, as variables, which its workers see too."""
-    size = min(Environment.read().max_payload_mb * 2**20, 2**31 - 1)  # Java's int
+def _size_limits(config: ServerConfig) -> dict[str, str]:
+    """Raise TorchServe's limits to a batch transform job's payload. Its workers read these variables too."""
+    size = min(config.environment.max_payload_mb * 2**20, 2**31 - 1)  # the largest int in Java
     names = ("TS_MAX_REQUEST_SIZE", "TS_MAX_RESPONSE_SIZE") if size > TORCHSERVE_BYTES else ()
-    return {name: os.environ.get(name) or str(size) for name in names}
+    return {name: config.environment.variables.get(name) or str(size) for name in names}
 
 
-def _sagemaker(folder: Path, host: str, port: int, workers: int | None) -> AbstractContextManager[Running]:
-    return _torchserve(folder, host, port, workers, sagemaker_properties(os.environ))
-
-
-@contextmanager
-def _asgi(
-    model: Path, host: str, port: int, workers: int | None, logs: LogConfig = _USUAL_LOGS
-) -> Iterator[Running]:
+def _run_asgi(model: Path, config: ServerConfig) -> None:
+    print(f"Starting asgi with {model}", flush=True)
     if missing := [name for name in ("starlette", "uvicorn", "prometheus_client") if not is_installed(name)]:
         raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
     from .asgi import start
 
-    with listen(host, port) as sock, start(model, sock, workers, logs) as (store, wait):
-        url = url_of(host, sock.getsockname()[1])
-        for pool in store.pools:
+    with listen(config.host, config.port) as sock, start(model, sock, config) as (registry, wait):
+        for pool in registry.pools:
             if pool.failure:
                 print(f"{pool.source} is not served: {pool.failure}", file=sys.stderr, flush=True)
-        shown = next(pool.folder for pool in store.pools if not pool.failure)
-        route = f"/predictions/{shown.name}/{shown.version}" if len(store.pools) > 1 else "/invocations"
-        yield Running(url, wait, _usage(url, shown.path, route))
-
-
-SERVERS: dict[str, Callable[[Path, str, int, int | None], AbstractContextManager[Running]]] = {
-    "torchserve": _torchserve,
-    "sagemaker": _sagemaker,
-    "asgi": _asgi,
-}
-
-
-def serve(
-    model: Path,
-    *,
-    server: str | None,
-    host: str,
-    port: int,
-    workers: int | None,
-    logs: LogConfig = _USUAL_LOGS,
-) -> int:
-    """Serve `model` until a signal arrives, and return the exit status. Failures raise `LoadError`."""
-    if server != "asgi" and archives_in_store(model):
-        if server:
-            raise LoadError(f"{model} is a store of archives, which only --server asgi serves")
-        server = "asgi"
-    if server is None and not has_java():
-        print(NO_JAVA_NOTICE, flush=True)
-        server = "asgi"
-    server = server or "torchserve"
-    if server != "asgi" and logs != _USUAL_LOGS:
-        raise LoadError("--log-level, --log-format and --log-requests need --server asgi")
-    run = partial(_asgi, logs=logs) if server == "asgi" else SERVERS[server]
-    with _until_signal(), nullcontext(model) if server == "asgi" else _staged(model) as source:
-        print(f"Starting {server} with {model}", flush=True)
-        with run(source, host, port, workers) as running:
-            print(f"ready on {running.url}\n{running.usage}\nStop with Ctrl-C.", flush=True)
-            running.wait()
-            raise ServerError(f"{server} stopped unexpectedly")
-    return 0
-
-
-@contextmanager
-def _staged(model: Path) -> Iterator[Path]:
-    from ..archives.packaging import stage
-
-    with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
-        stage(model, Path(scratch, MODEL_NAME), name=MODEL_NAME)
-        yield Path(scratch, MODEL_NAME)
+        shown = next(pool.folder for pool in registry.pools if not pool.failure)
+        route = f"/predictions/{shown.name}/{shown.version}" if len(registry.pools) > 1 else "/invocations"
+        _announce(url_of(config.host, sock.getsockname()[1]), shown.path, route)
+        wait()
 
 
 @contextmanager
@@ -179,7 +145,11 @@ def _until_signal() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _usage(url: str, folder: Path, route: str = "/invocations") -> str:
+def _announce(url: str, folder: Path, route: str = "/invocations") -> None:
+    print(f"ready on {url}\n{_usage(url, folder, route)}\nStop with Ctrl-C.", flush=True)
+
+
+def _usage(url: str, folder: Path, route: str) -> str:
     """A curl line that works as typed: the model's example request if it has one."""
     url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     section = Folder.at(folder).config().get("handler")  # a TorchServe handler may keep anything there

@@ -23,13 +23,13 @@ import psutil
 
 from ..handler.common.errors import LoadError
 from ..handler.common.stopping import GRACE_SECONDS, is_any_busy
-from ..handler.config.environment import BUSY_FILE
+from ..handler.config.environment import BUSY_FILE, Environment
 from .ports import LOOPBACK, listen, reserve_port, url_of
 from .torchserve_log import LOAD_ERROR, LOG_CONFIG, is_load_failure
 
 NO_JAVA = "TorchServe needs Java 17 or later, and none is on PATH or under JAVA_HOME"
 
-# Standard input closes when this process ends, however it ends, and takes the server with it.
+# The launcher kills the server when its standard input closes, which it does however this process ends.
 _LAUNCH = """
 import os, signal, threading, ts.model_server
 threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, signal.SIGKILL)), daemon=True).start()
@@ -42,7 +42,7 @@ class ServerError(LoadError):
 
 
 def has_java() -> bool:
-    home = os.environ.get("JAVA_HOME")
+    home = Environment.read().variables.get("JAVA_HOME")
     return shutil.which(f"{home}/bin/java" if home else "java") is not None
 
 
@@ -113,7 +113,7 @@ class TorchServe:
 
     def finish_requests(self) -> None:
         """Wait until the workers have nothing left to answer. Java itself would drop what is in flight."""
-        # Java alone holds a request while its batch fills, and a reply on its way out.
+        # No worker is busy while Java fills a batch or sends a reply, so wait a little longer than they do.
         start = last_busy = time.monotonic()
         while (now := time.monotonic()) < min(last_busy + self._batch_delay + 0.5, start + GRACE_SECONDS):
             if is_any_busy(self.folder / "busy"):
@@ -134,7 +134,7 @@ class TorchServe:
         return json.loads(body)
 
     def locate(self, name: str, model: Path) -> str:
-        """What TorchServe calls a folder or an archive. It reads archives only from its own store."""
+        """What to give TorchServe. It reads archives only from its store, so they are linked there."""
         if model.is_dir():
             return str(model.resolve())
         link = self.folder / "store" / (name + (".tar.gz" if model.name.endswith(".gz") else ".mar"))
@@ -154,7 +154,8 @@ class TorchServe:
         (self.folder / "log4j2.xml").write_text(LOG_CONFIG)
 
         overriding = {"TS_CONFIG_FILE", *(f"TS_{key.upper()}" for key in addresses)}
-        env = {key: value for key, value in {**os.environ, **self._env}.items() if key not in overriding}
+        variables = Environment.read(self._env).variables
+        env = {key: value for key, value in variables.items() if key not in overriding}
         env[BUSY_FILE] = str(self.folder / "busy")
         command = [str(self._python), "-c", _LAUNCH, "--start", "--foreground", "--no-config-snapshots"]
         command += ["--disable-token-auth", "--model-store", str(self.folder / "store")]

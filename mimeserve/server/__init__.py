@@ -1,1 +1,1 @@
-"""The pipeline behind Starlette and uvicorn, with no Java."""
+"""Our own server, which needs no Java: Starlette and uvicorn in front of worker processes."""

@@ -19,6 +19,7 @@ from mimeserve.cli import serving
 from mimeserve.cli.ports import reserve_port
 from mimeserve.cli.serving import sagemaker_properties
 from mimeserve.handler.common.errors import LoadError
+from mimeserve.server.config import ServerConfig
 from tests.folders import RECIPE
 from tests.servers.support import Endpoint
 
@@ -255,7 +256,7 @@ def test_without_java_the_asgi_server_is_used(serve, gated, tmp_path):
 def test_a_missing_extra_is_named(model, monkeypatch):
     monkeypatch.setattr(serving, "is_installed", lambda name: name != "uvicorn")
     with pytest.raises(LoadError, match=r"needs uvicorn: install mimeserve\[asgi]"):
-        serving.serve(model, server="asgi", host="127.0.0.1", port=0, workers=None)
+        serving.serve(model, "asgi", ServerConfig(port=0))
 
 
 @PROCESSES

@@ -11,6 +11,7 @@ from mimeserve.archives.stores import archives_in_store
 from mimeserve.cli.serving import serve
 from mimeserve.cli.torchserve import ServerError
 from mimeserve.handler.common.errors import LoadError
+from mimeserve.server.config import ServerConfig
 from tests.folders import write
 from tests.servers.support import AsgiServer
 from tests.servers.test_survival import until
@@ -145,4 +146,4 @@ def test_a_store_with_nothing_to_serve_ends_the_command(tmp_path):
 
 def test_only_the_asgi_server_takes_a_store(store):
     with pytest.raises(LoadError, match="only --server asgi"):
-        serve(store, server="torchserve", host="127.0.0.1", port=0, workers=None)
+        serve(store, "torchserve", ServerConfig(port=0))

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 class Route(NamedTuple):
     path: str
     action: str
-    """The method of the app that answers it."""
+    """Either "predict", or the method of `InfoRoutes` that answers it."""
     summary: str
     methods: tuple[str, ...] = ("GET", "HEAD")
     kind: "RouteKind" = ""

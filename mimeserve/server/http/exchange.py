@@ -1,21 +1,60 @@
-"""Between ASGI's events and a request's or a reply's bytes, and what the log says of them."""
-
-import re
+"""One HTTP request and its reply, as ASGI's events and as a line in the log."""
 
 from starlette.types import Receive, Scope, Send
 
-from ...serializers.errors import RequestError, unreadable
+from ...handler.common.errors import blame
+from ...serializers.errors import unreadable
 from ...serializers.limits import Limits, too_large
-from ..workers.jobs import Job
-from ..workers.logs import caller_id, log_request
+from ..workers.logs import caller_id, ensure_request_id, log_request
 from ..workers.messages import ReplyChunk
 
 _NO_BODY = (204, 304)
-_JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self._receive, self._send = scope, receive, send
+        self.headers = read_headers(scope)
+        self.first: ReplyChunk | None = None
+        """The chunk that began the reply."""
+
+    async def read_body(self, limits: Limits) -> bytes:
+        """Stops at the limit, whether the length was announced or not."""
+        announced = self.headers.get("content-length", "").lstrip("0")
+        if announced.isdecimal() and len(announced) < 30:
+            limits.check("body_bytes", int(announced))
+        chunks, size = [], 0
+        while True:
+            event = await self._receive()
+            if event["type"] == "http.disconnect":
+                raise unreadable("body.incomplete", "the client left before the end of the body")
+            chunks.append(event.get("body", b""))
+            size += len(chunks[-1])
+            if size > limits.body_bytes:
+                raise too_large("body_bytes", limits.body_bytes)
+            if not event.get("more_body"):
+                return b"".join(chunks)
+
+    async def write(self, chunk: ReplyChunk) -> None:
+        if self.first is None:
+            self.first = chunk
+            await self._send({"type": "http.response.start", "status": chunk.status, "headers": _head(chunk)})
+        # A stream that fails without saying so is left open. The server then drops the connection, so the
+        # client cannot take the reply for a whole one.
+        is_end = chunk.is_last and (chunk is self.first or bool(chunk.body) or not chunk.error_type)
+        body = b"" if self.first.status in _NO_BODY else chunk.body
+        await self._send({"type": "http.response.body", "body": body, "more_body": not is_end})
+
+    def refusal(self, error: Exception, place: str) -> ReplyChunk:
+        request_id, path = ensure_request_id(self.headers), self.scope["path"]
+        # KServe's and Triton's clients read the field `error`.
+        extra = {"error": "{message}"} if "/v2/" in path or "/v1/models/" in path else {}
+        reply = ReplyChunk.of_error(blame(error, place, request_id), **extra)
+        return reply._replace(headers={**reply.headers, "x-request-id": request_id})
 
 
 def read_headers(scope: Scope) -> dict[str, str]:
-    """A header that is repeated with another value becomes a list."""
+    """A header that is repeated with another value becomes a comma-separated list."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in scope["headers"]:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
@@ -24,56 +63,23 @@ def read_headers(scope: Scope) -> dict[str, str]:
     return headers
 
 
-async def read_body(receive: Receive, headers: dict[str, str], limits: Limits) -> bytes:
-    """Stops at the limit, whether the length was announced or not."""
-    announced = headers.get("content-length", "").lstrip("0")
-    if announced.isdecimal() and len(announced) < 30:
-        limits.check("body_bytes", int(announced))
-    chunks, size = [], 0
-    while True:
-        event = await receive()
-        if event["type"] == "http.disconnect":
-            raise unreadable("body.incomplete", "the client left before the end of the body")
-        chunks.append(event.get("body", b""))
-        size += len(chunks[-1])
-        if size > limits.body_bytes:
-            raise too_large("body_bytes", limits.body_bytes)
-        if not event.get("more_body"):
-            return b"".join(chunks)
-
-
-async def write(send: Send, first: ReplyChunk, job: Job | None = None) -> ReplyChunk:
-    """Send `first`, and the job's pieces that follow it. Returns the last."""
+def _head(first: ReplyChunk) -> list[tuple[bytes, bytes]]:
     headers = [(name.lower().encode(), value.strip().encode()) for name, value in first.headers.items()]
-    has_body = first.status not in _NO_BODY
-    if has_body:
+    if first.status not in _NO_BODY:
         headers += [(b"content-type", first.content_type.encode())] if first.content_type else []
         headers += [(b"content-length", b"%d" % len(first.body))] if first.is_last else []
-    await send({"type": "http.response.start", "status": first.status, "headers": headers})
-    piece = first
-    while True:
-        # The server cuts off a reply with no end, so a broken one cannot pass for a whole one.
-        is_end = piece.is_last and (piece is first or bool(piece.body) or not piece.error_type)
-        await send(
-            {"type": "http.response.body", "body": piece.body if has_body else b"", "more_body": not is_end}
-        )
-        if piece.is_last or job is None:
-            return piece
-        try:
-            piece = await job.next_chunk()
-        except RequestError as error:
-            piece = ReplyChunk.of_error(error)._replace(body=_error_record(error, first.content_type))
+    return headers
 
 
-def log(
+def log_reply(
     scope: Scope,
     headers: dict[str, str],
     reply: ReplyChunk,
     body: bytes | None = None,
-    streamed: int | None = None,
+    streamed_bytes: int | None = None,
 ) -> None:
-    """One line for a request. It has no query and no error's message, since those may hold the input."""
-    if scope.get("mimeserve_has_logged"):  # its connection was refused while we read its body
+    """One line for a request. It omits the query and an error's message, which may hold the input."""
+    if scope.get("mimeserve_has_logged"):  # the connection refused it while its body was being read
         return
     scope["mimeserve_has_logged"] = True
     log_request(
@@ -86,14 +92,6 @@ def log(
         accept=headers.get("accept"),
         reply_type=reply.content_type,
         request_bytes=None if body is None else len(body),
-        reply_bytes=len(reply.body) if streamed is None else streamed,
+        reply_bytes=len(reply.body) if streamed_bytes is None else streamed_bytes,
         **{f"{stage}_ms": round(seconds * 1000, 3) for stage, seconds in reply.seconds.items()},
     )
-
-
-def _error_record(error: RequestError, content_type: str) -> bytes:
-    """The end of a stream whose worker cannot write it, if the format has a place for an error."""
-    record = error.to_json(error="{message}")
-    if content_type.startswith("text/event-stream"):
-        return b"event: error\ndata: %s\n\n" % record
-    return record + b"\n" if _JSON_LINES.match(content_type) else b""

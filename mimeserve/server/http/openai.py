@@ -2,23 +2,19 @@
 
 import json
 
-from starlette.types import Receive
-
 from ...serializers.errors import RequestError, last_line, quote, unreadable
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk
 from ..workers.pool import Pool
-from . import exchange
+from .exchange import Exchange
 
 
-async def read_request(
-    registry: ModelRegistry, receive: Receive, headers: dict[str, str]
-) -> tuple[Pool, bytes]:
-    """A lone model answers to any name, so that a client needs only another address."""
-    headers["content-type"] = headers["accept"] = "application/json"
+async def read_request(registry: ModelRegistry, exchange: Exchange) -> tuple[Pool, bytes]:
+    """A server's only model answers to any name, so that a client need change nothing but the address."""
+    exchange.headers["content-type"] = exchange.headers["accept"] = "application/json"
     loaded = [pool.loaded for pool in registry.pools if pool.loaded] or [registry.pools[0].admit()]
     limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
-    body = await exchange.read_body(receive, headers, limits)
+    body = await exchange.read_body(limits)
     pool = registry.pools[0] if len(registry.pools) == 1 else registry.find(_model_in(body))
     if not pool.admit().gives_embeddings:
         message = (

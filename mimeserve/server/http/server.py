@@ -1,4 +1,4 @@
-"""uvicorn and the queues in this process, and each model in processes of its own.
+"""Runs uvicorn and the queues in this process. Each model runs in processes of its own.
 
 A prediction that hangs may hold the GIL, so only another process can time it, answer /ping and replace it.
 This one imports neither the model nor NumPy.
@@ -16,19 +16,20 @@ from functools import partial
 import uvicorn
 
 from ...handler.common.stopping import GRACE_SECONDS
+from ..config import ServerConfig
 from ..metrics import Metrics
 from ..registry import ModelRegistry
 from .app import App
-from .bounds import Bounded, Uploads
+from .connection import Connection, Uploads
 
 
 class Server(uvicorn.Server):
-    def __init__(self, registry: ModelRegistry, metrics: Metrics, log_requests: bool) -> None:
+    def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
         self._registry, self._uploads = registry, Uploads()
-        config = uvicorn.Config(
-            App(registry, metrics, log_requests),
+        options = uvicorn.Config(
+            App(registry, metrics, config),
             lifespan="off",
-            http=partial(Bounded, uploads=self._uploads),  # type: ignore[arg-type]
+            http=partial(Connection, uploads=self._uploads),  # type: ignore[arg-type]
             ws="none",
             log_config=None,
             log_level=max(logging.WARNING, logging.root.level),
@@ -38,7 +39,7 @@ class Server(uvicorn.Server):
             timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        super().__init__(config)
+        super().__init__(options)
         self.load_finished = threading.Event()
         self._deadline = 0.0
 
@@ -48,7 +49,7 @@ class Server(uvicorn.Server):
             await super().serve(sockets)
         finally:
             loading.cancel()
-            # After the last reply, the models may take what is left of the grace to unload.
+            # After the last reply, the models may take the rest of the grace period to unload.
             await self._registry.stop(max(self._deadline - time.monotonic(), 0) + 2)
 
     def stop(self) -> None:
@@ -63,15 +64,15 @@ class Server(uvicorn.Server):
 
 @contextmanager
 def serving(
-    registry: ModelRegistry, metrics: Metrics, sock: socket.socket, log_requests: bool
+    registry: ModelRegistry, metrics: Metrics, sock: socket.socket, config: ServerConfig
 ) -> Iterator[Callable[[], None]]:
-    """Enter once each model has loaded or failed. What is yielded waits until a signal interrupts it."""
+    """Enter once each model has loaded or failed. The function that is yielded waits for a signal."""
     # A reply is two writes, and the second must not wait for the client's acknowledgement.
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each body
     # is given fresh pages, which takes longer than receiving it.
     bytes(2**24)
-    server = Server(registry, metrics, log_requests)
+    server = Server(registry, metrics, config)
     thread = threading.Thread(target=server.run, args=([sock],), name="mimeserve-http")
 
     def wait(is_done: Callable[[], bool] = lambda: False) -> None:

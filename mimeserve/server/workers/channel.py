@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 _LENGTHS = struct.Struct("!QQ")
-"""Of a message and of its body."""
+"""A frame starts with the length of its message and the length of its body."""
 _FIRST_BUFFER_BYTES, _BUFFER_BYTES = 2**14, 2**23
-_WORTH_A_WRITE = 2**18
+_SEPARATE_WRITE_BYTES = 2**18
 
 
 class AsyncChannel(asyncio.BufferedProtocol):
@@ -26,10 +26,10 @@ class AsyncChannel(asyncio.BufferedProtocol):
 
     @classmethod
     async def open(cls) -> tuple["AsyncChannel", socket.socket]:
-        """With the socket for the other end."""
+        """A new channel, and the socket to give to the worker."""
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
-            with suppress(OSError):  # some systems refuse what others round down
+            with suppress(OSError):  # some systems refuse a size this large
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         channel = cls()
         channel._transport, _ = await asyncio.get_running_loop().create_connection(lambda: channel, sock=ours)
@@ -48,7 +48,7 @@ class AsyncChannel(asyncio.BufferedProtocol):
         return received
 
     async def listen(self, listener: Callable[[Any, bytes], None]) -> None:
-        """Until either end closes, hand over each message as it arrives, with no task to wake."""
+        """Until either end closes, call `listener` with each message, which is faster than waking a task."""
         self._deliver = listener
         await self._received.get()
 
@@ -72,7 +72,7 @@ class AsyncChannel(asyncio.BufferedProtocol):
                 return
             message, body = pickle.loads(buffer[_LENGTHS.size : body_start]), bytes(buffer[body_start:end])
             self._filled -= end
-            if end > _BUFFER_BYTES:  # too much to keep, and it held this frame alone
+            if end > _BUFFER_BYTES:  # free a buffer that grew for this one frame
                 self._buffer = memoryview(bytearray(_FIRST_BUFFER_BYTES))
             self._buffer[: self._filled] = buffer[end : end + self._filled]
             self._deliver(message, body)
@@ -107,7 +107,7 @@ class BlockingChannel:
 
 
 def _frame(message: object, body: bytes) -> list[bytes]:
-    """What to write. A long body is not copied."""
+    """The writes for one message. A long body gets its own, so that it is not copied."""
     pickled = pickle.dumps(message)
     head = _LENGTHS.pack(len(pickled), len(body)) + pickled
-    return [head + body] if len(body) < _WORTH_A_WRITE else [head, body]
+    return [head + body] if len(body) < _SEPARATE_WRITE_BYTES else [head, body]

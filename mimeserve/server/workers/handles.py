@@ -1,4 +1,4 @@
-"""How the HTTP side starts a worker, talks to it and ends it."""
+"""How the server starts a worker, talks to it and ends it."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,9 @@ from prometheus_client.multiprocess import mark_process_dead
 from .channel import AsyncChannel
 from .logs import LogConfig
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-
 
 class WorkerHandle(ABC):
-    """One life of one worker. It ends by itself when `channel` is closed."""
+    """The server's hold on one worker, which ends by itself when `channel` is closed."""
 
     channel: AsyncChannel
     pid: int
@@ -29,25 +28,23 @@ class WorkerHandle(ABC):
     _ended: "asyncio.Future[object] | None" = None
 
     async def start(self, folder: Path) -> None:
-        (self.channel, predictions), (self._checks, checks) = (
-            await AsyncChannel.open(),
-            await AsyncChannel.open(),
-        )
+        self.channel, predictions = await AsyncChannel.open()
+        self._checks, checks = await AsyncChannel.open()
         self._one_check = asyncio.Lock()
         loop = asyncio.get_running_loop()
         ended = self._ended = loop.create_future()
 
-        def live() -> None:
+        def run() -> None:
             status: object = "unknown"
             try:
-                status = self._live(str(folder), predictions, checks)
+                status = self._run(str(folder), predictions, checks)
             except OSError as error:
                 status = error
             finally:
                 with suppress(RuntimeError):  # the event loop has closed
                     loop.call_soon_threadsafe(ended.set_result, status)
 
-        threading.Thread(target=live, name="mimeserve-model", daemon=True).start()
+        threading.Thread(target=run, name="mimeserve-model", daemon=True).start()
 
     async def check(self, name: str) -> Any:
         async with self._one_check:
@@ -55,7 +52,7 @@ class WorkerHandle(ABC):
             return (await self._checks.receive())[0]
 
     async def finish(self, seconds: float | None) -> object:
-        """Give it that long to unload, and return its exit status."""
+        """Give the worker that long to unload, kill it if it has not, and return its exit status."""
         if self._ended is None:
             return None
         self.channel.close()
@@ -70,30 +67,30 @@ class WorkerHandle(ABC):
     def kill(self) -> None: ...
 
     @abstractmethod
-    def _live(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
         """Returns once the worker has ended."""
 
 
 class ProcessHandle(WorkerHandle):
-    """Not by `multiprocessing`, which would make the model's own processes spawn where they would fork."""
+    """It uses `subprocess`: under `multiprocessing`, a model's own processes would spawn and not fork."""
 
     is_replaceable = True
 
-    def __init__(self, metrics: str, logs: LogConfig) -> None:
-        self._metrics, self._logs, self.pid = metrics, logs, 0
+    def __init__(self, variables: Mapping[str, str], logs: LogConfig, metrics_folder: str) -> None:
+        self._variables, self._logs, self._metrics_folder, self.pid = variables, logs, metrics_folder, 0
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if self.pid:
-                os.killpg(self.pid, signal.SIGKILL)  # with whatever the model started
+                os.killpg(self.pid, signal.SIGKILL)  # the group includes what the model started
 
-    def _live(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
         handles = (predictions.fileno(), checks.fileno())
         code = f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.worker import main"
         with predictions, checks:
             process = subprocess.Popen(
                 [sys.executable, "-c", f"{code}; main({folder!r}, {tuple(self._logs)}, *{handles})"],
-                env={**os.environ, SHARED_FOLDER: self._metrics, "PYTHONUNBUFFERED": "1"},
+                env={**self._variables, "PYTHONUNBUFFERED": "1"},
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,
                 start_new_session=True,  # Ctrl-C is for the server
@@ -104,7 +101,7 @@ class ProcessHandle(WorkerHandle):
             for end in (predictions, checks):  # a process that the model forked may still hold them open
                 with suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
-        mark_process_dead(self.pid, self._metrics)  # type: ignore[no-untyped-call]
+        mark_process_dead(self.pid, self._metrics_folder)  # type: ignore[no-untyped-call]
         return status
 
 
@@ -117,7 +114,7 @@ class ThreadHandle(WorkerHandle):
     def kill(self) -> None:
         """Python cannot end a thread."""
 
-    def _live(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
         from .worker import Worker
 
         worker = Worker(folder, predictions, checks)

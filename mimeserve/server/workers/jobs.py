@@ -15,11 +15,11 @@ from .messages import ReplyChunk, RequestHead
 
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
-    """A mounted application's requests come on another event loop than the one that has its workers."""
+    """Call it on `loop`. In a mounted application, requests and workers are on different event loops."""
     if loop is asyncio.get_running_loop():
         function(*arguments)
     else:
-        with suppress(RuntimeError):  # it has closed
+        with suppress(RuntimeError):  # that loop has closed
             loop.call_soon_threadsafe(function, *arguments)
 
 
@@ -33,7 +33,7 @@ class Job:
         """Whether it can go to another worker, if the one that has it fails."""
         self.runs_alone = False
         self.reply_bytes = 0
-        self._loop, self._room = asyncio.get_running_loop(), settings.max_reply_bytes
+        self._loop, self._bytes_left = asyncio.get_running_loop(), settings.max_reply_bytes
         self._replies: deque[ReplyChunk | RequestError] = deque()  # an asyncio.Queue is slow to make
         self._arrival: asyncio.Future[None] | None = None
 
@@ -57,15 +57,15 @@ class Job:
             await self._arrival
         if isinstance(reply := self._replies.popleft(), RequestError):
             raise reply
-        self._room += len(reply.body)
+        self._bytes_left += len(reply.body)
         self.reply_bytes += len(reply.body)
         return reply
 
     def _add(self, reply: ReplyChunk | RequestError) -> None:
-        if self._room < 0:  # a slow client does not hold the model up, so its chunks pile up here
+        if self._bytes_left < 0:  # the model does not wait for a slow client, so chunks pile up here
             self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
         else:
-            self._room -= len(reply.body) if isinstance(reply, ReplyChunk) else 0
+            self._bytes_left -= len(reply.body) if isinstance(reply, ReplyChunk) else 0
             self._put(reply)
 
     def _put(self, reply: ReplyChunk | RequestError) -> None:
@@ -75,10 +75,10 @@ class Job:
 
 
 class JobQueue(list[Job]):
-    """The jobs that no worker has, oldest first."""
+    """The jobs that wait for a worker, oldest first."""
 
     def next_batch(self, size: int, worker: int, workers: int) -> tuple[list[Job], bool]:
-        """What that worker could take now, and whether that is a full batch."""
+        """The jobs that this worker could take now, and whether they fill a batch."""
         batch: dict[object, Job] = {}
         for job in self:
             if job.runs_alone:

@@ -1,4 +1,4 @@
-"""The log of the server's own processes, and the line for a request."""
+"""The log format that the server and its workers share, a request's line, and a request's id."""
 
 import json
 import logging
@@ -24,7 +24,7 @@ class LogConfig(NamedTuple):
     """Every request gets a line, and not only one that fails."""
 
     def start(self) -> None:
-        """Only for a process that is ours. An application that mounts us keeps its own logging."""
+        """Set up this process's logging. It is not called in an application that mounts a model."""
         handler = logging.StreamHandler()
         handler.setFormatter(_Formatter(self.format == "json"))
         least = getattr(logging, self.level.upper())
@@ -38,7 +38,7 @@ class LogConfig(NamedTuple):
 
 @contextmanager
 def allow_basic_config() -> Iterator[None]:
-    """Around a load. `logging.basicConfig` does nothing if the root has a handler, so ours steps aside."""
+    """Remove our handler during a load, or else a script's `logging.basicConfig` would do nothing."""
     root, (ours, *_) = logging.root, logging.root.handlers
     root.removeHandler(ours)
     logging.lastResort = ours
@@ -78,13 +78,13 @@ def caller_id(headers: Mapping[str, str]) -> str:
 
 
 def ensure_request_id(headers: dict[str, str]) -> str:
-    """For a request that no worker answers. A new id is kept in `headers`, so that all who ask agree."""
+    """The id of a request that no worker answers. A new id is stored in `headers` for later calls."""
     headers["x-request-id"] = caller_id(headers) or str(uuid.uuid4())
     return headers["x-request-id"]
 
 
 def log_request(status: int, **known: str | float | None) -> None:
-    """Texts may be the client's, so they are cut short, and their line breaks are escaped."""
+    """Values may come from the client, so they are cut short, and their line breaks are escaped."""
     fields = {
         name: value[:_LONGEST_FIELD] if isinstance(value, str) else value
         for name, value in {"status": status, **known}.items()

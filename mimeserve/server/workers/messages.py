@@ -1,4 +1,4 @@
-"""What the HTTP side and a model's worker say to each other."""
+"""The messages between the server and a worker."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Loaded(NamedTuple):
-    """A worker's first message, unless that is the text of a load error."""
+    """A worker's first message. If its model cannot load, it sends the error's text instead."""
 
     settings: Settings
     batch_size: int
@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
 
 
 class RequestHead(NamedTuple):
-    """A request, less its body."""
+    """All of a request but its body."""
 
     headers: dict[str, str]
     query: bytes
@@ -42,7 +42,7 @@ class ReplyChunk(NamedTuple):
     headers: Mapping[str, str] = {}
     is_last: bool = True
     error_type: str = ""
-    """For the metrics. A last chunk that has one, but no body to report it in, is that of a broken reply."""
+    """The label for the metrics. On a stream's last chunk with no body, it marks the stream as broken."""
     seconds: Mapping[str, float] = {}
 
     @classmethod

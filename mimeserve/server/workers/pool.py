@@ -14,7 +14,7 @@ from ...handler.config.folder import Folder
 from ...serializers.errors import RequestError
 from .handles import WorkerHandle
 from .jobs import Job, JobQueue, call_on
-from .messages import Loaded, ReplyChunk
+from .messages import Loaded, ReplyChunk, RequestHead
 from .timing import TIMEOUT_SETTINGS
 
 _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
@@ -22,19 +22,19 @@ _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
 
 @dataclass(eq=False)
 class WorkerSlot:
-    """The place of a worker, and of those that replace it."""
+    """A position in a pool. When its worker ends, a new one takes the slot."""
 
-    number: int
+    index: int
     worker: WorkerHandle
     is_ready: bool = False
     has_timed_out: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
-    """Those of its batch whose reply has not ended, by the number that each chunk of the reply must carry."""
+    """The unanswered jobs of its batch, by the number that each chunk of a job's reply must carry."""
     timer: asyncio.TimerHandle | None = None
 
     @property
     def may_unload(self) -> bool:
-        """Whether it is worth waiting for at a stop. A process that is still loading is killed instead."""
+        """Whether a stop waits for it to unload. A process that hangs or is still loading is killed."""
         return not self.has_timed_out and (self.is_ready or not self.worker.is_replaceable)
 
 
@@ -45,11 +45,11 @@ class Pool:
         self, folder: Folder, source: str, new_worker: Callable[[], WorkerHandle], workers: int = 1
     ) -> None:
         self.folder, self.source, self._new_worker = folder, source, new_worker
-        self.slots = [WorkerSlot(number, new_worker()) for number in range(workers)]
+        self.slots = [WorkerSlot(index, new_worker()) for index in range(workers)]
         self.queue = JobQueue()
         self.loaded: Loaded | None = None
         self.failure: LoadError | None = None
-        """Why it could not load at start, which is final."""
+        """Why the model could not load at start. It is not tried again."""
         self.load_finished = asyncio.Event()
         self._outage: RequestError | None = None
         self._idle: list[WorkerSlot] = []
@@ -63,7 +63,7 @@ class Pool:
         if self.failure:
             self.load_finished.set()
         else:
-            self._tasks = [self.loop.create_task(self._keep_filled(slot)) for slot in self.slots]
+            self._tasks = [self.loop.create_task(self._supervise(slot)) for slot in self.slots]
 
     async def stop(self, seconds: float | None) -> None:
         """Answer what is waiting and unload, within that time."""
@@ -92,32 +92,33 @@ class Pool:
         return self.loaded
 
     def admit(self) -> Loaded:
-        """As `ready`, if there is room for one more request."""
+        """Like `ready`, but a full queue is a 503 too."""
         loaded = self.ready()
         if len(self.queue) >= (limit := loaded.settings.max_queue * len(self.slots)):
             message = f"the queue is full at {limit:,} (the setting max_queue): try again shortly"
             raise RequestError(message, 503, type="server.busy")
         return loaded
 
-    def submit(self, job: Job) -> None:
-        self.admit()
+    def submit(self, head: RequestHead, body: bytes) -> Job:
+        job = Job(head, body, self.admit().settings)
         call_on(self.loop, self._enqueue, job)
+        return job
 
     def withdraw(self, job: Job) -> None:
         job.abandon()
         call_on(self.loop, self.queue.discard, job)
 
-    async def check(self, name: str) -> Any:
-        """What a plugin says, or None if no worker can ask it."""
+    async def ask_plugin(self, name: str) -> Any:
+        """A plugin's answer, or None if there is no plugin or no ready worker. It raises as `ready` does."""
         with suppress(EOFError):
-            for slot in [*self._idle, *self.slots]:
+            for slot in [*self._idle, *self.slots] if self.ready().has_plugins else []:
                 if slot.is_ready:
                     asked = asyncio.run_coroutine_threadsafe(slot.worker.check(name), self.loop)
                     return await asyncio.shield(asyncio.wrap_future(asked))
         return None
 
     def _enqueue(self, job: Job) -> None:
-        if self._outage:  # it began while the job came from another event loop
+        if self._outage:  # it began while the job was on its way from another event loop
             job.reply(self._outage)
         else:
             self.queue.append(job)
@@ -138,7 +139,7 @@ class Pool:
                 self._restart_timer(slot)
 
     def _due_batch(self, slot: WorkerSlot, loaded: Loaded) -> list[Job]:
-        jobs, is_full = self.queue.next_batch(loaded.batch_size, slot.number, len(self.slots))
+        jobs, is_full = self.queue.next_batch(loaded.batch_size, slot.index, len(self.slots))
         if jobs and not is_full and not self._is_closed:
             wait = jobs[0].queued_at + loaded.batch_delay_ms / 1000 - time.perf_counter()
             if wait > 0:
@@ -150,7 +151,7 @@ class Pool:
         self._batch_timer = None
         self._dispatch()
 
-    async def _keep_filled(self, slot: WorkerSlot) -> None:
+    async def _supervise(self, slot: WorkerSlot) -> None:
         while True:
             await slot.worker.start(self.folder.path)
             first = None
@@ -178,24 +179,22 @@ class Pool:
         if all(each.is_ready for each in self.slots):
             self.loaded = loaded
             self.load_finished.set()
-        self._offer(slot)
+        self._mark_idle(slot)
         await slot.worker.channel.listen(partial(self._pass_reply, slot))
 
-    def _offer(self, slot: WorkerSlot) -> None:
+    def _mark_idle(self, slot: WorkerSlot) -> None:
         slot.has_timed_out, self._outage = False, None
         self._idle.append(slot)
         self._dispatch()
 
     def _pass_reply(self, slot: WorkerSlot, message: tuple[Any, ...], body: bytes) -> None:
-        number, unended, is_leaving, status, content_type, *rest = message
-        chunk, job = (
-            ReplyChunk(status, content_type, body, *rest),
-            slot.jobs.get(number),
-        )  # none after a timeout
+        number, unanswered, is_leaving, status, content_type, *rest = message
+        chunk = ReplyChunk(status, content_type, body, *rest)
+        job = slot.jobs.get(number)  # there is none after a timeout
         if not slot.is_ready:  # it is being replaced
             return
-        if not slot.has_timed_out and (job is None or unended != len(slot.jobs) - chunk.is_last):
-            self._distrust(slot)
+        if not slot.has_timed_out and (job is None or unanswered != len(slot.jobs) - chunk.is_last):
+            self._replace_confused(slot)
             return
         if job:
             job.reply(chunk)
@@ -204,15 +203,15 @@ class Pool:
         else:
             slot.worker.channel.send(bool(job and job.is_wanted))
         self._restart_timer(slot)
-        if unended:
+        if unanswered:
             return
         if is_leaving or (slot.has_timed_out and slot.worker.is_replaceable):
             slot.worker.channel.close()
         else:
-            self._offer(slot)
+            self._mark_idle(slot)
 
-    def _distrust(self, slot: WorkerSlot) -> None:
-        """Nothing more that it sends can be believed. Its end fails its batch, and brings another worker."""
+    def _replace_confused(self, slot: WorkerSlot) -> None:
+        """Kill a worker whose replies cannot be trusted. `_supervise` fails its batch and starts another."""
         log.error("mimeserve: %s: a worker sent a reply that matches none of its requests", self.source)
         self._retire(slot)
         slot.worker.kill()
@@ -244,12 +243,11 @@ class Pool:
         self._idle = [each for each in self._idle if each is not slot]
 
     def _fail_batch(self, slot: WorkerSlot, problem: str, type: str) -> None:
-        """Where that is safe, its requests are tried alone, so that only the guilty one fails."""
+        """Requests that may be retried run again one by one, so that only the one at fault fails."""
         for job in reversed(slot.jobs.values()):
             if job.may_retry:
-                log.warning(
-                    "mimeserve: %s: a batch failed, and one of it is tried alone: %s", self.source, problem
-                )
+                text = "mimeserve: %s: a batch failed, and one of it is tried alone: %s"
+                log.warning(text, self.source, problem)
                 job.runs_alone = True
                 self.queue.insert(0, job)
             else:

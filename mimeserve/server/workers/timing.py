@@ -1,17 +1,17 @@
 """TorchServe's and SageMaker's settings for how long a request may wait and take."""
 
 import math
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 
 from ...handler.common.errors import LoadError, log
+from ...handler.config.environment import Environment
 
 TIMEOUT_SETTINGS = "responseTimeout in model-config.yaml, or SAGEMAKER_MODEL_SERVER_TIMEOUT"
 _TORCHSERVE_TIMEOUT, _TORCHSERVE_DELAY_MS = 120, 100
 LEAST_VALUES = {"batchSize": 1, "responseTimeout": 1, "startupTimeout": 1, "jobQueueSize": 0}
 LEAST_VALUES |= {"maxBatchDelay": 0, "minWorkers": 0, "maxWorkers": 0}
-"""Of the settings that TorchServe ignores unless they are whole numbers."""
+"""The least value of each setting that TorchServe takes only as a whole number."""
 
 
 def read_batching(config: Mapping[str, object], is_torchserve: bool) -> tuple[int, int]:
@@ -21,8 +21,9 @@ def read_batching(config: Mapping[str, object], is_torchserve: bool) -> tuple[in
 
 
 def read_timeout(config: Mapping[str, object], is_torchserve: bool) -> float | None:
-    """Seconds, which need not be whole here. Like TorchServe, it passes over a value that it cannot use."""
-    for source, name in ((config, "responseTimeout"), (os.environ, "SAGEMAKER_MODEL_SERVER_TIMEOUT")):
+    """Seconds, which need not be whole here. Like TorchServe, it ignores a value that it cannot use."""
+    variables = Environment.read().variables
+    for source, name in ((config, "responseTimeout"), (variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT")):
         if (value := source.get(name)) not in (None, ""):
             with suppress(ValueError):
                 if 0 < (seconds := float(str(value))) < math.inf:

@@ -1,4 +1,4 @@
-"""The model's side. One thread loads and runs it, since torch keeps what a load sets for that thread."""
+"""A worker. One thread both loads and runs the model, since some of torch's settings are per thread."""
 
 import os
 import signal
@@ -65,7 +65,7 @@ class Worker:
                 self._checks.send(self._check(self._checks.receive()[0]))
 
     def leave(self, *_: object) -> None:
-        """On a signal: the prediction that it lands in is finished first."""
+        """Handle SIGTERM: finish the current prediction, if there is one, and then end."""
         self._is_leaving = True
         if not self._open:
             raise KeyboardInterrupt
@@ -114,7 +114,7 @@ class Worker:
         request = self._model.request(body, head.headers)
         request.route, request.caller_id = head.route, caller_id(head.headers)
         request.send_early = partial(self._send_early, request.id)
-        # To our own stages, parts beside a form would stand for its fields.
+        # Query parameters become parts, except with a form, where our stages would take them for fields.
         if head.query and (
             self._model.has_torchserve_handler or parse_media_type(request.content_type).name not in FORMS
         ):
@@ -153,7 +153,7 @@ class Worker:
     def _send(self, request_id: str, response: Response, body: bytes, is_last: bool = False) -> bool:
         """Whether the client waits for more."""
         error_type = _label(response.error) if response.error else ""
-        # Plain types only, since the other side cannot import the user's.
+        # Plain types only, since the server cannot unpickle the user's classes.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
         chunk = (
             int(response.status),
@@ -176,7 +176,7 @@ class Worker:
 
 
 def _label(error: RequestError) -> str:
-    """Our own types are a fixed set. One that user code raised may be anything, a client's text included."""
+    """The type for the metrics. User code may put anything in a type, so all of its own count as one."""
     if error.type == "request.rejected":
         return error.type
     origin: BaseException | None = error
@@ -193,7 +193,7 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
 
 
 def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
-    """The whole life of a worker's process."""
+    """The entry point of a worker's process."""
     LogConfig(*logs).start()
     serve_through_interrupts()
     for handle in handles:

@@ -1,37 +1,41 @@
-"""What a client may make the server hold. With httptools, uvicorn bounds only an idle keep-alive."""
+"""uvicorn's HTTP/1.1 connection, with limits on what a client can make it hold and a faster large body."""
 
 import asyncio
+import io
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, cast
 
+import httptools
 from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
+from ..workers.logs import log_request
 from ..workers.messages import ReplyChunk
-from . import exchange
-from .protocol import Protocol
+from .exchange import log_reply, read_headers
 
+_LARGE_CHUNK, _MOST_GATHERED = 2**15, 2**23
 _HEAD_BYTES = 2**16
 _LINGER_SECONDS = 5
 
 
 class Uploads:
-    """The bodies that are on their way in, over all connections."""
+    """Bounds the bytes of unfinished bodies, over all connections, by refusing the quietest upload."""
 
     def __init__(self) -> None:
-        self._held: dict[Bounded, int] = {}  # the one that has been quiet longest comes first
+        self._held: dict[Connection, int] = {}  # the one that has been quiet longest comes first
         self._total = 0
         self.follow([])
 
     def follow(self, models: Sequence[Settings]) -> None:
-        """The most generous of the models' settings."""
+        """Take the highest limits that any of these models sets."""
         models = models or [Settings()]
         self.stall_seconds = max(each.max_stall_seconds for each in models)
         self._most = max(max(each.max_receiving_bytes, each.max_body_bytes) for each in models)
 
-    def hold(self, connection: "Bounded", size: int) -> None:
+    def hold(self, connection: "Connection", size: int) -> None:
         self._total += size - self._held.pop(connection, 0)
         if size:
             self._held[connection] = size
@@ -42,29 +46,30 @@ class Uploads:
                 next(iter(self._held)).refuse(RequestError(message, 503, type="server.busy"))
 
 
-class Bounded(Protocol):
+class Connection(HttpToolsProtocol):
     def __init__(self, *arguments: Any, uploads: Uploads, **named: Any) -> None:
         super().__init__(*arguments, **named)
         self._uploads = uploads
         self._since_progress = self._body_bytes = self._unsent = 0
+        self._gathered: io.BytesIO | None = None
         self._is_refused = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._heard_at = self.loop.time()
-        self._clock = self.loop.call_later(self._uploads.stall_seconds, self._check_stall)
+        self._stall_timer = self.loop.call_later(self._uploads.stall_seconds, self._check_stall)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._clock.cancel()
+        self._stall_timer.cancel()
         self._drop_body()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:
             return
-        # The parser keeps a header or a trailer to itself until its end, so count what goes in.
+        # The parser reports a header or a trailer only once it is whole, so count the bytes that it is fed.
         self._since_progress += len(data)
-        super().data_received(data)
+        self._parse(data)
         if self._since_progress > _HEAD_BYTES:
             self._refuse_head()
         self._uploads.hold(self, self._body_bytes)
@@ -77,28 +82,39 @@ class Bounded(Protocol):
         may_be_long, self._since_progress = self._since_progress > _HEAD_BYTES, 0
         if may_be_long and len(self._head()) > _HEAD_BYTES:
             self._refuse_head()
-        if not self._is_refused:
+        if not self._is_refused and not self._offers_upgrade():
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._since_progress, self._heard_at = 0, self.loop.time()
-        if not self._is_refused and not self.cycle.response_complete:
-            self._body_bytes += len(body)
+        if self._is_refused or self.cycle.response_complete:
+            return
+        self._body_bytes += len(body)
+        # uvicorn would pause at each chunk of a large body and copy it twice more, so gather them here.
+        # With no announced length, the application must see each chunk to refuse a long body early.
+        if self._gathered is None and len(body) >= _LARGE_CHUNK and self._has(b"content-length"):
+            self._gathered = io.BytesIO()
+        if self._gathered is None:
             super().on_body(body)
+            return
+        self._gathered.write(body)
+        if self._gathered.tell() >= _MOST_GATHERED:
+            self._hand_over()
 
     def on_message_complete(self) -> None:
         self._since_progress = self._body_bytes = 0
-        if not self._is_refused:
+        if not self._is_refused and not self._offers_upgrade():
+            self._hand_over()
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._heard_at = self.loop.time()
-        if self.cycle.response_complete:
+        if self.cycle.response_complete:  # otherwise the reply was to an earlier request
             self._drop_body()
         super().on_response_complete()
 
     def refuse(self, error: RequestError) -> None:
-        """Answer in the application's place, and read on a while: closing at once would lose the answer."""
+        """Answer for the application. Reading goes on for a while, as an early close would lose the reply."""
         self._drop_body()
         if self._is_refused or self.transport.is_closing():
             return
@@ -107,7 +123,7 @@ class Bounded(Protocol):
             self.transport.close()
             return
         scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
-        exchange.log(scope, exchange.read_headers(scope), ReplyChunk.of_error(error))
+        log_reply(scope, read_headers(scope), ReplyChunk.of_error(error))
         if self.cycle and not self.cycle.response_complete:
             self.cycle.disconnected = True
             self.cycle.message_event.set()
@@ -124,6 +140,40 @@ class Bounded(Protocol):
         """Whether the client waits for the server, and not the other way round."""
         cycle = self.cycle
         return bool(self.pipeline or (cycle and not cycle.more_body and not cycle.response_complete))
+
+    def _parse(self, data: bytes) -> None:
+        """uvicorn loses the body of a request that offers an upgrade, as Java's do, so drop the offer."""
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserError:
+                log_request(400)
+                self.send_400_response("Invalid HTTP request received.")
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._head() + data[upgrade.args[0] :] if self._has(b"upgrade") else b""
+
+    def _offers_upgrade(self) -> bool:
+        return self.parser.should_upgrade() and self._has(b"upgrade")
+
+    def _has(self, header: bytes) -> bool:
+        return any(name == header for name, _ in self.headers)
+
+    def _head(self) -> bytes:
+        """The request line and the headers, less `Upgrade`."""
+        version = self.parser.get_http_version().encode()
+        start = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)
+        headers = [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([start, *headers, b"", b""])
+
+    def _hand_over(self) -> None:
+        if self._gathered is not None:
+            body, self._gathered = self._gathered.getvalue(), None
+            # Adding to empty bytes copies nothing, unlike adding to uvicorn's bytearray.
+            self.cycle.body = bytes(self.cycle.body)  # type: ignore[assignment]
+            super().on_body(body)
 
     def _refuse_head(self) -> None:
         message = f"expected at most {_HEAD_BYTES:,} bytes in the URL and the headers, found more"
@@ -144,4 +194,4 @@ class Bounded(Protocol):
             message = f"the request stalled for {seconds} seconds (the setting max_stall_seconds)"
             self.refuse(RequestError(message, 408, type="limit.stall_seconds"))
         self._unsent = unsent
-        self._clock = self.loop.call_later(wait if wait > 0 else seconds, self._check_stall)
+        self._stall_timer = self.loop.call_later(wait if wait > 0 else seconds, self._check_stall)
