@@ -1,11 +1,11 @@
 """A model as an ASGI application, to run under any ASGI server or to mount in another application."""
 
 import asyncio
-import threading
 import weakref
 from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event, Thread
 
 from .archives.sources import open_model
 from .handler.config.folder import Folder
@@ -30,12 +30,10 @@ class ModelApp(App):
             registry = ModelRegistry([Pool(folder, Path(model).name, ThreadHandle)])
             super().__init__(registry, Metrics(config), config)
             self._cleanup = weakref.finalize(self, stack.pop_all().close)
-        self._load_finished = threading.Event()
+        self._load_finished = Event()
         self._closing: Future[None] = Future()
         # The queue has an event loop of its own, since requests may come on any number of others.
-        self._thread = threading.Thread(
-            target=asyncio.run, args=(self._run(),), name="mimeserve", daemon=True
-        )
+        self._thread = Thread(target=asyncio.run, args=(self._run(),), name="mimeserve", daemon=True)
         self._thread.start()
 
     def wait(self, timeout: float | None = None) -> bool:

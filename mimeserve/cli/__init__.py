@@ -1,5 +1,6 @@
 """The command line. Commands import torch only when they run, so that --help is quick."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -71,6 +72,8 @@ def serve(
 ) -> None:
     """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
     logs = LogConfig(log_level, log_format, log_requests)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
+    clean_up_on_signals()
     serving.serve(model, server, ServerConfig(host, port, workers, logs))
 
 

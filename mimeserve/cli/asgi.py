@@ -1,9 +1,9 @@
 """Starting the ASGI server on a model, or on a store of them."""
 
-import socket
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -12,20 +12,18 @@ from ..archives.stores import archives_in_store
 from ..handler.common.errors import LoadError, log
 from ..handler.config.folder import Folder
 from ..server.config import METRICS_FOLDER, ServerConfig
-from ..server.http.server import serving
+from ..server.http.server import Server
 from ..server.metrics import Metrics
 from ..server.registry import ModelRegistry
 from ..server.workers.handles import ProcessHandle
 from ..server.workers.pool import Pool
+from .ports import listen, url_of
 
 
-@contextmanager
-def start(
-    path: Path, sock: socket.socket, config: ServerConfig
-) -> Iterator[tuple[ModelRegistry, Callable[[], None]]]:
-    """Enter once each model has loaded or failed. The function that is yielded waits for a signal."""
-    config.logs.start()
-    with ExitStack() as stack:
+def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], None]) -> None:
+    """Once the models have loaded, `announce` gets the server's URL, a model's folder and its route."""
+    with listen(config.host, config.port) as sock, ExitStack() as stack:
+        config.logs.start()
         shared = config.metrics_folder
         shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
         variables = {**config.environment.variables, METRICS_FOLDER: shared}
@@ -36,15 +34,22 @@ def start(
             try:
                 opened = Folder.at(stack.enter_context(open_model(archive)))
                 folder = _named_apart(Folder(opened.path, folder.manifest | opened.manifest), archive, pools)
-                pools.append(new_pool(folder, archive.name, workers=config.count_workers(folder)))
+                pools.append(new_pool(folder, archive.name, size=config.count_workers(folder)))
             except LoadError as error:  # the other archives are still served
-                pools.append(new_pool(folder, archive.name, workers=0))
+                pools.append(new_pool(folder, archive.name, size=0))
                 pools[-1].failure = error
         if not pools:
             folder = Folder.at(stack.enter_context(open_model(path)))
-            pools.append(new_pool(folder, path.resolve().name, workers=config.count_workers(folder)))
+            pools.append(new_pool(folder, path.resolve().name, size=config.count_workers(folder)))
         registry = ModelRegistry(pools)
-        yield registry, stack.enter_context(serving(registry, Metrics(config, shared), sock, config))
+        server = stack.enter_context(Server(registry, Metrics(config, shared), config).running(sock))
+        for pool in registry.pools:
+            if pool.failure:
+                print(f"{pool.source} is not served: {pool.failure}", file=sys.stderr, flush=True)
+        shown = next(pool.folder for pool in registry.pools if not pool.failure)
+        route = f"/predictions/{shown.name}/{shown.version}" if len(pools) > 1 else "/invocations"
+        announce(url_of(config.host, sock.getsockname()[1]), shown.path, route)
+        server.wait()
 
 
 def _named_apart(folder: Folder, archive: Path, others: list[Pool]) -> Folder:

@@ -2,11 +2,9 @@
 
 import json
 import shlex
-import signal
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ..archives.stores import archives_in_store
@@ -18,14 +16,13 @@ from ..serializers.base import is_installed
 from ..serializers.extensions import type_of_file
 from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
-from .common import stop_signals
-from .ports import listen, url_of
 from .torchserve import ServerError, TorchServe, has_java
 from .torchserve_log import Console
 
 MODEL_NAME = "model"
 NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
 SERVERS = ("torchserve", "sagemaker", "asgi")
+_ASGI_PACKAGES = ("starlette", "uvicorn", "prometheus_client")
 
 # TorchServe's name for each setting, the container's variable and its default.
 _BATCHING = [
@@ -38,7 +35,7 @@ _BATCHING = [
 
 
 def serve(model: Path, server: str | None, config: ServerConfig) -> None:
-    """Serve `model` until a signal arrives. Failures raise `LoadError`."""
+    """Serve `model` until a `KeyboardInterrupt`. Failures raise `LoadError`."""
     if server != "asgi" and archives_in_store(model):
         if server:
             raise LoadError(f"{model} is a store of archives, which only --server asgi serves")
@@ -49,9 +46,14 @@ def serve(model: Path, server: str | None, config: ServerConfig) -> None:
     server = server or "torchserve"
     if server != "asgi" and config.logs != LogConfig():
         raise LoadError("--log-level, --log-format and --log-requests need --server asgi")
-    with _until_signal():
+    with suppress(KeyboardInterrupt):
         if server == "asgi":
-            _run_asgi(model, config)
+            print(f"Starting asgi with {model}", flush=True)
+            if missing := [name for name in _ASGI_PACKAGES if not is_installed(name)]:
+                raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
+            from .asgi import run
+
+            run(model, config, _announce)
         else:
             _run_torchserve(model, server, config)
         raise ServerError(f"{server} stopped unexpectedly")
@@ -96,7 +98,7 @@ def _run_torchserve(model: Path, server: str, config: ServerConfig) -> None:
             if config.workers:  # the model's own minWorkers outranks the default, but not this call
                 running.manage("PUT", f"/models/{MODEL_NAME}?min_worker={config.workers}&synchronous=true")
             try:
-                _announce(running.url, folder)
+                _announce(running.url, folder, "/invocations")
                 running.wait()
             except KeyboardInterrupt:
                 running.finish_requests()
@@ -110,42 +112,7 @@ def _size_limits(config: ServerConfig) -> dict[str, str]:
     return {name: config.environment.variables.get(name) or str(size) for name in names}
 
 
-def _run_asgi(model: Path, config: ServerConfig) -> None:
-    print(f"Starting asgi with {model}", flush=True)
-    if missing := [name for name in ("starlette", "uvicorn", "prometheus_client") if not is_installed(name)]:
-        raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
-    from .asgi import start
-
-    with listen(config.host, config.port) as sock, start(model, sock, config) as (registry, wait):
-        for pool in registry.pools:
-            if pool.failure:
-                print(f"{pool.source} is not served: {pool.failure}", file=sys.stderr, flush=True)
-        shown = next(pool.folder for pool in registry.pools if not pool.failure)
-        route = f"/predictions/{shown.name}/{shown.version}" if len(registry.pools) > 1 else "/invocations"
-        _announce(url_of(config.host, sock.getsockname()[1]), shown.path, route)
-        wait()
-
-
-@contextmanager
-def _until_signal() -> Iterator[None]:
-    def interrupt(*_: object) -> None:
-        for number in previous:  # a second Ctrl-C must not cut the clean-up short
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    previous = {number: signal.getsignal(number) for number in stop_signals()}
-    for number in previous:
-        signal.signal(number, interrupt)
-    try:
-        yield
-    except KeyboardInterrupt:
-        pass
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
-def _announce(url: str, folder: Path, route: str = "/invocations") -> None:
+def _announce(url: str, folder: Path, route: str) -> None:
     print(f"ready on {url}\n{_usage(url, folder, route)}\nStop with Ctrl-C.", flush=True)
 
 
@@ -157,9 +124,8 @@ def _usage(url: str, folder: Path, route: str) -> str:
     example = folder / (named if named and isinstance(named, str) else "example.json")
     request = f"curl {url}{route} -H 'Content-Type: {{}}' --data-binary {{}}"
     if not example.is_file():
-        return f"  curl {url}/ping\nA prediction request has this form:\n  " + request.format(
-            "application/json", "@REQUEST.json"
-        )
+        form = request.format("application/json", "@REQUEST.json")
+        return f"  curl {url}/ping\nA prediction request has this form:\n  {form}"
     content_type = type_of_file(example.name)
     text = example.read_bytes().strip().decode("latin-1")
     fits_inline = example.suffix == ".json" and len(text) < 200 and text.isascii() and text.isprintable()

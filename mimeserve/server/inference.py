@@ -1,7 +1,7 @@
 """One prediction, whichever protocol asked for it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from ..serializers.errors import RequestError
@@ -40,7 +40,13 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
         await call.write(refusal := call.error_chunk(error))
         metrics.record(refusal.status, refusal.error_type, {})
         return Outcome(refusal.error_type, {})
-    watch = _DisconnectWatch(call, pool, job)
+
+    def start_watching() -> None:
+        nonlocal watch
+        watch = asyncio.create_task(_withdraw_if_left(call, pool, job))
+
+    # The watch for a disconnect starts late, so that a quick reply needs no task.
+    watch: asyncio.Handle | asyncio.Task[None] = asyncio.get_running_loop().call_later(0.01, start_watching)
     try:
         first = last = await _relay_chunk(job, call)
         while not last.is_last:
@@ -64,16 +70,6 @@ async def _relay_chunk(job: Job, call: Call) -> ReplyChunk:
     return chunk
 
 
-class _DisconnectWatch:
-    """Withdraws a job whose client leaves. It starts after 10 ms, so that a quick reply needs no task."""
-
-    def __init__(self, call: Call, pool: Pool, job: Job) -> None:
-        self._call, self._pool, self._job = call, pool, job
-        self.cancel: Callable[[], object] = asyncio.get_running_loop().call_later(0.01, self._start).cancel
-
-    def _start(self) -> None:
-        self.cancel = asyncio.create_task(self._watch()).cancel
-
-    async def _watch(self) -> None:
-        if await self._call.client_left():
-            self._pool.withdraw(self._job)
+async def _withdraw_if_left(call: Call, pool: Pool, job: Job) -> None:
+    if await call.client_left():
+        pool.withdraw(job)

@@ -8,6 +8,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from .config import ServerConfig
 
+_LABELS = ("status", "type")
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 
 
@@ -15,9 +16,7 @@ class Metrics:
     def __init__(self, config: ServerConfig, workers_folder: str | None = None) -> None:
         """Worker processes write their metrics to files in `workers_folder`."""
         own = CollectorRegistry()
-        requests = Counter(
-            "mimeserve_requests", "Prediction requests answered", ["status", "type"], registry=own
-        )
+        requests = Counter("mimeserve_requests", "Prediction requests answered", _LABELS, registry=own)
         seconds = Histogram(
             "mimeserve_stage_seconds", "Time in each stage", ["stage"], registry=own, buckets=_BUCKETS
         )

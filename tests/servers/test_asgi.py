@@ -9,75 +9,26 @@ from http.client import HTTPConnection, IncompleteRead, parse_headers
 
 import psutil
 import pytest
-import torch
-from fastapi import FastAPI
-from jsonschema import Draft202012Validator
-from openapi_spec_validator import validate
-from prometheus_client.parser import text_string_to_metric_families
-from starlette.testclient import TestClient
 
 from mimeserve import __version__, registry
-from mimeserve.asgi import create_app
-from mimeserve.handler.common.errors import LoadError
 from mimeserve.serializers.limits import Limits
 from tests.folders import write
+from tests.server.models import SUMS
 from tests.servers.support import AsgiServer
 
 JSON = "application/json"
-# Each row's sum, and how many rows were in its forward pass. A first cell of -1 waits, and -2 is refused.
-MODEL = """
-import pathlib, time
-import numpy as np
-from mimeserve import RequestError
-
-def model_fn(model_dir):
-    def predict(rows):
-        if rows[0, 0] == -1:
-            pathlib.Path(model_dir, "busy").touch()
-            while pathlib.Path(model_dir, "busy").exists():
-                time.sleep(0.01)
-        if rows[0, 0] == -2:
-            raise RequestError("no", 409, type=f"csv.sent_{rows[0, 1]:.0f}")
-        return np.stack([rows.sum(1), np.full(len(rows), len(rows), "float32")], 1)
-
-    return predict
-"""
-CONFIG = """
-batchSize: 3
-handler:
-  input: {tensor: {dtype: float32, shape: [-1, 2]}}
-  merge_batches: true
-  max_queue: 4
-"""
-FILES = {"code/inference.py": MODEL, "model-config.yaml": CONFIG, "example.json": "[[1, 2]]"}
 MANIFEST = {"MAR-INF/MANIFEST.json": '{"model": {"modelName": "sums", "modelVersion": "2.1"}}'}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("sums"), FILES | MANIFEST)
+    return write(tmp_path_factory.mktemp("sums"), SUMS | MANIFEST)
 
 
 @pytest.fixture(scope="module")
 def server(folder):
     with AsgiServer(folder) as server:
         yield server
-
-
-@pytest.fixture
-def mount(tmp_path):
-    """A client of a FastAPI application that has the model under /ml."""
-    apps = []
-
-    def start(files):
-        apps.append(create_app(write(tmp_path, files)))
-        outer = FastAPI()
-        outer.mount("/ml", apps[-1])
-        return apps[-1], TestClient(outer)
-
-    yield start
-    for app in apps:
-        app.close()
 
 
 @pytest.mark.parametrize(
@@ -210,68 +161,6 @@ def test_what_waits_is_merged_and_bounded(server, folder):
     assert sorted(size for _, size in rows.values()) == [1, 3, 3, 3]
 
 
-def test_a_batch_waits_when_a_delay_is_set(mount):
-    app, client = mount(FILES | {"model-config.yaml": CONFIG + "maxBatchDelay: 60000\n"})
-    assert app.wait()
-    with ThreadPoolExecutor(3) as pool:
-        sent = []
-        for number in range(3):
-            sent.append(pool.submit(client.post, "/ml/invocations", json=[[number, 10]]))
-            time.sleep(0.05)
-    assert [each.result().json() for each in sent] == [[[10, 3]], [[11, 3]], [[12, 3]]]
-
-
-def test_metrics(mount):
-    app, client = mount(FILES)
-    assert app.wait()
-    for body in ("1,2", "1,x", "-2,5", "-2,6"):
-        client.post("/ml/invocations", content=body, headers={"Content-Type": "text/csv"})
-    client.post("/ml/predictions/other")
-    found = [
-        (each.name, "/".join(each.labels.values()), each.value)
-        for family in text_string_to_metric_families(client.get("/ml/metrics").text)
-        for each in family.samples
-    ]
-    requests = {labels: value for name, labels, value in found if name == "mimeserve_requests_total"}
-    assert requests == {"200/": 1, "400/csv.not_a_number": 1, "409/custom": 2, "404/model.unknown": 1}
-    stages = {labels: value for name, labels, value in found if name == "mimeserve_stage_seconds_count"}
-    assert stages == {"queue": 4, "decode": 4, "predict": 3, "encode": 1}
-
-
-def test_a_users_error_type_is_no_label_when_it_is_reworded(mount):
-    app, client = mount(FILES)
-    assert app.wait()
-    reply = client.post("/ml/invocations", json={"samples": [[-2, 7]]})
-    assert (reply.status_code, reply.json()["type"]) == (409, "csv.sent_7")
-    assert "sent_7" not in client.get("/ml/metrics").text
-
-
-@pytest.mark.parametrize(
-    ("signature", "good", "bad"),
-    [
-        ("{tensor: {dtype: uint8, shape: [-1, 2]}}", [[1, 2]], [[1, 300]]),
-        ("{tensors: {a: {dtype: int64, shape: [-1]}, b: {dtype: str}}}", {"a": [1], "b": ["x"]}, {"a": [1]}),
-        ("{columns: {age: int64, city: {dtype: str, default: x}}}", [{"age": 3}], [{"age": "old"}]),
-        ("{json: {type: array, items: {$ref: '#/$defs/n'}, $defs: {n: {type: integer}}}}", [1], ["a"]),
-    ],
-)
-def test_openapi_agrees_with_the_server(mount, signature, good, bad):
-    model = "def model_fn(model_dir):\n    return lambda data: 1\n"
-    config = f"handler:\n  input: {signature}\n"
-    app, client = mount(
-        {"inference.py": model, "model-config.yaml": config, "example.json": json.dumps(good)}
-    )
-    assert app.wait()
-    document = client.get("/ml/openapi.json").json()
-    validate(document)
-    assert document["servers"] == [{"url": "/ml"}]
-    body = document["paths"]["/invocations"]["post"]["requestBody"]["content"][JSON]
-    assert body["example"] == good
-    schema = Draft202012Validator({**body["schema"], "components": document["components"]})
-    assert [schema.is_valid(each) for each in (good, bad)] == [True, False]
-    assert [client.post("/ml/invocations", json=each).status_code for each in (good, bad)] == [200, 422]
-
-
 def test_openapi_lists_every_format_and_real_routes(server):
     document = server.endpoint("/openapi.json").get().json()
     assert server.endpoint("/swagger.json").get().json() == document
@@ -285,74 +174,6 @@ def test_openapi_lists_every_format_and_real_routes(server):
             reply = endpoint.request(method.upper(), b"[[1, 2]]" * (method != "get"), {})
             assert reply.status == 200, path
             assert reply.content_type.partition(";")[0] in operation["responses"]["200"]["content"]
-
-
-HOOKS = """
-def model_fn(model_dir):
-    return None
-
-def transform_fn(model, body, content_type, accept, context):
-    context.set_response_header(0, "X-Seen", context.get_all_request_header(0)["X-Tenant"])
-    context.set_response_status(int(context.get_request_header(0, "X-STATUS")))
-    return "done", "text/plain"
-"""
-
-
-@pytest.mark.parametrize(("status", "body"), [(201, "done"), (204, "")])
-def test_hooks_read_and_set_headers(mount, status, body):
-    app, client = mount({"inference.py": HOOKS})
-    assert app.wait()
-    reply = client.post("/ml/invocations", content="x", headers={"x-tenant": "a", "x-status": str(status)})
-    assert (reply.status_code, reply.headers["x-seen"], reply.text) == (status, "a", body)
-
-
-def test_a_mounted_model_that_cannot_load(mount):
-    app, client = mount(FILES | {"model-config.yaml": "batchSize: many"})
-    with pytest.raises(LoadError, match="batchSize: expected a whole number from 1, found 'many'"):
-        app.wait()
-    for path in ("/ml/ping", "/ml/v2/health/live"):
-        assert (client.get(path).status_code, client.get(path).json()["type"]) == (503, "server.load_failed")
-
-
-WAITING_NET = """
-import pathlib, torch
-import timing
-
-class Net(torch.nn.Module):
-    def forward(self, x):
-        if x[0] < 0:
-            timing.wait(pathlib.Path(__file__).with_name("busy"))
-        return x + timing.NUMBER
-"""
-TIMING = """
-import time
-NUMBER = {number}
-def wait(flag):
-    flag.touch()
-    while flag.exists():
-        time.sleep(0.01)
-"""
-
-
-def test_two_mounted_models_do_not_hold_each_other_up(tmp_path):
-    outer = FastAPI()
-    with ExitStack() as stack, ThreadPoolExecutor(2) as pool:
-        for number in (1, 2):
-            files = {"model.py": WAITING_NET, "timing.py": TIMING.format(number=number)}
-            torch.save({}, write(tmp_path / str(number), files) / "weights.pt")
-            app = stack.enter_context(closing(create_app(tmp_path / str(number))))
-            assert app.wait(60)
-            outer.mount(f"/{number}", app)
-        client, busy = TestClient(outer), tmp_path / "1" / "busy"
-        slow = pool.submit(client.post, "/1/invocations", json=[-1])
-        try:
-            while not (busy.exists() or slow.done()):
-                time.sleep(0.01)
-            assert pool.submit(client.post, "/2/invocations", json=[1]).result(30).json() == [3]
-            assert not slow.done()
-        finally:
-            busy.unlink(missing_ok=True)
-        assert slow.result().json() == [0]
 
 
 PIECES = """

@@ -1,50 +1,25 @@
 """What the ASGI server logs, and the ids of requests."""
 
 import json
-import logging
 import re
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
 from click.testing import CliRunner
-from starlette.testclient import TestClient
 
-from mimeserve.asgi import create_app
 from mimeserve.cli import main
 from tests.folders import write
+from tests.server.models import LOGGING_HOOKS
 from tests.servers.support import AsgiServer
 
 JSON = "application/json"
-HOOKS = """
-import logging, os
-
-def model_fn(_):
-    logging.getLogger(__name__).info("the hook has loaded")
-    logging.getLogger(__name__).debug("a detail")
-    logging.getLogger("own").setLevel(logging.DEBUG)
-    logging.getLogger("own").debug("a detail from a logger with its own level")
-
-def predict_fn(data, model):
-    if data[0] == -1:
-        os._exit(1)
-    if data[0] == -2:
-        return iter(["ab", "cde"])
-    return data * (1 // int(data[0] != 0))
-"""
-HANDLER = """
-def handle(rows, context):
-    if rows is not None:
-        ids = len(set(context.request_ids.values()))
-        return [{"sent": row["body"], "ids": ids} for row in rows]
-"""
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("logs"), {"inference.py": HOOKS})
+    return write(tmp_path_factory.mktemp("logs"), {"inference.py": LOGGING_HOOKS})
 
 
 @pytest.fixture(scope="module")
@@ -143,30 +118,6 @@ def test_the_flags_are_not_ignored_by_another_server(folder):
     result = CliRunner().invoke(main, ["serve", str(folder), "--server", "torchserve", "--log-requests"])
     assert result.exit_code == 1
     assert "need --server asgi" in result.output
-
-
-def test_one_id_twice_in_a_batch(tmp_path):
-    config = "batchSize: 2\nmaxBatchDelay: 30000"
-    manifest = '{"model": {"handler": "own.py"}}'
-    files = {"own.py": HANDLER, "model-config.yaml": config, "MAR-INF/MANIFEST.json": manifest}
-    with TestClient(app := create_app(write(tmp_path, files))) as client, ThreadPoolExecutor() as threads:
-        app.wait()
-        headers = {"X-Request-Id": "same"}
-        replies = list(threads.map(lambda n: client.post("/invocations", json=[n], headers=headers), (1, 2)))
-    assert [each.json() for each in replies] == [{"sent": [1], "ids": 2}, {"sent": [2], "ids": 2}]
-    assert [each.headers["x-request-id"] for each in replies] == ["same", "same"]
-
-
-@pytest.mark.parametrize(("log_requests", "statuses"), [(False, [400]), (True, [200, 400])])
-def test_an_application_keeps_its_logging(folder, caplog, log_requests, statuses):
-    caplog.set_level(logging.INFO, "mimeserve")
-    before = logging.root.level, list(logging.root.handlers)
-    with TestClient(app := create_app(folder, log_requests=log_requests)) as client:
-        app.wait()
-        for body in ("[1]", "["):
-            client.post("/invocations", content=body, headers={"Content-Type": JSON})
-    assert [each.fields["status"] for each in caplog.records if each.name == "mimeserve.requests"] == statuses
-    assert (logging.root.level, logging.root.handlers) == before
 
 
 def test_a_hook_may_send_its_log_to_a_file(tmp_path):

@@ -9,68 +9,21 @@ from http.client import HTTPConnection, HTTPResponse, IncompleteRead
 
 import psutil
 import pytest
-from starlette.testclient import TestClient
 
-from mimeserve.asgi import create_app
-from mimeserve.server.workers import pool
-from mimeserve.server.workers.timing import read_timeout
 from tests.folders import write
+from tests.server.models import frail_model, until
 from tests.servers.support import AsgiServer
 
 TEXT = "text/plain"
-# The body is a word that says what to do. Each leaves a file behind, and the reply is the worker's pid.
-MODEL = """
-import os, pathlib, re, time
-import mimeserve, prometheus_client
-
-CALLS = prometheus_client.Counter("own_calls", "Calls") if {counts} else None
-HOME = pathlib.Path(__file__).parent
-
-class Pieces(mimeserve.Serializer):
-    media_type = "text/x-pieces"
-
-    def encode(self, value, options):
-        try:
-            for _ in range(6):
-                yield "x"
-                time.sleep(0.5)
-            time.sleep(600)
-        finally:
-            (HOME / "closed").touch()
-
-def model_fn(model_dir):
-    mimeserve.registry.register(Pieces())
-    if (HOME / "broken").exists():
-        raise OSError("no weights")
-
-    def predict(word):
-        word = word.strip()
-        (HOME / f"ran.{{word}}").touch()
-        if CALLS:
-            CALLS.inc()
-        if word == "hang":
-            re.match("(a+)+$", "a" * 60 + "b")  # holds the GIL
-        while word in ("wait", "die") and (HOME / f"ran.{{word}}").exists():
-            time.sleep(0.01)
-        if word == "die":
-            os._exit(3)
-        return os.getpid()
-
-    return predict
-"""
 CONFIG = """
 responseTimeout: 2
 handler: {max_stall_seconds: 2, max_body_bytes: 8000000, max_receiving_bytes: 20000000}
 """
 
 
-def model(folder, config, counts=False):
-    return write(folder, {"inference.py": MODEL.format(counts=counts), "model-config.yaml": config})
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return model(tmp_path_factory.mktemp("frail"), CONFIG)
+    return frail_model(tmp_path_factory.mktemp("frail"), CONFIG)
 
 
 @pytest.fixture(scope="module")
@@ -89,13 +42,6 @@ def server(running, folder):
 
 def say(server, word, **headers):
     return server.endpoint().post(word, TEXT, headers=headers)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def waiting(server):
@@ -253,7 +199,7 @@ def test_a_client_that_stops_reading_is_let_go(server):
 
 
 def test_two_workers_share_kept_connections_and_keep_sequences(tmp_path):
-    with AsgiServer(model(tmp_path, "minWorkers: 2", counts=True)) as server, ExitStack() as stack:
+    with AsgiServer(frail_model(tmp_path, "minWorkers: 2", counts=True)) as server, ExitStack() as stack:
         pids = []
         for _ in range(8):
             kept = stack.enter_context(closing(HTTPConnection(server.url.removeprefix("http://"))))
@@ -300,54 +246,3 @@ def test_only_the_guilty_one_of_a_batch_fails(tmp_path, retries, guilty, kind):
         assert [each.json() for each in others] == [[[2]], [[4]]]
     else:
         assert [each.status for each in others] == [500, 500]
-
-
-def test_a_mounted_model_that_times_out_is_unhealthy_until_it_returns(tmp_path):
-    with closing(create_app(model(tmp_path, "responseTimeout: 0.5"))) as app:
-        assert app.wait()
-        client = TestClient(app)
-        try:
-            late = client.post("/invocations", content="wait", headers={"Content-Type": TEXT})
-            assert (late.status_code, late.json()["type"]) == (500, "server.timeout")
-            for reply in (client.get("/ping"), client.post("/invocations")):
-                assert (reply.status_code, reply.json()["type"]) == (503, "server.unhealthy")
-        finally:
-            (tmp_path / "ran.wait").unlink()
-        until(lambda: client.get("/ping").status_code == 200)
-        assert client.post("/invocations", content="who", headers={"Content-Type": TEXT}).status_code == 200
-
-
-def test_a_default_socket_timeout_does_not_end_an_idle_mounted_model(tmp_path, caplog):
-    socket.setdefaulttimeout(0.05)
-    try:
-        with closing(create_app(model(tmp_path, ""))) as app:
-            assert app.wait()
-            time.sleep(0.3)
-    finally:
-        socket.setdefaulttimeout(None)
-    assert "a worker ended" not in caplog.text
-
-
-def test_with_no_limit_a_slow_prediction_is_logged_and_answered(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(pool, "_SLOW_SECONDS", 0.1)
-    with closing(create_app(model(tmp_path, ""))) as app, ThreadPoolExecutor(1) as threads:
-        assert app.wait()
-        slow = threads.submit(TestClient(app).post, "/score", content="wait", headers={"Content-Type": TEXT})
-        until(lambda: "set responseTimeout" in caplog.text and (tmp_path / "ran.wait").exists())
-        (tmp_path / "ran.wait").unlink()
-        assert slow.result().status_code == 200
-
-
-@pytest.mark.parametrize(
-    ("config", "variable", "is_torchserve", "seconds"),
-    [
-        ({}, "", False, None),
-        ({}, "", True, 120),
-        ({}, "7", False, 7),
-        ({"responseTimeout": 9}, "7", True, 9),
-        ({"responseTimeout": "long"}, "", False, None),
-    ],
-)
-def test_the_time_limit(config, variable, is_torchserve, seconds, monkeypatch):
-    monkeypatch.setenv("SAGEMAKER_MODEL_SERVER_TIMEOUT", variable)
-    assert read_timeout(config, is_torchserve) == seconds

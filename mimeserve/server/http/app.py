@@ -19,6 +19,7 @@ from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk
 from .exchange import Exchange, log_reply
 from .info import InfoRoutes
+from .openai import OpenAiCall
 from .predictions import HttpCall
 
 
@@ -28,10 +29,7 @@ class App:
     def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
         self._registry, self._metrics, self._logs_all = registry, metrics, config.logs.requests
         self._info = InfoRoutes(registry, metrics, config)
-        answers = {
-            route.path: partial(self._predict if route.action == "predict" else self._answer, route)
-            for route in ROUTES
-        }
+        answers = {route.path: partial(self._answer, route) for route in ROUTES}
         self._fixed_paths = {path: answer for path, answer in answers.items() if "{" not in path}
         routes = [routing.Route(path, _Endpoint(answer)) for path, answer in answers.items()]
         self._router = routing.Router(routes, False, self._not_found, lifespan=self._lifespan)
@@ -50,17 +48,17 @@ class App:
         await asyncio.to_thread(self.close)
 
     async def _predict(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] not in route.methods:
-            return await self._answer(route, scope, receive, send)
-        start, call = time.perf_counter(), HttpCall(self._registry, route, scope, receive, send)
+        kind = OpenAiCall if route.kind == "openai" else HttpCall
+        start, call = time.perf_counter(), kind(self._registry, route, scope, receive, send)
         outcome = await infer(call, self._metrics)
         if call.first and (self._logs_all or call.first.status >= 400 or outcome.error_type):
             seconds = {**outcome.seconds, "total": time.perf_counter() - start}
             reply = call.first._replace(error_type=outcome.error_type, seconds=seconds)
             log_reply(scope, call.headers, reply, call.body, outcome.streamed_bytes)
-        return None
 
     async def _answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        if route.action == "predict" and scope["method"] in route.methods:
+            return await self._predict(route, scope, receive, send)
         exchange = Exchange(scope, receive, send)
         if scope["method"] not in route.methods:
             message = f"{route.path}: expected {' or '.join(route.methods)}, found {quote(scope['method'])}"
@@ -73,7 +71,7 @@ class App:
                     reply = ReplyChunk(200, "application/json", json.dumps(reply, default=str).encode())
             except Exception as error:
                 reply = exchange.refusal(error, route.path)
-        await self._finish(exchange, reply)
+        return await self._finish(exchange, reply)
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

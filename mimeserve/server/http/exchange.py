@@ -38,7 +38,11 @@ class Exchange:
     async def write(self, chunk: ReplyChunk) -> None:
         if self.first is None:
             self.first = chunk
-            await self._send({"type": "http.response.start", "status": chunk.status, "headers": _head(chunk)})
+            head = [(name.lower().encode(), value.strip().encode()) for name, value in chunk.headers.items()]
+            if chunk.status not in _NO_BODY:
+                head += [(b"content-type", chunk.content_type.encode())] if chunk.content_type else []
+                head += [(b"content-length", b"%d" % len(chunk.body))] if chunk.is_last else []
+            await self._send({"type": "http.response.start", "status": chunk.status, "headers": head})
         # A stream that fails without saying so is left open. The server then drops the connection, so the
         # client cannot take the reply for a whole one.
         is_end = chunk.is_last and (chunk is self.first or bool(chunk.body) or not chunk.error_type)
@@ -60,14 +64,6 @@ def read_headers(scope: Scope) -> dict[str, str]:
         name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
         if headers.setdefault(name, value) != value:
             headers[name] += f", {value}"
-    return headers
-
-
-def _head(first: ReplyChunk) -> list[tuple[bytes, bytes]]:
-    headers = [(name.lower().encode(), value.strip().encode()) for name, value in first.headers.items()]
-    if first.status not in _NO_BODY:
-        headers += [(b"content-type", first.content_type.encode())] if first.content_type else []
-        headers += [(b"content-length", b"%d" % len(first.body))] if first.is_last else []
     return headers
 
 

@@ -1,28 +1,33 @@
-"""What OpenAI's route needs before and after the pipeline: the model that the body names, and its errors."""
+"""OpenAI's route, where the body names the model and an error has OpenAI's form."""
 
 import json
 
 from ...serializers.errors import RequestError, last_line, quote, unreadable
-from ..registry import ModelRegistry
-from ..workers.messages import ReplyChunk
+from ..workers.messages import ReplyChunk, RequestHead
 from ..workers.pool import Pool
-from .exchange import Exchange
+from .predictions import HttpCall
 
 
-async def read_request(registry: ModelRegistry, exchange: Exchange) -> tuple[Pool, bytes]:
-    """A server's only model answers to any name, so that a client need change nothing but the address."""
-    exchange.headers["content-type"] = exchange.headers["accept"] = "application/json"
-    loaded = [pool.loaded for pool in registry.pools if pool.loaded] or [registry.pools[0].admit()]
-    limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
-    body = await exchange.read_body(limits)
-    pool = registry.pools[0] if len(registry.pools) == 1 else registry.find(_model_in(body))
-    if not pool.admit().gives_embeddings:
-        message = (
-            f"the model {quote(pool.folder.name)} gives no embeddings: this route needs a "
-            "sentence-transformers folder, or handler.task set to sentence-embeddings, with no hooks"
-        )
-        raise RequestError(message, 400, type="model.no_embeddings")
-    return pool, body
+class OpenAiCall(HttpCall):
+    async def read(self) -> tuple[Pool, RequestHead, bytes]:
+        """A server's only model answers to any name, so a client need change nothing but the address."""
+        pools = self._registry.pools
+        self.headers["content-type"] = self.headers["accept"] = "application/json"
+        loaded = [pool.loaded for pool in pools if pool.loaded] or [pools[0].admit()]
+        limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
+        body = await self.read_body(limits)
+        pool = pools[0] if len(pools) == 1 else self._registry.find(_model_in(body))
+        if not pool.admit().gives_embeddings:
+            message = (
+                f"the model {quote(pool.folder.name)} gives no embeddings: this route needs a "
+                "sentence-transformers folder, or handler.task set to sentence-embeddings, with no hooks"
+            )
+            raise RequestError(message, 400, type="model.no_embeddings")
+        self.body = body
+        return pool, RequestHead(self.headers, self.scope.get("query_string", b""), "openai"), body
+
+    async def write(self, chunk: ReplyChunk) -> None:
+        await super().write(chunk if self.first or chunk.status < 400 else _with_error_object(chunk))
 
 
 def _model_in(body: bytes) -> str:
@@ -35,10 +40,8 @@ def _model_in(body: bytes) -> str:
     return name
 
 
-def with_error_object(reply: ReplyChunk) -> ReplyChunk:
+def _with_error_object(reply: ReplyChunk) -> ReplyChunk:
     """An error gets the object that OpenAI's clients read, beside our own fields."""
-    if reply.status < 400:
-        return reply
     ours = json.loads(reply.body)
     error = {
         "message": ours["message"],

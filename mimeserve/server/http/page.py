@@ -34,7 +34,7 @@ _START = b"""fetch("models").then(reply => reply.json()).then(({models}) => Swag
   validatorUrl: null,
 }));
 """
-_ONLY_THIS_SERVER = "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
+_SAME_ORIGIN = "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'"
 
 
 def read(file: str | None) -> ReplyChunk:
@@ -44,9 +44,7 @@ def read(file: str | None) -> ReplyChunk:
         message = "this page needs the package flask-swagger-ui: install mimeserve[docs]"
         raise RequestError(message, 404, type="route.unknown")
     if file is None:
-        return ReplyChunk(
-            200, "text/html; charset=utf-8", _PAGE, {"Content-Security-Policy": _ONLY_THIS_SERVER}
-        )
+        return ReplyChunk(200, "text/html; charset=utf-8", _PAGE, {"Content-Security-Policy": _SAME_ORIGIN})
     if file == "start.js":
         return ReplyChunk(200, "text/javascript", _START)
     if file not in _PACKAGED:

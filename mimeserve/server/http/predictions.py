@@ -9,7 +9,6 @@ from ..api.routes import ENDPOINT, Route
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk, RequestHead
 from ..workers.pool import Pool
-from . import openai
 from .exchange import Exchange
 
 _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
@@ -25,22 +24,12 @@ class HttpCall(Exchange):
         self._registry, self._route = registry, route
 
     async def read(self) -> tuple[Pool, RequestHead, bytes]:
-        if self._route.kind == "openai":
-            pool, self.body = await openai.read_request(self._registry, self)
-        else:
-            pool = self._find_pool()
-            self.body = await self.read_body(pool.admit().settings.limits)
+        pool = self._find_pool()
+        self.body = await self.read_body(pool.admit().settings.limits)
         if self._route.path.startswith("/explanations"):
             self.headers["explain"] = "True"
-        return (
-            pool,
-            RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind),
-            self.body,
-        )
-
-    async def write(self, chunk: ReplyChunk) -> None:
-        is_openai = self._route.kind == "openai" and self.first is None
-        await super().write(openai.with_error_object(chunk) if is_openai else chunk)
+        head = RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind)
+        return pool, head, self.body
 
     def error_chunk(self, error: Exception) -> ReplyChunk:
         if self.first and isinstance(error, RequestError):

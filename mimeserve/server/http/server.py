@@ -9,7 +9,7 @@ import logging
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -40,8 +40,32 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         super().__init__(options)
-        self.load_finished = threading.Event()
-        self._deadline = 0.0
+        self._has_loaded, self._deadline = False, 0.0
+
+    @contextmanager
+    def running(self, sock: socket.socket) -> Iterator["Server"]:
+        """Serve in a thread. The block begins once each model has loaded or failed."""
+        # A reply is two writes, and the second must not wait for the client's acknowledgement.
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each
+        # body is given fresh pages, which takes longer than receiving it.
+        bytes(2**24)
+        self._thread = threading.Thread(target=self.run, args=([sock],), name="mimeserve-http")
+        self._thread.start()
+        try:
+            while self._thread.is_alive() and not self._has_loaded:
+                time.sleep(0.01)
+            if self._registry.failure:
+                raise self._registry.failure
+            yield self
+        finally:
+            self._deadline, self.should_exit = time.monotonic() + GRACE_SECONDS, True
+            self._thread.join()
+
+    def wait(self) -> None:
+        """Until the server ends. It polls, since a blocked main thread can miss a signal."""
+        while self._thread.is_alive():
+            time.sleep(0.2)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         loading = asyncio.create_task(self._load())
@@ -52,40 +76,7 @@ class Server(uvicorn.Server):
             # After the last reply, the models may take the rest of the grace period to unload.
             await self._registry.stop(max(self._deadline - time.monotonic(), 0) + 2)
 
-    def stop(self) -> None:
-        self._deadline = time.monotonic() + GRACE_SECONDS
-        self.should_exit = True
-
     async def _load(self) -> None:
         await self._registry.load()
         self._uploads.follow([pool.loaded.settings for pool in self._registry.pools if pool.loaded])
-        self.load_finished.set()
-
-
-@contextmanager
-def serving(
-    registry: ModelRegistry, metrics: Metrics, sock: socket.socket, config: ServerConfig
-) -> Iterator[Callable[[], None]]:
-    """Enter once each model has loaded or failed. The function that is yielded waits for a signal."""
-    # A reply is two writes, and the second must not wait for the client's acknowledgement.
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then, each body
-    # is given fresh pages, which takes longer than receiving it.
-    bytes(2**24)
-    server = Server(registry, metrics, config)
-    thread = threading.Thread(target=server.run, args=([sock],), name="mimeserve-http")
-
-    def wait(is_done: Callable[[], bool] = lambda: False) -> None:
-        # Python runs a signal's handler only when the main thread wakes, and not every signal wakes it.
-        while thread.is_alive() and not is_done():
-            time.sleep(0.2 if server.load_finished.is_set() else 0.01)
-
-    thread.start()
-    try:
-        wait(server.load_finished.is_set)
-        if registry.failure:
-            raise registry.failure
-        yield wait
-    finally:
-        server.stop()
-        thread.join()
+        self._has_loaded = True

@@ -24,7 +24,7 @@ class WorkerHandle(ABC):
 
     channel: AsyncChannel
     pid: int
-    is_replaceable: bool
+    is_replaceable = False
     _ended: "asyncio.Future[object] | None" = None
 
     async def start(self, folder: Path) -> None:
@@ -63,8 +63,8 @@ class WorkerHandle(ABC):
             await asyncio.wait([self._ended], timeout=0.1)
         return self._ended.result() if self._ended.done() else None
 
-    @abstractmethod
-    def kill(self) -> None: ...
+    def kill(self) -> None:  # noqa: B027
+        """End the worker at once, unless it is a thread, which Python cannot end."""
 
     @abstractmethod
     def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
@@ -106,13 +106,8 @@ class ProcessHandle(WorkerHandle):
 
 
 class ThreadHandle(WorkerHandle):
-    is_replaceable = False
-
     def __init__(self) -> None:
         self.pid = os.getpid()
-
-    def kill(self) -> None:
-        """Python cannot end a thread."""
 
     def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
         from .worker import Worker

@@ -41,11 +41,9 @@ class WorkerSlot:
 class Pool:
     loop: asyncio.AbstractEventLoop
 
-    def __init__(
-        self, folder: Folder, source: str, new_worker: Callable[[], WorkerHandle], workers: int = 1
-    ) -> None:
+    def __init__(self, folder: Folder, source: str, new_worker: Callable[[], WorkerHandle], size: int = 1):
         self.folder, self.source, self._new_worker = folder, source, new_worker
-        self.slots = [WorkerSlot(index, new_worker()) for index in range(workers)]
+        self.slots = [WorkerSlot(index, new_worker()) for index in range(size)]
         self.queue = JobQueue()
         self.loaded: Loaded | None = None
         self.failure: LoadError | None = None

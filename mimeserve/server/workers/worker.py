@@ -34,11 +34,8 @@ class Worker:
     _model: LocalModel
 
     def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
-        self._folder, self._channel, self._checks = (
-            folder,
-            BlockingChannel(predictions),
-            BlockingChannel(checks),
-        )
+        self._folder = folder
+        self._channel, self._checks = BlockingChannel(predictions), BlockingChannel(checks)
         close_in_forks(predictions)
         close_in_forks(checks)
         self._open: dict[str, tuple[int, str]] = {}
@@ -155,14 +152,8 @@ class Worker:
         error_type = _label(response.error) if response.error else ""
         # Plain types only, since the server cannot unpickle the user's classes.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
-        chunk = (
-            int(response.status),
-            f"{response.content_type}",
-            headers,
-            is_last,
-            error_type,
-            response.seconds,
-        )
+        status, content_type = int(response.status), f"{response.content_type}"
+        chunk = (status, content_type, headers, is_last, error_type, response.seconds)
         with self._sending, suppress(OSError):
             if request_id not in self._open:
                 return False
