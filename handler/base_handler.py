@@ -15,20 +15,19 @@ from ..serializers.values import value_of
 from .common.errors import blame, logged_load
 from .common.forks import EndForks
 from .common.messages import Request, Response
-from .config.environment import Environment, export
+from .config.environment import export
 from .config.folder import Folder
 from .loaders.adapters import adapt
 from .models.base import Input, Model
 from .models.networks.module import Module
-from .pipeline.assembly import Assembly
+from .pipeline.assembly import Assembly, Overrides
 from .pipeline.examples import warm_up
 from .pipeline.halves import read_request
 from .pipeline.runner import Pipeline
 from .usercode import streams
 from .usercode.context import Context
 from .usercode.hooks import Hook, Hooks
-from .usercode.import_scope import ImportScope
-from .usercode.plugins import Plugins
+from .usercode.import_scope import ImportScope, open_scope
 from .usercode.torchserve import early_pieces, safeguards, ts_envelope, worker_rows
 from .usercode.torchserve.worker_turns import WorkerTurns
 
@@ -41,6 +40,8 @@ else:
     if torch.get_float32_matmul_precision() != _precision:
         torch.set_float32_matmul_precision(_precision)
 
+safeguards.install()  # at import, since TorchServe may load a subclass by itself
+
 _STAGES = ("preprocess", "inference", "postprocess")
 
 
@@ -50,13 +51,20 @@ class Handler(BaseHandler):  # type: ignore[misc]
     # Defaults for a subclass whose __init__ does not call its base's.
     model: Any = None
     device: Any = None
-    scope: ImportScope | None = None
+    _scope: ImportScope | None = None
+    _host_overrides = Overrides(host="torchserve")
     _assembly: Assembly | None = None
     _model: Model | None = None
     _pipeline: Pipeline | None = None
     _served: Any = None
     _is_profiled = False
     _turns: WorkerTurns | None = None
+
+    def load_with(self, context: Context, scope: ImportScope, overrides: Overrides) -> Pipeline:
+        """For `load`. TorchServe may also make a subclass by itself, and then calls only `initialize`."""
+        self._scope, self._host_overrides = scope, overrides
+        self.initialize(context)
+        return self.finish_loading(context)
 
     def initialize(self, context: Context) -> None:
         with logged_load():
@@ -83,9 +91,13 @@ class Handler(BaseHandler):  # type: ignore[misc]
         # Outside a worker, the variable would only leak to servers that this process starts.
         if not isinstance(context, Context) and not ts_envelope.is_loaded():
             export("TS_DECODE_INPUT_REQUEST", "false")  # the worker's own JSON parse would be wasted
-        self._is_profiled = bool(Environment.read().torch_profiler)
-        self._assembly = Assembly(Folder.at(str(context.system_properties["model_dir"])), context, self.scope)
-        self._assembly.import_hooks(**{name: self._as_hook(name) for name in _STAGES if self.overrides(name)})
+        folder = Folder.at(str(context.system_properties["model_dir"]))
+        self._is_profiled = bool(folder.environment.torch_profiler)
+        overrides = (
+            replace(self._host_overrides, stages={}) if self.overrides("handle") else self._host_overrides
+        )
+        methods = {name: self._as_hook(name) for name in _STAGES if self.overrides(name)}
+        self._assembly = Assembly(folder, context, self._scope or open_scope(folder), overrides, **methods)
         return self._assembly
 
     def _base_loads(self, manifest: dict[str, Any]) -> bool:
@@ -106,9 +118,6 @@ class Handler(BaseHandler):  # type: ignore[misc]
         is_users = hooks.model_fn and (hooks.predict_fn or hooks.transform_fn)
         return self._model.native if type(self._model) is Module and not is_users else _StandIn()
 
-    def loaded_plugins(self) -> Plugins | None:
-        return self._assembly.plugins if self._assembly else None
-
     def overrides(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(Handler, name)
 
@@ -128,17 +137,13 @@ class Handler(BaseHandler):  # type: ignore[misc]
             if self.model is None and self.overrides("handle"):  # it keeps its model elsewhere
                 assembly.hooks = replace(assembly.hooks, inference=self._as_hook("inference"))
             if assembly.hooks != Hooks() and not self.overrides("handle"):
-                assembly.hooks, self._turns = streams.with_criteria(assembly.hooks), WorkerTurns()
+                self._turns = WorkerTurns()
             # Kept before the warm-up, in which a subclass's calls of its base come back here.
-            self._served, self._pipeline = self.model, assembly.build(self._model, warms_up=False)
-            explaining = replace(
-                self._pipeline.hooks, explain=self._explain, postprocess=lambda _, items: items
-            )
-            self._explaining = self._pipeline.with_hooks(explaining)
+            self._served, self._pipeline = self.model, assembly.build(self._model)
             is_ours = not (self._pipeline.hooks.reads or self.overrides("handle") or ts_envelope.is_loaded())
             if is_ours and self._pipeline.decoder_options.wants == "files":
                 safeguards.allow_repeats("numbered")
-            warm_up(self._pipeline, assembly.folder)
+            warm_up(self._pipeline)
             self.context = context
         return self._pipeline
 
@@ -199,7 +204,9 @@ class Handler(BaseHandler):  # type: ignore[misc]
         if not hasattr(self, "get_insights") and not self.overrides("explain_handle"):
             message = "this model gives no explanations: its handler has no get_insights"
             return Response.of_error(RequestError(message, 400, type="request.rejected"))
-        return self._explaining([request])[0]
+        pipeline = self.finish_loading(self.context)
+        hooks = replace(pipeline.hooks, explain=self._explain, postprocess=lambda _, items: items)
+        return replace(pipeline, hooks=hooks)([request])[0]
 
     def _explain(self, context: Context, data: Any, rows: list[Any]) -> Any:
         self.context, self.explain = context, True

@@ -51,7 +51,7 @@ class Client:
 
     def close(self) -> None:
         """Unload the model's modules, and remove the folder that an archive was unpacked into."""
-        self.model.pipeline.scope.close()
+        self.model.service.close()
         self._cleanup()
 
     def __enter__(self) -> "Client":

@@ -25,6 +25,7 @@ class Registry:
         self._unlisted = unlisted
         self._by_name: dict[str, Serializer] = {}
         self.offers = lru_cache(maxsize=256)(self._offers)
+        self.favourite = lru_cache(maxsize=256)(self._favourite)
         for serializer in serializers:
             self.register(serializer)
 
@@ -43,6 +44,7 @@ class Registry:
                 raise ValueError(f"{name} is already registered: pass replace=True to replace it")
         self._by_name.update(dict.fromkeys(names, serializer))
         self.offers.cache_clear()
+        self.favourite.cache_clear()
 
     def copy(self) -> "Registry":
         other = Registry(unlisted=self._unlisted)
@@ -56,10 +58,6 @@ class Registry:
     @property
     def encoders(self) -> list[Serializer]:
         return [each for each in self._current() if each.writes and not each.missing]
-
-    @property
-    def has_user_formats(self) -> bool:
-        return any(not type(each).__module__.startswith(f"{__package__}.") for each in self._by_name.values())
 
     def _current(self) -> list[Serializer]:
         return [each for name, each in self._by_name.items() if name == each.media_type]
@@ -136,7 +134,7 @@ class Registry:
         message = f"cannot write {quote(accept)}: set Accept to one of {_names(self.encoders)}"
         raise RequestError(message, 406, type="media.not_acceptable")
 
-    def favourite(self, accept: str) -> Offer | None:
+    def _favourite(self, accept: str) -> Offer | None:
         """The one format that `accept` prefers, which may be an unlisted one."""
         return next(iter(negotiate(accept, "", [*self.encoders, *self._unlisted])), None)
 
@@ -159,10 +157,12 @@ class Registry:
                 excess.label = offer.label
                 raise
         as_json = for_json(value) if for_json else value
+        tried = [offer.serializer for offer in offers if not is_built_in(offer.serializer)]
         able = [
             each
             for each in self.encoders
-            if _can_hold(each, as_json if each.media_type == "application/json" else value, options)
+            if each not in tried
+            and _can_hold(each, as_json if each.media_type == "application/json" else value, options)
         ]
         if not able:
             raise TypeError(f"no format can hold the prediction ({reasons[0]})")
@@ -206,8 +206,14 @@ def run_encoder(encoder: Serializer, value: Held, options: Options) -> Content:
     return _encode(Offer(encoder, encoder.media_type, {}), value, options)
 
 
+def is_built_in(serializer: Serializer) -> bool:
+    return type(serializer).__module__.startswith(f"{__package__}.")
+
+
 def _can_hold(encoder: Serializer, value: Held, options: Options) -> bool:
-    """With no room, a built-in encoder stops as soon as it knows."""
+    """With no room, a built-in encoder stops as soon as it knows. A user's is not run only to ask."""
+    if not is_built_in(encoder):
+        return True
     try:
         run_encoder(encoder, value, options._replace(room=0))
     except NoRoom:

@@ -18,7 +18,7 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 @pytest.mark.parametrize("loader", sorted(WRITERS.keys() - {"onnx"}))
 def test_weights_saved_on_the_cpu_run_on_the_gpu(tmp_path, loader):
     client = Client(linear_folder(tmp_path, loader))
-    assert {each.device.type for each in client.model.pipeline.model.native.parameters()} == {"cuda"}
+    assert {each.device.type for each in client.model.info.model.parameters()} == {"cuda"}
     assert read(client.post(json.dumps(ROWS), JSON, NPY).body, NPY) == SCORES
 
 
@@ -36,7 +36,7 @@ def test_an_exported_graph_moves_with_its_weights(tmp_path):
 @needs_gpu
 def test_a_pipeline_runs_on_the_gpu():
     client = Client(sst2_folder())
-    assert client.model.pipeline.model.native.model.device.type == "cuda"
+    assert client.model.info.model.model.device.type == "cuda"
     assert client.post('"A lovely film"', JSON).json()[0]["label"] == "POSITIVE"
 
 

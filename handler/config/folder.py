@@ -74,6 +74,12 @@ class Folder:
     def import_paths(self) -> list[Path]:
         return [path for path in (self.path / "code", self.path, self.path / "shared_libs") if path.is_dir()]
 
+    @property
+    def has_code(self) -> bool:
+        """Whether the user has put modules in it."""
+        files = (file for pattern in ("*.py", "*.so") for file in self.path.rglob(pattern))
+        return any(is_own_source(file, self.path) for file in files)
+
     def config(self) -> dict[str, Any]:
         """The whole of model-config.yaml."""
         path = self.path / self.manifest.get("configFile", "model-config.yaml")

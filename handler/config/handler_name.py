@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from .imports import imported_by, nodes_of
+
 # The toolkit's handler runs a folder's hooks, as ours does.
 _HOSTS = ("mimeserve", "mimeserve_handler", "sagemaker_pytorch_serving_container")
 
@@ -32,7 +34,7 @@ class HandlerName(NamedTuple):
         return next((path for path in places if path.suffix == ".py" and path.is_file()), None)
 
     def imports_mimeserve(self, folder: Path) -> bool:
-        return (file := self.file(folder)) is not None and "mimeserve" in _packages(_nodes(file))
+        return (file := self.file(folder)) is not None and "mimeserve" in imported_by(file)
 
 
 def handler_name(folder: Path, manifest: Mapping[str, object]) -> HandlerName | None:
@@ -40,7 +42,7 @@ def handler_name(folder: Path, manifest: Mapping[str, object]) -> HandlerName | 
     if not declared.is_host:
         return declared
     # The host's own file only imports its entry point. A user may have put a handler in its place.
-    if (file := declared.file(folder)) and any(map(_defines_handler, _nodes(file))):
+    if (file := declared.file(folder)) and any(map(_defines_handler, nodes_of(file))):
         return declared._replace(is_declared=False)
     # Importing a helper might fail or do harm, so one that cannot be a handler is left alone.
     path = folder / "handler.py"
@@ -53,7 +55,7 @@ def _defines_handler(node: ast.AST) -> bool:
 
 
 def _may_be_handler(path: Path, importers: tuple[Path, ...] = ()) -> bool:
-    if not (nodes := _nodes(path)):
+    if not (nodes := nodes_of(path)):
         return b"handle" in path.read_bytes().lower()  # importing it will say what is wrong
     defined = {getattr(node, "asname", None) or getattr(node, "name", "") for node in nodes}
     used = {getattr(node, field, None) for node in nodes for field in ("name", "id", "attr")}
@@ -63,7 +65,7 @@ def _may_be_handler(path: Path, importers: tuple[Path, ...] = ()) -> bool:
         node for node in nodes if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Call)
     ]
     defined |= {ast.unparse(node.targets[0]) for node in aliases if node.col_offset == 0}
-    if has_base or "handle" in defined or "ts" in _packages(nodes):
+    if has_base or "handle" in defined or "ts" in imported_by(path):
         return True
     chain = (*importers, path)
     stems = [chain[0].parent.joinpath(*module.split(".")) for module in _inherited_modules(nodes)]
@@ -81,16 +83,3 @@ def _inherited_modules(nodes: list[ast.AST]) -> Iterator[str]:
             if names and (module := getattr(node, "module", None)):
                 names = [module, *(f"{module}.{name}" for name in names)]
             yield from names
-
-
-def _nodes(path: Path) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(path.read_bytes())))
-    except (SyntaxError, ValueError):
-        return []
-
-
-def _packages(nodes: list[ast.AST]) -> set[str]:
-    modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return {module.partition(".")[0] for module in modules}

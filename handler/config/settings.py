@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
+from ...serializers.base import Options
 from ...serializers.limits import Limits
 from ..common.errors import LoadError, log
 from .environment import Environment
@@ -21,7 +22,16 @@ _BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
 )
 _LIMITS = Limits()
 # These are about loading a model and reading a request, which a TorchServe handler does by itself.
-_NOT_FOR_STOCK = ("input", "example", "model_file", "model_class", "task", "envelope", "profile")
+_NOT_FOR_STOCK = (
+    "input",
+    "example",
+    "model_file",
+    "model_class",
+    "task",
+    "envelope",
+    "profile",
+    "hook_input",
+)
 # Any handler may have keys of these names, so they are ours only if they hold what we expect.
 _COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
 # These hold what we expect even when they are a handler's own, such as the top_k of sampling.
@@ -80,12 +90,22 @@ class Settings:
     max_stall_seconds: int = 30
     max_receiving_bytes: int = 512 * 2**20
     mlflow_csv: bool = False
-    retry_alone: bool = True
+    retry_alone: bool | None = None
+    hook_input: Literal["auto", "tensor", "numpy", "object"] = "auto"
     stock_toolkit: bool = False
 
     @property
     def limits(self) -> Limits:
         return Limits(*(getattr(self, f"max_{name}") for name in Limits._fields))
+
+    def encoder_options(self, environment: Environment) -> Options:
+        params = {"nonfinite": self.nonfinite, "formulas": self.formulas}
+        return Options(
+            {"nonfinite": "literal", "formulas": "keep"} if self.stock_toolkit else params,
+            line_per_row=environment.is_batch_transform,
+            room=self.max_reply_bytes,
+            sample_rate=self.sample_rate,
+        )
 
     @classmethod
     def read(

@@ -1,23 +1,27 @@
 """What the pipeline needs of a model."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import islice
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...serializers.base import Wants, is_installed
-from ...serializers.errors import Misfit, RequestError
-from ...serializers.limits import Limits, kinds_by_level
-from ...serializers.values import ArrayValue, Bytes, DictValue, ListValue, Table, Text, Value
+from ...serializers.errors import Misfit, RequestError, last_line, quote
+from ...serializers.limits import Limits
+from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ...serializers.values.sparse import SparseValue
 from ..signatures import Signature
 from ..usercode.hooks import Hooks
 from .classifier import METHODS, Classifier, Result
-from .holding import holds_xgboost
+from .dtype_hints import suggest_dtype
+from .holding import libraries_in
+from .library_errors import is_about_input, is_argument_check, is_from_model
 from .parameters import refusing_parameters
 
 if TYPE_CHECKING:
@@ -67,7 +71,7 @@ class Model:
     """Calls a plain callable, or an object with `predict`. The adapters of frameworks subclass this.
 
     A load calls `prepare` and then `use_signature`, and each request calls `predict`. If a hook predicts
-    instead, none of them is called, and the hook gets `native` and the result of `for_hook`.
+    instead, none of them is called, and the hook gets `native`.
     """
 
     # Its input, as far as the artifact knows it.
@@ -157,7 +161,7 @@ class Model:
     @cached_property
     def absent_is_missing(self) -> bool:
         """Whether an entry that sparse rows leave out is a missing value to it, and not 0."""
-        return holds_xgboost(self.native)
+        return "xgboost" in sys.modules and "xgboost" in libraries_in(self.native)
 
     def from_sparse(self, rows: SparseValue) -> Value:
         """The rows as they are if the model takes them so, and otherwise as an array."""
@@ -201,27 +205,19 @@ class Model:
             return np.require(to_numbers(value.read_array()), requirements="W")
         return np.require(value.data, requirements="W") if isinstance(value, ArrayValue) else value.data
 
-    def for_hook(self, given: Input) -> Any:
-        """What the toolkit would give `predict_fn`: a tensor on the device, or without torch an array."""
-        value = given.value
-        if given.origin == "user" or isinstance(value, (Text, Bytes)):
-            return value.data
-        convert: Callable[[Array], object] = _writable
-        if is_installed("torch"):
-            from .tensors import choose_device, to_tensor
+    def refusal(self, error: Exception, value: Value, is_in_hook: bool) -> RequestError | None:
+        """The 422 for an exception that is the input's fault, or None."""
+        if not is_about_input(error):
+            return None
+        if hint := suggest_dtype(error, value):
+            return hint
+        if not self.is_argument_check(error) or (is_in_hook and not is_from_model(error)):
+            return None
+        return RequestError(f"the model refused {_describe(value)}: {last_line(error)}", type="model.refused")
 
-            convert = partial(to_tensor, device=choose_device(self.device))
-        if given.origin != "signature":
-            try:
-                arrays = numeric(value, "float32" if given.origin == "untyped" else None)
-            except Misfit:
-                if any(bytes in kinds for kinds in kinds_by_level([value.data])):  # which no tensor holds
-                    return value.data
-                raise
-            return map_arrays(convert, arrays)
-        if isinstance(value, Table):
-            return self.to_native(value)
-        return map_arrays(lambda item: convert(item) if _is_numbers(item) else item, value.data)
+    def is_argument_check(self, error: Exception) -> bool:
+        """A plain callable may hold a model of any library."""
+        return is_argument_check(error)
 
 
 class Wrapper(Model):
@@ -249,8 +245,10 @@ def innermost(model: Model) -> Model:
     return innermost(model.inner) if isinstance(model, Wrapper) else model
 
 
-def _is_numbers(item: object) -> bool:
-    return isinstance(item, np.ndarray) and item.dtype.kind in "biufc"
+def _describe(value: Value) -> str:
+    if members := value.members():
+        return ", ".join(f"{quote(name)}, {_describe(members[name])}" for name in islice(members, 8))
+    return f"an input of shape {list(value.shape)}"
 
 
 def _for_estimator(value: Value) -> Value:
@@ -266,10 +264,6 @@ def _for_estimator(value: Value) -> Value:
     if len(shapes) == 1 and len(shapes.pop()) == 1:
         return Table(list(arrays.values()), list(arrays))
     return value
-
-
-def _writable(array: Array) -> Array:
-    return np.require(array, requirements=["C", "W"])
 
 
 def numeric(value: Value, dtype: str | None) -> Arrays:

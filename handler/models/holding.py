@@ -1,19 +1,15 @@
-"""Looking for XGBoost inside another object, such as an ensemble or the dict that a `model_fn` returns."""
+"""Looking inside an object, such as an ensemble or the dict that a `model_fn` returns."""
 
 import gc
-import sys
 from types import FunctionType, ModuleType
 
 _MOST_OBJECTS = 50_000
 
 
-def holds_xgboost(native: object) -> bool:
-    if (booster := getattr(sys.modules.get("xgboost"), "Booster", None)) is None:
-        return False
+def libraries_in(native: object) -> set[str]:
+    """The packages that define the classes of the object and of its parts."""
     found, seen = [native], {id(native)}
     for each in found:
-        if issubclass(type(each), booster):
-            return True
         # Classes, modules and a function's globals lead to every object in the process.
         if issubclass(type(each), (type, ModuleType)):
             continue
@@ -22,4 +18,4 @@ def holds_xgboost(native: object) -> bool:
             if gc.is_tracked(part) and id(part) not in seen:
                 seen.add(id(part))
                 found.append(part)
-    return False
+    return {str(base.__module__).partition(".")[0] for kind in set(map(type, found)) for base in kind.__mro__}

@@ -4,12 +4,12 @@ import re
 from types import TracebackType
 
 from ...serializers.errors import RequestError, last_line
-from ..common.errors import is_from_raise, without_quoted
+from ..common.errors import is_from_raise, is_out_of_memory, without_quoted
 
 # These name a fault in the model's code or its surroundings, or have been judged already.
-NOT_ABOUT_INPUT = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)
-FRAMEWORKS = ("torch.nn.modules.module", "sklearn.", "onnxruntime.", "xgboost.", "lightgbm.", "catboost.")
-_LIBRARIES = (*FRAMEWORKS, "torch.", "numpy.", "pandas.", "scipy.", "transformers.")
+_NOT_ABOUT_INPUT = (AttributeError, NameError, KeyError, ImportError, OSError, RequestError)
+_FRAMEWORKS = ("torch.nn.modules.module", "sklearn.", "onnxruntime.", "xgboost.", "lightgbm.", "catboost.")
+_LIBRARIES = (*_FRAMEWORKS, "torch.", "numpy.", "pandas.", "scipy.", "transformers.")
 
 # torch and onnxruntime have one exception type for a bad argument and for a bad device alike. So their own
 # wording is read, and never that of a model's author.
@@ -31,8 +31,21 @@ _ARGUMENT = re.compile(
 _AFTER_TRACEBACK = re.compile(r"^[\w.]+: ", re.MULTILINE)
 
 
+def is_about_input(error: Exception) -> bool:
+    """False for one that has been judged already, or that names a lack of memory."""
+    has_own_status = isinstance(error, RequestError) or bool(
+        vars(error).keys() & {"error_code", "status_code"}
+    )
+    return not (has_own_status or is_out_of_memory(error))
+
+
+def is_from_model(error: Exception) -> bool:
+    """Whether it has passed through a framework's call of a model, and is not a hook's own slip."""
+    return any(module.startswith(_FRAMEWORKS) for module in modules_of(error))
+
+
 def refuses_dtype(error: Exception) -> bool:
-    if isinstance(error, NOT_ABOUT_INPUT) or not is_from_library(error):
+    if isinstance(error, _NOT_ABOUT_INPUT) or not is_from_library(error):
         return False
     return _DTYPE.search(without_quoted(last_line(error))) is not None
 
@@ -52,6 +65,8 @@ def modules_of(error: Exception) -> list[str]:
 
 def is_argument_check(error: Exception) -> bool:
     """Whether a library refused what it was given, as opposed to failing, or the model's own code raising."""
+    if isinstance(error, _NOT_ABOUT_INPUT):
+        return False
     steps, raised_in, text = _steps(error), modules_of(error)[-1], without_quoted(last_line(error))
     if isinstance(error, ValueError) and raised_in.startswith("sklearn."):
         in_transform = any(step.tb_frame.f_code.co_name == "transform" for step in steps)
@@ -62,7 +77,7 @@ def is_argument_check(error: Exception) -> bool:
     if isinstance(error, TypeError):  # outside a library, it is a slip in the call itself
         is_library &= raised_in.startswith(_LIBRARIES)
     if "values to unpack" in text:  # a module taking its input's shape apart, or else a slip anywhere
-        is_library &= any(module.startswith(FRAMEWORKS) for module in modules_of(error))
+        is_library &= is_from_model(error)
     return is_library and bool(_ARGUMENT.search(text) or _DTYPE.search(text))
 
 

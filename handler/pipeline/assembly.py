@@ -1,83 +1,98 @@
 """From a model folder to a pipeline."""
 
 import sys
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from ...serializers.base import is_installed
 from ..common.errors import LoadError, loading, log
-from ..config.bundled_wheels import use_bundled_wheels
+from ..config.environment import Environment
 from ..config.folder import Folder
 from ..config.settings import Settings
-from ..loaders import huggingface
 from ..loaders.adapters import adapt
 from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
-from ..models.base import Model
+from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
 from ..models.huggingface.locations import guard_libraries, refuse_locations
-from ..models.networks.class_scores import NAMES_FILE
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins
 from ..usercode.hooks import Hooks
 from ..usercode.import_scope import ImportScope, import_file
-from .examples import warm_up
-from .guarding import GuardedPipeline
+from ..usercode.streams import with_criteria
 from .runner import Pipeline
+from .stages.base import Place, Run
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What a host or a command changes about a load."""
+
+    host: Literal["local", "torchserve", "toolkit"] = "local"
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """They are read as if they were in the environment."""
+    stages: Mapping[Place, Run] = field(default_factory=dict)
+    """Each is added behind the last stage of its place, unless a hook reads the body."""
+    model: object = ...
+    """The object that a toolkit has loaded already."""
+    is_codec: bool = False
+    """The toolkit calls the script's `predict_fn`, and only the reading and the writing are ours."""
 
 
 class Assembly:
-    """The steps of a load, which hosts take in their own ways."""
+    """A load in its steps: the user's hooks, the model, and the pipeline around both."""
 
     def __init__(
-        self, folder: Folder, context: Any, scope: ImportScope | None = None, is_stock: bool = False
+        self, folder: Folder, context: Any, scope: ImportScope, overrides: Overrides, **methods: Any
     ) -> None:
-        use_bundled_wheels(folder.path)
+        """`methods` are the hooks that a subclass of `Handler` has."""
         guard_libraries()
-        self.folder = folder
-        self.context = context
-        self.scope = scope or ImportScope(folder.import_paths)
+        self._folder, self._context, self._overrides, self.scope = folder, context, overrides, scope
+        self._plugins: plugins.Plugins | None = None
+        self.hooks = self._import_hooks(methods)
+        # The script may have set variables.
+        self._folder = replace(folder, environment=Environment.read(overrides.variables))
         config = getattr(context, "model_yaml_config", None) or folder.config()
-        self.settings = Settings.read(
-            config, folder.environment, has_handler=bool(folder.handler), is_stock=is_stock
-        )
-        self.hooks = Hooks()
-        self.plugins: plugins.Plugins | None = None
-        self._has_imported = False
-        self._signature = None if self.settings.input is None else from_settings(self.settings.input)
+        self._settings = Settings.read(config, self._folder.environment, has_handler=bool(folder.handler))
+        self._signature = None if self._settings.input is None else from_settings(self._settings.input)
 
-    def import_hooks(self, **overrides: Any) -> None:
-        self.hooks, self._has_imported = self._own_hooks(), True
-        if overrides and self.hooks.transform_fn:
+    def _import_hooks(self, methods: Mapping[str, Any]) -> Hooks:
+        if self._overrides.is_codec:
+            return Hooks(predict_fn=lambda _, data, model: data)
+        # A toolkit calls the script's hooks by itself, but knows nothing of plugins.
+        is_toolkit = self._overrides.host == "toolkit"
+        may_use_plugins = plugins.installed() and not self._folder.handler and self._overrides.model is ...
+        hooks = self._own_hooks() if may_use_plugins or not is_toolkit else Hooks()
+        if methods and hooks.transform_fn:
             raise LoadError(
-                f"transform_fn would leave the handler's {', '.join(overrides)} unused: keep one of them"
+                f"transform_fn would leave the handler's {', '.join(methods)} unused: keep one of them"
             )
-        self.hooks = replace(self.hooks, **overrides)
-        if self.hooks == Hooks() and plugins.installed() and not self.folder.handler:
+        if may_use_plugins and hooks == Hooks() and not methods:
             with self.scope:
-                self.plugins = plugins.Plugins()
-            self.hooks = self.plugins.hooks
+                self._plugins = plugins.Plugins()
+            return self._plugins.hooks
+        return Hooks() if is_toolkit else replace(hooks, **methods)
 
     def _own_hooks(self) -> Hooks:
-        if (program := self.folder.program()) is None:
+        if (program := self._folder.program()) is None:
             return Hooks()
         old_packages.prepare_for(program)
         with self.scope:
-            return Hooks.of_module(import_file(program), huggingface.recognises(self.folder.path))
+            return Hooks.of_module(import_file(program))
 
-    def load_model(self, device: Any = None) -> Model:
-        # A toolkit calls the folder's hooks by itself, but knows nothing of plugins.
-        if not self._has_imported and plugins.installed() and self._own_hooks() == Hooks():
-            self.import_hooks()
-        model_dir = str(self.folder.path)
+    def load_model(self, device: Device) -> Model:
+        if self._overrides.model is not ...:
+            return adapt(self._overrides.model, device)
+        model_dir = str(self._folder.path)
         with self.scope:
             self._run("pre_model_fn", model_dir)
             if self.hooks.model_fn:
                 model = adapt(self._run("model_fn", model_dir), device)
             else:
-                model = load_model(Deployment(self.folder, self.settings, device, self.hooks))
+                model = load_model(Deployment(self._folder, self._settings, device, self.hooks))
             self._run("model_warmup_fn", model_dir, model.native)
         if model.is_transformers_pipeline:
             refuse_locations(model.native, self.scope.paths)
@@ -85,25 +100,21 @@ class Assembly:
 
     def _run(self, name: str, *arguments: Any) -> Any:
         with loading(name):
-            return hook(self.context, *arguments) if (hook := getattr(self.hooks, name)) else None
+            return hook(self._context, *arguments) if (hook := getattr(self.hooks, name)) else None
 
-    def build(self, model: Model, warms_up: bool = True) -> Pipeline:
+    def build(self, model: Model) -> Pipeline:
         if not self.hooks.predicts:
             self._prepare(model)
-        _tune_process(self.settings)
-        pipeline = self.unprepared(model)
-        pipeline.selector.check_settings()
-        if warms_up:
-            warm_up(pipeline, self.folder)
+        tune_process(self._settings)
+        hooks = with_criteria(self.hooks).with_defaults(model.hooks)
+        signature = self._signature_of(model)
+        pipeline = Pipeline(model, hooks, self._settings, self.scope, signature, self._folder, self._plugins)
+        if not self._overrides.is_codec:
+            pipeline.selector.check_settings()
+        if not hooks.reads:
+            for place, run in self._overrides.stages.items():
+                pipeline.stages.add_after(place, run)
         return pipeline
-
-    def unprepared(self, model: Model) -> Pipeline:
-        """A pipeline that can decode and encode, though its model may not be ready to predict."""
-        hooks = self.hooks.with_defaults(model.hooks)
-        names = path.read_bytes() if (path := self.folder.path / NAMES_FILE).is_file() else None
-        return GuardedPipeline(
-            model, hooks, self.settings, self.scope, self._signature_of(model), names, self.folder.environment
-        )
 
     def _prepare(self, model: Model) -> None:
         if type(model) is Model and not callable(model.native) and not hasattr(model.native, "predict"):
@@ -112,7 +123,7 @@ class Assembly:
                 f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
             )
         with loading("preparing the model"):
-            model.limits, model.truncates = self.settings.limits, self.settings.truncation
+            model.limits, model.truncates = self._settings.limits, self._settings.truncation
             model.prepare()
             model.use_signature(self._signature_of(model))
 
@@ -130,7 +141,7 @@ class Assembly:
         return declared or model.signature
 
 
-def _tune_process(settings: Settings) -> None:
+def tune_process(settings: Settings) -> None:
     if settings.tf32 and "torch" in sys.modules:
         sys.modules["torch"].set_float32_matmul_precision("high")
     if missing := " and ".join(name for name in ("orjson", "simdjson") if not is_installed(name)):

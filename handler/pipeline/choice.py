@@ -16,7 +16,7 @@ from .stages.encode import encode, plan_envelope, to_value
 from .stages.negotiate import check_size, negotiate
 from .stages.pictures import Pictures, conform_each
 from .stages.setup import Setup
-from .stages.unwrap import unwrap
+from .stages.unwrap import as_input, unwrap
 
 
 class Stages:
@@ -24,19 +24,25 @@ class Stages:
 
     def __init__(self, setup: Setup, selector: Selector) -> None:
         pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
-        self.transform_and_conform = [*_transform(setup, pictures), *_conform(setup, pictures)]
+        transform_and_conform = [*_transform(setup, pictures), *_conform(setup, pictures)]
         decoding = _decode(setup)
         preparing = []
         if decoding:  # setting the kept columns aside ends it, whether it is ours or a hook's
             preparing.append(decoding[-1].blamed_for(selector.prepare))
         if not setup.hooks.reads:
-            preparing += self.transform_and_conform
+            preparing += transform_and_conform
         self.reading = [*_negotiate(setup, selector), *decoding, *preparing]
         if setup.model_streams:
             self.reading.append(_ours("conform", streaming.ask_model))
+        own_decode = huggingface.decode if huggingface.suits(setup) else decode
+        self.reading_alone = [
+            *(_ours("decode", run) for run in (check_size, own_decode, as_input)),
+            *transform_and_conform,
+        ]
+        """Our reading, for user code that calls it. It opens no envelope."""
 
         predict = _predict(setup)
-        self.judge = Judge(self.reading, predict.run, is_hook=bool(setup.hooks.predicts))
+        self.judge = Judge(predict.run, is_hook=bool(setup.hooks.predicts))
         judged = partial(pictures.predict_one_by_one, self.judge.predict) if pictures else self.judge.predict
         self.predict = predict._replace(run=judged)
 
@@ -70,9 +76,10 @@ def _decode(setup: Setup) -> list[Stage]:
         return [_hook("decode", toolkit.input_fn)]
     if setup.hooks.reads:
         return []
-    if huggingface.suits(setup):
-        return [_ours("decode", huggingface.decode), _ours("unwrap", huggingface.unwrap)]
-    return [_ours("decode", decode), _ours("unwrap", unwrap)]
+    return [
+        _ours("decode", huggingface.decode if huggingface.suits(setup) else decode),
+        _ours("unwrap", unwrap),
+    ]
 
 
 def _transform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
@@ -102,7 +109,7 @@ def _predict(setup: Setup) -> Stage:
     if hooks.inference:
         return _hook("predict", methods.inference)
     if hooks.predict_fn:
-        return _hook("predict", huggingface.predict_fn if huggingface.suits(setup) else toolkit.predict_fn)
+        return _hook("predict", toolkit.predict_fn)
     return _ours("predict", model.predict)
 
 

@@ -13,20 +13,25 @@ from ...serializers.values import ListValue, Table, Text, Value, from_prediction
 from ..common.errors import LoadError, log
 from ..common.messages import Part, Request
 from ..config.folder import Folder
+from ..config.settings import Settings
 from ..models.base import Medium
 from ..usercode.context import Context
-from .judge import Example
 from .runner import Pipeline
 from .stages import sounds
+from .stages.base import Call
 
 
-def find_example(pipeline: Pipeline, folder: Folder) -> Part | None:
-    """The file that the settings name, else example.json, else the artifact's own sample."""
-    path = folder.path / (pipeline.settings.example or "example.json")
+def example_file(folder: Folder, settings: Settings) -> Part | None:
+    """The file that the settings name, or else example.json."""
+    path = folder.path / (settings.example or "example.json")
     if path.is_file():
         return Part(path.read_bytes(), type_of_file(path.name) or "")
-    if pipeline.settings.example:
+    if settings.example:
         raise LoadError(f"handler.example: there is no file {path}")
+    return None
+
+
+def _artifacts_example(pipeline: Pipeline) -> Part | None:
     # A hook that reads the body has a format of its own, and one that predicts an input of its own.
     if pipeline.hooks.reads or pipeline.hooks.predicts:
         return None
@@ -89,23 +94,22 @@ def _written(value: Value, accept: str, pipeline: Pipeline) -> Part | None:
         return None
 
 
-def warm_up(pipeline: Pipeline, folder: Folder) -> None:
-    example = find_example(pipeline, folder)
+def warm_up(pipeline: Pipeline) -> None:
+    example = pipeline.example = example_file(pipeline.folder, pipeline.settings) or _artifacts_example(
+        pipeline
+    )
     if example is None:
         return
-    headers = {"content-type": example.content_type}
-    context = Context(folder)
-
-    def make() -> Request:
-        return Request(example.body, headers, "warm-up", context.for_request(headers, "warm-up"))
-
-    judge = pipeline.stages.judge
-    judge.example = Example(make, has_passed=False)
+    headers, context = {"content-type": example.content_type}, Context(pipeline.folder)
     # TorchScript profiles its first run, and optimises on the second.
     for _ in range(2):
-        (response,) = pipeline([make()])
+        call = Call(
+            Request(example.body, headers, "warm-up", context.for_request(headers, "warm-up")), pipeline
+        )
+        (response,) = pipeline.answer([call])
         response.whole()
         if response.error is not None:
             log.warning("mimeserve: the example failed at warm-up: %s", response.error.message)
+            pipeline.stages.judge.is_broken = call.stage == pipeline.stages.predict.name
             return
-        judge.example = Example(make, has_passed=True)
+        pipeline.example_prediction = call.prediction

@@ -10,18 +10,15 @@ from ..models.base import Input
 from .failures import respond_to
 from .runner import Pipeline
 from .stages.base import Call, run_stages
-from .stages.decode import decode
-from .stages.negotiate import check_size
-from .stages.unwrap import as_input
+from .stages.negotiate import negotiate
 
 
 def read_request(pipeline: Pipeline, request: Request) -> tuple[object, Input]:
     """What `predict_fn` would get, and the input that it was made of. No envelope is opened."""
     call = Call(request, pipeline)
     try:
-        sent = as_input(decode(check_size(request, call), call), call)
-        given = run_stages(pipeline.stages.transform_and_conform, sent, call)
-        return pipeline.for_hook(given), given
+        given = run_stages(pipeline.stages.reading_alone, request, call)
+        return pipeline.hook_input.argument(given), given
     except Misfit as misfit:
         raise call.locate(misfit) from None
 
@@ -29,7 +26,7 @@ def read_request(pipeline: Pipeline, request: Request) -> tuple[object, Input]:
 def write_response(pipeline: Pipeline, prediction: object, request: Request, given: Input | None) -> Response:
     call = Call(request, pipeline, input=given)
     try:
-        call.offers = pipeline.formats.offers(call.accept, pipeline.reply_type)
+        negotiate(request, call)
         if active not in copy_context():  # or else a pipeline is running, and has seen to them
             pipeline.selector.require_none(call)
         with EndForks():

@@ -8,8 +8,8 @@ from typing import Any, cast
 from ...serializers.values import ArrayValue, ListValue, Table, Value, from_prediction, value_of
 from ...serializers.values.copies import copy_of
 from ...serializers.values.joining import bounds_of, cut, join, kinds_of_objects, layout, outline
+from ..common import retries
 from ..common.forks import EndForks
-from ..common.stopping import pass_on_ctrl_c
 from ..models.base import Input, innermost
 from ..models.estimators.estimator import estimator_in
 from .independence import Independence
@@ -22,7 +22,7 @@ _MOST_LAYOUTS = 256
 class Merger:
     def __init__(self, setup: Setup) -> None:
         model, hooks = setup.model, setup.hooks
-        self._model, self._model_turn = model, setup.model_turn
+        self._model = model
         self._keep_native = bool(
             hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
         )
@@ -51,19 +51,11 @@ class Merger:
 
     def predict(self, group: list[Input]) -> list[object]:
         """A prediction for each input, or None where it must run alone."""
-        alone: list[object] = [None] * len(group)
-        if len(group) < 2 or self._independence.is_refuted:
-            return alone
-        try:
-            with self._model_turn, EndForks():
-                return self._predict(group) or alone
-        except BaseException as error:
-            pass_on_ctrl_c(error)
-            # Halving finds a guilty request in a few passes, if rows are known not to affect each other.
-            if not self._independence.is_shown:
-                return alone
-        middle = len(group) // 2
-        return self.predict(group[:middle]) + self.predict(group[middle:])
+        return retries.by_halves(self._try, group, may_halve=self._independence.is_shown)
+
+    def _try(self, group: list[Input]) -> list[object]:
+        with EndForks():
+            return [] if self._independence.is_refuted else self._predict(group)
 
     def _predict(self, group: list[Input]) -> list[object]:
         if self._model.predict_each:

@@ -1,15 +1,16 @@
 """Taking requests down the stages. It does no I/O: hosts are adapters around it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 from ...serializers.formats.catalog import active
+from ...serializers.values import Value
 from ..common.forks import EndForks
-from ..common.messages import Request, Response
+from ..common.messages import Part, Request, Response
 from ..models.base import Input
-from ..usercode.hooks import Hooks
+from ..usercode.own_files import Serving
 from .choice import Stages
 from .failures import respond_to
 from .merging import Merger
@@ -30,15 +31,42 @@ class Pipeline(Setup):
         # User code is called once for each request.
         self.merges = self.settings.merge_batches and not (self.hooks.reads or self.hooks.predicts)
         self._merger = Merger(self)
+        self.example: Part | None = None
+        self.example_prediction: Value | None = None
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One response for each request. Only Ctrl-C is raised."""
         calls = [Call(request, self) for request in requests]
+        if self.merges and len(calls) > 1:
+            return self.answer(calls)
+        return [self.answer([call])[0] for call in calls]
+
+    def answer(self, calls: list[Call]) -> list[Response]:
+        """For one request, or for several that may share a pass of the model."""
+        guard = Serving(self.scope.paths, [call.request for call in calls], self.limits)
         token = active.set(self.formats)
         try:
-            return self._merged(calls) if self.merges and len(calls) > 1 else list(map(self._alone, calls))
+            with self.import_lock, guard:
+                responses = self._merged(calls) if len(calls) > 1 else [self._alone(calls[0])]
         finally:
             active.reset(token)
+        for response in responses:
+            if not isinstance(response.body, bytes):
+                response.body = self._pieces(response.body, guard)
+        return responses
+
+    def _pieces(self, body: Iterator[bytes], guard: Serving) -> Iterator[bytes]:
+        """User code that is a generator runs only when the host reads its pieces."""
+        try:
+            while True:
+                with self.import_lock, guard:
+                    piece = next(body, None)
+                if piece is None:
+                    return
+                yield piece
+        finally:
+            if close := getattr(body, "close", None):
+                close()
 
     def _alone(self, call: Call) -> Response:
         given = self._step("decode", self._read, call.request, call)
@@ -91,8 +119,3 @@ class Pipeline(Setup):
             return respond_to(error, call, as_toolkit=self.settings.stock_toolkit)
         finally:
             call.seconds[name] = perf_counter() - start
-
-    def with_hooks(self, hooks: Hooks) -> "Pipeline":
-        pipeline = replace(self, hooks=hooks)
-        pipeline.stages.judge.example = self.stages.judge.example
-        return pipeline

@@ -1,11 +1,8 @@
 """The stages that user code may take over, and the toolkit's way of calling them."""
 
-import ast
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -24,7 +21,6 @@ _PARAMETERS = {
     "post_inference": ("result", "output_metadata"),
 }
 _OUR_HOOKS = __name__.partition(".")[0] + ".handler.hosts.toolkit.hooks"
-_IMPORTS_TRANSFORMERS = re.compile(rb"^[ \t]*(from|import) [\w, ]*(transformers|diffusers)\b", re.M)
 
 Hook = Callable[..., Any]
 """Takes the context first, and then the hook's own arguments."""
@@ -50,13 +46,9 @@ class Hooks:
     handle: Hook | None = None
     gets_exact_body: bool = False
     """`input_fn` gets the bytes as they came, not what the toolkit would make of them."""
-    is_huggingface: bool = False
-    """`predict_fn` may be written for the Hugging Face toolkit."""
-    reads_inputs_key: bool = False
-    """It surely is: it looks for the key "inputs" in its argument."""
 
     @classmethod
-    def of_module(cls, module: ModuleType, has_huggingface_model: bool = False) -> "Hooks":
+    def of_module(cls, module: ModuleType) -> "Hooks":
         found = {name: getattr(module, name, None) for name in _PARAMETERS}
         # Hooks imported from mimeserve.sagemaker ask for what the pipeline does anyway.
         own = {name: fn for name, fn in found.items() if fn and getattr(fn, "__module__", "") != _OUR_HOOKS}
@@ -65,11 +57,6 @@ class Hooks:
                 f"{module.__file__} has transform_fn and {', '.join(sorted(beside))}: keep one kind"
             )
         bound: dict[str, Any] = {name: _bind(name, fn) for name, fn in own.items()}
-        source = Path(str(module.__file__)).read_bytes() if "predict_fn" in own else b""
-        if source and (has_huggingface_model or _IMPORTS_TRANSFORMERS.search(source)):
-            return cls(
-                **bound, is_huggingface=True, reads_inputs_key=_reads_inputs_key(own["predict_fn"], source)
-            )
         return cls(**bound)
 
     @property
@@ -88,6 +75,10 @@ class Hooks:
     def shapes_reply(self) -> bool:
         """A hook makes the prediction, or has it on its way to the reply."""
         return self.predicts or self.writes or bool(self.postprocess)
+
+    @property
+    def run_for_requests(self) -> bool:
+        return self.reads or self.shapes_reply or bool(self.pre_inference or self.post_inference)
 
     def with_defaults(self, defaults: "Hooks") -> "Hooks":
         return replace(defaults, **{name: hook for name, hook in vars(self).items() if hook})
@@ -119,14 +110,3 @@ def _takes(signature: inspect.Signature, *args: object, **kwargs: object) -> boo
     except TypeError:
         return False
     return True
-
-
-def _reads_inputs_key(predict_fn: Callable[..., object], source: bytes) -> bool:
-    """A script that first asks whether it has a dict takes other things too."""
-    name = next(iter(inspect.signature(predict_fn).parameters))
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef) and node.name == "predict_fn":
-            code = ast.unparse(node)  # with no comments, and one kind of quotes
-            reads = rf"\b{name}(\.pop\(|\.get\(|\[)'inputs'|'inputs' (not )?in {name}\b"
-            return bool(re.search(reads, code)) and not re.search(rf"(isinstance|type)\({name}[,)]", code)
-    return False

@@ -1,13 +1,8 @@
 """Keeps the modules and formats of models in one process apart.
 
 Python has one `sys.modules`, and every model folder may have its own `inference` and `utils`. So there is one
-import lock, and the model that holds it has its modules in place. These take it:
-
-- every load;
-- every hook, and a handler that was written for TorchServe;
-- a model or a format from the folder, but only if it may import late: see `late_imports.py`.
-
-Nothing else does, so such stages as decoding JSON or running a plain model never wait for another model.
+import lock, and the model that holds it has its modules in place. A load takes it, and so does each request
+to a folder that has code.
 """
 
 import importlib
@@ -15,86 +10,65 @@ import importlib.util
 import sys
 import threading
 from contextvars import Token
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar, ParamSpec, TypeVar
+from typing import ClassVar
 
 from ...serializers.base import is_installed
 from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
 from ..common.errors import loading
-from .late_imports import may_import_late
+from ..config.bundled_wheels import use_bundled_wheels
+from ..config.folder import Folder
 from .own_files import watch_user_code
 
 _OUR_PACKAGE = __name__.partition(".")[0]
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
+_import_lock = threading.RLock()
+_entered: list[tuple["ImportScope", Token[Registry]]] = []
 
 
 class ImportScope:
     """One model's import paths, its modules and its formats.
 
-    A `with` block, which may be nested, holds the lock. The modules stay in place after it, until another
-    model's turn.
+    A `with` block holds the import lock, and may be nested. The modules stay in place after it, until another
+    model needs the lock.
     """
 
-    _current: ClassVar["ImportScope | None"] = None
-    _lock: ClassVar[threading.RLock] = threading.RLock()
+    current: ClassVar["ImportScope | None"] = None
 
-    def __init__(self, paths: list[Path]) -> None:
-        self.formats = active.get().copy()
-        self.paths = paths
+    def __init__(self, paths: list[Path], formats: Registry) -> None:
+        self.paths, self.formats = paths, formats
         self._paths = [str(path) for path in paths]
         self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()}
         self._names.discard(_OUR_PACKAGE)
-        self._tokens: list[Token[Registry]] = []
         self._modules: dict[str, ModuleType] = {}
-        if is_installed("transformers"):  # which must open no files but the script's own
-            watch_user_code(ImportScope._entered_paths)
-
-    @staticmethod
-    def _entered_paths() -> list[Path]:
-        current = ImportScope._current
-        return current.paths if current and current._tokens else []
-
-    @classmethod
-    def shared(cls, paths: list[Path]) -> "ImportScope":
-        """For code that a host or a hook has imported already: the scope in force, if there is one."""
-        current = cls._current
-        if current and current.formats is active.get() and list(map(str, paths)) in ([], current._paths):
-            return current
-        scope = cls(paths)
-        scope.formats = active.get()
-        return scope
 
     def __enter__(self) -> None:
-        ImportScope._lock.acquire()
-        self._tokens.append(active.set(self.formats))
-        if ImportScope._current is not self:
-            if ImportScope._current is not None:
-                ImportScope._current._put_away()
-            sys.path[:0] = self._paths
-            sys.modules.update(self._modules)
-            importlib.invalidate_caches()
-            ImportScope._current = self
+        _import_lock.acquire()
+        _entered.append((self, active.set(self.formats)))
+        self._put_in_place()
 
     def __exit__(self, *_: object) -> None:
-        active.reset(self._tokens.pop())
-        ImportScope._lock.release()
-
-    @cached_property
-    def may_import_late(self) -> bool:
-        """Whether the loaded model may still look up one of its folder's modules by name."""
-        modules = (self._modules | self._imported()).values()
-        return may_import_late(self.paths, self._names, modules)
+        active.reset(_entered.pop()[1])
+        if _entered:  # its code has called another model
+            _entered[-1][0]._put_in_place()
+        _import_lock.release()
 
     def close(self) -> None:
         """Take the model's modules and paths out of the process."""
-        with ImportScope._lock:
-            if ImportScope._current is self:
+        with _import_lock:
+            if ImportScope.current is self:
                 self._put_away()
-                ImportScope._current = None
+                ImportScope.current = None
+
+    def _put_in_place(self) -> None:
+        if ImportScope.current is not self:
+            if ImportScope.current is not None:
+                ImportScope.current._put_away()
+            sys.path[:0] = self._paths
+            sys.modules.update(self._modules)
+            importlib.invalidate_caches()
+            ImportScope.current = self
 
     def _put_away(self) -> None:
         self._modules = {name: sys.modules.pop(name) for name in self._imported()}
@@ -111,6 +85,21 @@ class ImportScope:
         # A namespace package's own path object would search sys.modules again.
         places = [vars(module).get("__file__") or "", *getattr(paths, "_path", paths)]
         return any(Path(place).is_relative_to(path) for place in places for path in self._paths)
+
+
+def open_scope(folder: Folder, is_shared: bool = False) -> ImportScope:
+    """A folder's scope. It is shared with the host if that has imported the folder's script already."""
+    use_bundled_wheels(folder.path)
+    if is_installed("transformers"):  # which must open no files but the script's own
+        watch_user_code(_entered_paths)
+    paths, current, formats = folder.import_paths, ImportScope.current, active.get()
+    if is_shared and current and current.formats is formats and paths in ([], current.paths):
+        return current
+    return ImportScope(paths, formats if is_shared else formats.copy())
+
+
+def _entered_paths() -> list[Path]:
+    return next((scope.paths for scope, _ in _entered[-1:]), [])
 
 
 def import_file(path: Path) -> ModuleType:

@@ -9,7 +9,7 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -18,8 +18,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote_plus
 
+from ...serializers.errors import RequestError
+from ...serializers.limits import Limits
+from ..common.messages import Request
+from ..common.transport import inflate
+
 _LONGEST_PATH, _MOST_REMEMBERED = 4096, 10_000
 _COARSE_CLOCK = 5  # Linux stamps files by it, and it lags the usual one by some milliseconds
+_LIMITS = Limits()
 _SOURCES = ("*.py", "*/*.py", "*.yaml")
 
 _current: ContextVar["Serving | None"] = ContextVar("serving", default=None)
@@ -34,9 +40,11 @@ _forked_from: list[tuple[Path, ...]] = []
 class Serving:
     """A `with` block in which requests are answered. It may be entered again, for each piece of a stream."""
 
-    def __init__(self, folders: Sequence[Path], sent: Callable[[], Iterable[bytes]], is_alone: bool) -> None:
-        """`sent` gives all that the clients sent. It is called only if a location has to be judged."""
-        self.folders, self._sent, self._is_alone = tuple(folders), sent, is_alone
+    def __init__(
+        self, folders: Sequence[Path], requests: Sequence[Request], limits: Limits = _LIMITS
+    ) -> None:
+        self.folders, self._requests, self._limits = tuple(folders), requests, limits
+        self._is_alone = len(requests) < 2
         self.start = time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
         self.written: set[Path] = set()
 
@@ -100,6 +108,14 @@ class Serving:
                 return True
         return False
 
+    def _sent(self) -> Iterator[bytes]:
+        for request in self._requests:
+            yield request.body
+            with suppress(RequestError):
+                yield inflate(request, self._limits)
+            yield from (part.body for part in (request.parts or {}).values())
+            yield ascii(dict(request.headers)).encode()
+
 
 def _absolute(location: str | Path) -> Path:
     """Links are not followed, so that a client's text makes no call to the file system here."""
@@ -111,8 +127,8 @@ def serving_now() -> Serving | None:
     serving = _current.get() or next(iter(_running[-1:]), None)
     start = _starts[_forked_from[-1]][0] if _forked_from else 0
     if start and not (serving and serving.start == start):
-        serving = Serving(_forked_from[-1], list, is_alone=False)
-        serving.start = start
+        serving = Serving(_forked_from[-1], ())
+        serving.start, serving._is_alone = start, False
     return serving
 
 

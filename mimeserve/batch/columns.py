@@ -6,9 +6,8 @@ import numpy as np
 
 from ..handler.common.messages import Body, Response
 from ..handler.models.base import Input
-from ..handler.pipeline.runner import Pipeline
-from ..handler.pipeline.stages.base import Call
-from ..handler.signatures import Columns
+from ..handler.pipeline.stages.base import Call, Place, Run
+from ..handler.signatures import Columns, Signature
 from ..serializers.errors import RequestError, quote_all, unreadable
 from ..serializers.formats.csv.serializer import Csv
 from ..serializers.values import ArrayValue, ListValue, Table, Value, value_of
@@ -35,21 +34,18 @@ class Survey:
 
 
 class Settler:
-    """Adds stages to a pipeline, which hold its input to a survey, or else make one."""
+    """Stages for the pipeline, which hold its input to a survey, or else make one."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._formats, signature = pipeline.formats, pipeline.signature
-        self._goes_by_name = isinstance(signature, Columns)
-        self._declared = {name for name, dtype in pipeline.decoder_options.columns.items() if dtype}
-        specs = signature.inputs.values() if signature else ()
-        self.has_open_types = not specs or any(spec.dtype is None for spec in specs)
+    def __init__(self) -> None:
+        self.stages: dict[Place, Run] = {
+            "decode": self._keep_text,
+            "unwrap": self._arrange,
+            "conform": self._widen,
+        }
         self.settled = Survey()
         self.found: Survey | None = None
         """While it is set, requests are only read, and what they show is added to it."""
         self._seen = Survey()
-        pipeline.stages.add_after("decode", self._keep_text)
-        pipeline.stages.add_after("unwrap", self._arrange)
-        pipeline.stages.add_after("conform", self._widen)
 
     def _keep_text(self, body: object, call: Call) -> object:
         """In a piece of a column of text, every cell may look like a number."""
@@ -61,13 +57,13 @@ class Settler:
             return body
         dtypes = dict(body.options.columns or dict.fromkeys(columns))
         dtypes |= dict.fromkeys(match_names(dtypes, list(texts)), "str")
-        value = self._formats.read(body.decoder, body.content, body.options._replace(columns=dtypes))
+        value = call.setup.formats.read(body.decoder, body.content, body.options._replace(columns=dtypes))
         call.body = replace(body, value=value_of(value))
         return call.body
 
     def _arrange(self, given: Input, call: Call) -> Input:
         """A model that goes by position gets each file's columns in the order of the first."""
-        if self._goes_by_name:
+        if isinstance(call.setup.signature, Columns):
             return given
         value, first, width = given.value, self.settled.names, self.settled.width
         is_csv = call.body is not None and isinstance(call.body.decoder, Csv)
@@ -95,9 +91,9 @@ class Settler:
         )
 
     def _widen(self, given: Input, call: Call) -> Input | Response:
-        value = given.value
-        columns = _columns(value) if self.has_open_types else {}
-        undeclared = {name: part.data for name, part in columns.items() if name not in self._declared}
+        value, declared = given.value, call.setup.decoder_options.columns
+        columns = _columns(value) if has_open_types(call.setup.signature) else {}
+        undeclared = {name: part.data for name, part in columns.items() if not declared.get(name)}
         if self.found is not None:
             texts = {name for name, column in undeclared.items() if _is_text(column)}
             floats = {name for name, column in undeclared.items() if column.dtype.kind == "f"}
@@ -118,6 +114,11 @@ class Settler:
         if name in self.settled.floats and column.dtype.kind in "iu" and abs(column).max() < EXACT_INTEGERS:
             return column.astype(np.float64)
         return None
+
+
+def has_open_types(signature: Signature | None) -> bool:
+    specs = signature.inputs.values() if signature else ()
+    return not specs or any(spec.dtype is None for spec in specs)
 
 
 def _columns(value: Value) -> dict[str, Value]:

@@ -1,6 +1,5 @@
 """What a worker does with a piece: sends it to the model, and finds the rows that are refused."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +10,11 @@ from typing import NamedTuple
 
 from ..handler.common.messages import Response
 from ..handler.hosts.local import LocalModel
+from ..handler.service import Overrides
 from ..serializers.base import Options
 from ..serializers.errors import RequestError
 from ..serializers.media import MediaType, parse_media_type
-from .columns import Settler, Survey
+from .columns import Settler, Survey, has_open_types
 from .files import LINES, BatchError, in_flags
 from .pieces import Piece, TextPiece
 from .replies import Reply, accept_header, split_reply
@@ -60,23 +60,26 @@ class Scorer:
     def __init__(
         self, folder: Path, settings: Mapping[str, str], output: MediaType, takes_rejects: bool
     ) -> None:
-        os.environ.update({f"MIMESERVE_{name.upper()}": value for name, value in settings.items()})
-        self._model = LocalModel(folder)
+        variables = {f"MIMESERVE_{name.upper()}": value for name, value in settings.items()}
+        settler = Settler()
+        self._model = LocalModel(
+            folder, Overrides(variables=variables, stages=settler.stages), owns_process=True
+        )
         self._output, self._takes_rejects = output, takes_rejects
-        pipeline, has_handle = self._model.pipeline, self._model.has_own_handle
+        info, has_handle = self._model.info, self._model.info.has_own_handle
         if has_handle and settings:
             raise BatchError(
                 "the model's handler decides what the reply holds, so --output and --keep cannot"
             )
-        self._settler = None if has_handle or pipeline.hooks.reads else Settler(pipeline)
-        self._hook_writes = has_handle or pipeline.hooks.writes
+        self._settler = None if has_handle or info.hooks.reads else settler
+        self._hook_writes = has_handle or info.hooks.writes
         self._accept = accept_header(output, self._hook_writes)
 
     def needs(self) -> Needs:
-        pipeline = self._model.pipeline
-        options = pipeline.decoder_options._replace(keep=pipeline.settings.keep)
+        info = self._model.info
+        options = info.decoder_options._replace(keep=info.settings.keep)
         picklable = (dict(each) if isinstance(each, MappingProxyType) else each for each in options)
-        return Needs(Options._make(picklable), bool(self._settler and self._settler.has_open_types))
+        return Needs(Options._make(picklable), bool(self._settler and has_open_types(info.signature)))
 
     def survey(self, task: Task) -> Survey:
         return self._read(task)[0]

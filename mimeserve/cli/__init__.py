@@ -121,6 +121,6 @@ def check(model: Path, allow_random: bool) -> None:
 
 
 def _exit(client: "Client", status: int) -> None:
-    if client.model.has_torchserve_handler:
+    if client.model.info.is_stock:
         exit_despite_threads(status)
     sys.exit(status)

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 
 from ..handler.common.errors import log
 from ..handler.common.messages import Part
-from ..handler.models.estimators.estimator import estimator_in
-from ..handler.pipeline.examples import find_example, make_up_example, medium_of
-from ..handler.pipeline.runner import Pipeline
+from ..handler.service import Info
 from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
 from ..serializers.errors import CannotHold, RequestError
@@ -47,27 +45,27 @@ def logging_each_once() -> Iterator[None]:
 
 def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:
     """The text to show, and whether nothing failed."""
-    pipeline = client.model.pipeline
+    info = client.model.info
     lines = [
-        f"loader     {pipeline.model.loader}",
-        f"device     {pipeline.model.device or 'cpu'}",
-        f"signature  {pipeline.signature or 'none'}",
-        f"stages     {pipeline.stages}",
-        *_reply(pipeline),
+        f"loader     {info.loader}",
+        f"device     {info.device}",
+        f"signature  {info.signature or 'none'}",
+        f"stages     {info.stages}",
+        *([f"hook gets  {info.hook_input}"] if info.hook_input else []),
+        *_reply(info),
         "",
-        *_advice(pipeline),
+        *_advice(info),
     ]
-    given = find_example(pipeline, client.model.folder)
-    example = given or make_up_example(pipeline)
+    example = info.example or info.make_up_example()
     if example is None:
         return "\n".join([*lines, _NO_EXAMPLE, ""]), True
-    if given is None and (refusal := client.post(*example)).status == 422:
+    if info.example is None and (refusal := client.post(*example)).status == 422:
         lines.append(f"The model refused a made-up sample: {refusal.json()['message']}")
         return "\n".join([*lines, "Add an example.json to the folder.", ""]), True
-    accepts = ["*/*"] if pipeline.hooks.writes else [each.media_type for each in pipeline.formats.encoders]
+    accepts = ["*/*"] if info.hooks.writes else [each.media_type for each in info.formats.encoders]
     table = [["", *map(_short, accepts)]]
     failures: dict[str, list[str]] = {}
-    for body, content_type in _bodies(example, pipeline):
+    for body, content_type in _bodies(example, info):
         replies = [client.post(body, content_type or None, accept) for accept in accepts]
         table.append([_short(content_type) or "(no type)", *map(_result, replies)])
         failed = [reply for reply in replies if _result(reply) not in ("ok", "-")]
@@ -84,24 +82,21 @@ def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:
     return "\n".join([*lines, ""]), not failures
 
 
-def _reply(pipeline: Pipeline) -> list[str]:
-    selector = pipeline.selector
-    lines = [f"outputs    {', '.join(selector.outputs)}"] if selector.outputs else []
-    if chosen := selector.default:
+def _reply(info: Info) -> list[str]:
+    lines = [f"outputs    {', '.join(info.outputs)}"] if info.outputs else []
+    if chosen := info.selection:
         made = [*chosen.output, *([f"the best {chosen.top_k} labels"] if chosen.top_k else [])]
         lines.append(f"reply      {', '.join([*chosen.keep, *(made or ['the prediction'])])}")
     return lines
 
 
-def _advice(pipeline: Pipeline) -> list[str]:
+def _advice(info: Info) -> list[str]:
     """About text columns whose missing values would reach the model differently from each format."""
-    signature, estimator = pipeline.signature, estimator_in(pipeline.model)
-    specs = signature.specs if isinstance(signature, Columns) else {}
-    known = {name for name, feature in estimator.by_name.items() if feature.dtype} if estimator else set()
+    specs = info.signature.specs if isinstance(info.signature, Columns) else {}
     names = [
         name
         for name, spec in specs.items()
-        if spec.dtype == "str" and not spec.nullable and name not in known
+        if spec.dtype == "str" and not spec.nullable and name not in info.trained_columns
     ]
     if not names:
         return []
@@ -112,42 +107,42 @@ def _advice(pipeline: Pipeline) -> list[str]:
     ]
 
 
-def _bodies(example: Part, pipeline: Pipeline) -> list[Part]:
+def _bodies(example: Part, info: Info) -> list[Part]:
     """The example as it is, and again in each format that can carry its value."""
-    hooks, formats = pipeline.hooks, pipeline.formats
-    if hooks.reads or pipeline.decoder_options.wants in ("bytes", "files"):
+    hooks, formats = info.hooks, info.formats
+    if hooks.reads or info.decoder_options.wants in ("bytes", "files"):
         return [example]
     name, params = parse_media_type(example.content_type)
-    if name.startswith("audio/") and medium_of(pipeline):  # its samples would be thousands of columns
+    if name.startswith("audio/") and info.medium:  # its samples would be thousands of columns
         return [example]
     try:
         own = formats.decoder(name, example.body)
-        options = pipeline.decoder_options._replace(params=params, keep=pipeline.settings.keep)
-        value = _conformed(formats.read(own, example.body, options), pipeline)
+        options = info.decoder_options._replace(params=params, keep=info.settings.keep)
+        value = _conformed(formats.read(own, example.body, options), info)
     except RequestError:
         return [example]
     others = [each for each in formats.encoders if each.reads and each is not own]
-    return [example, *filter(None, (_rewrite(value, each, pipeline) for each in others))]
+    return [example, *filter(None, (_rewrite(value, each, info) for each in others))]
 
 
-def _conformed(decoded: object, pipeline: Pipeline) -> Value:
-    value, signature = value_of(decoded), pipeline.signature
-    keeper, keep = pipeline.selector.keeper, pipeline.settings.keep
-    value = keeper.split(value, keep)[1] if keep else value
+def _conformed(decoded: object, info: Info) -> Value:
+    value, signature = value_of(decoded), info.signature
+    keeper, keep = info.keeper, info.settings.keep
+    value = keeper.split(value, keep)[1] if keeper and keep else value
     value = from_prediction(
-        signature.conform(value, pipeline.decoder_options.limits)[0] if signature else value.data
+        signature.conform(value, info.decoder_options.limits)[0] if signature else value.data
     )
-    return keeper.join(value, keep) if keep else value
+    return keeper.join(value, keep) if keeper and keep else value
 
 
-def _rewrite(value: Value, serializer: Serializer, pipeline: Pipeline) -> Part | None:
+def _rewrite(value: Value, serializer: Serializer, info: Info) -> Part | None:
     """None unless the format gives the same input back: CSV, for one, has no flat arrays."""
     has_names = bool(value.members() or value.fields())
     params = {"nonfinite": "literal", "header": "present" if has_names else "absent"}
     try:
         body = whole(serializer.encode(value.data, Options(params)))
-        options = pipeline.decoder_options._replace(params=params, keep=pipeline.settings.keep)
-        back = _conformed(serializer.decode(body, options), pipeline)
+        options = info.decoder_options._replace(params=params, keep=info.settings.keep)
+        back = _conformed(serializer.decode(body, options), info)
     except (CannotHold, RequestError):
         return None
     label = serializer.media_type + (

@@ -25,13 +25,13 @@ def from_prediction(prediction: Any) -> Value:
     """Unlike `value_of`, it converts: whatever is inside becomes an array, a table or plain JSON too."""
     if type(prediction) is np.ndarray and not prediction.dtype.hasobject:
         return ArrayValue(prediction)
+    if isinstance(prediction, np.ndarray):
+        return ArrayValue(_plain_array(prediction))
     if hasattr(prediction, "detach"):
         try:
             return ArrayValue(prediction.numpy(force=True))
         except (TypeError, RuntimeError):
             return ArrayValue(_from_unusual_tensor(prediction))
-    if isinstance(prediction, np.ndarray):
-        return ArrayValue(_plain_array(prediction))
     if type(prediction) in SCALARS or isinstance(prediction, (bytes, Value)):
         return value_of(prediction)
     if isinstance(prediction, np.generic):

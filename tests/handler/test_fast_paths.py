@@ -112,7 +112,7 @@ def client(request, tmp_path_factory):
 
 def outcome(client, body, content_type):
     """What each call of the user's code was given, and the reply less the request's own id."""
-    seen = client.model.pipeline.model.native.seen
+    seen = client.model.info.model.seen
     seen.clear()
     reply = client.post(body, content_type)
     text = re.sub(r"request [-\da-f]+", "", reply.body.decode())

@@ -1,9 +1,10 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from mimeserve.archives.packaging import stage
 from mimeserve.cli.torchserve import NO_JAVA, has_java
 from tests.servers.support import AsgiServer, Server, unavailable
 
@@ -33,3 +34,20 @@ def torchserve(java):
     """The server that tests share. Each registers its own models and unregisters them."""
     with Server() as server:
         yield server
+
+
+@pytest.fixture(params=["asgi", "torchserve"])
+def served(request, tmp_path):
+    """`with served(folder) as endpoint`, once on each of our two servers."""
+
+    @contextmanager
+    def served(source):
+        if request.param == "asgi":
+            with AsgiServer(source) as server:
+                yield server.endpoint()
+        else:
+            stage(source, tmp_path / "staged", name="served")
+            with request.getfixturevalue("torchserve").model("served", tmp_path / "staged") as endpoint:
+                yield endpoint
+
+    return served

@@ -1,11 +1,7 @@
 """A process that user code forks never answers, and no client gets another's reply."""
 
 import json
-from contextlib import contextmanager
 
-import pytest
-
-from mimeserve.archives.packaging import stage
 from tests.folders import write
 from tests.forking import FORK, HOOKS, PLACES, STATUSES
 from tests.models import JSON
@@ -51,22 +47,6 @@ def predict_fn(data, model):
 """
 
 
-@pytest.fixture(params=["asgi", "torchserve"])
-def served(request, tmp_path):
-    @contextmanager
-    def served(files):
-        source = write(tmp_path / "source", files)
-        if request.param == "asgi":
-            with AsgiServer(source) as server:
-                yield server.endpoint()
-        else:
-            stage(source, tmp_path / "forks", name="forks")
-            with request.getfixturevalue("torchserve").model("forks", tmp_path / "forks") as endpoint:
-                yield endpoint
-
-    return served
-
-
 def check_forks(endpoint, place, statuses, accept=None):
     for how, status in statuses.items():
         assert endpoint.post(json.dumps([0, place, how]), JSON, accept).json() == [0, status], (place, how)
@@ -74,14 +54,14 @@ def check_forks(endpoint, place, statuses, accept=None):
             assert endpoint.post(json.dumps([number, None]), JSON).json() == [number, None], (place, how)
 
 
-def test_a_child_of_a_hook(served):
-    with served({"code/inference.py": HOOKS}) as endpoint:
+def test_a_child_of_a_hook(served, tmp_path):
+    with served(write(tmp_path / "source", {"code/inference.py": HOOKS})) as endpoint:
         for place in PLACES:
             check_forks(endpoint, place, STATUSES, LINES if place == "generator" else None)
 
 
-def test_a_child_of_a_torchserve_handler(served):
-    with served({"handler.py": STOCK}) as endpoint:
+def test_a_child_of_a_torchserve_handler(served, tmp_path):
+    with served(write(tmp_path / "source", {"handler.py": STOCK})) as endpoint:
         check_forks(endpoint, "handle", STATUSES)
         check_forks(endpoint, "piece", {"return": 1})
 

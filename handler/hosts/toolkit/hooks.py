@@ -1,12 +1,11 @@
 """Hooks for the SageMaker toolkit's own `Transformer`, which calls them one at a time."""
 
 import sys
+import traceback
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ....serializers.base import is_installed
 from ....serializers.formats.catalog import active
@@ -14,31 +13,26 @@ from ...common.errors import LoadError, blame, logged_load
 from ...common.messages import Request, Response
 from ...config.environment import Environment
 from ...config.folder import Folder
-from ...loaders.adapters import adapt
-from ...models.base import Model
-from ...pipeline.assembly import Assembly
 from ...pipeline.halves import read_request, write_response
+from ...pipeline.hooks.calling import run_hook
 from ...pipeline.runner import Pipeline
+from ...service import Overrides, Service, load
 from ...usercode.context import Context
-from ...usercode.import_scope import ImportScope
 from ...usercode.torchserve import safeguards, worker_rows
 from . import flask_worker
 
 safeguards.install()  # at import, since the script's own hooks may run before any of ours
 
-# The toolkit hands back only the model's own object, so what goes with it is kept here, by its id.
-_loaded: dict[int, tuple[Assembly, Model]] = {}
-_pipelines: dict[int, Pipeline] = {}
+# The toolkit hands back only the model's own object, so its service is kept here, by the object's id.
+_services: dict[object, Service] = {}
 
 
 def model_fn(model_dir: str, context: Context | None = None) -> Any:
     """Find the model in `model_dir` and load it."""
     with logged_load():
-        assembly = _assembly(model_dir, context)
-        model = assembly.load_model(_device(context))
-        _loaded[id(model.native)] = assembly, model
-        _pipeline(model.native, context)
-    return model.native
+        service = load(model_dir, context, _device(context), Overrides(host="toolkit"))
+    _services[id(service.info.model)] = service
+    return service.info.model
 
 
 def transform_fn(
@@ -47,12 +41,12 @@ def transform_fn(
     """Decode, predict and encode. A bad request gets its 4xx, and no traceback."""
     index = _batch.next_index(context)
     request = _request(input_data, content_type, accept, context, index)
-    return _reply(_pipeline(model, context)([request])[0], context, index)
+    return _reply(_service(model, context).answer([request])[0], context, index)
 
 
 def input_fn(input_data: Any, content_type: str | None, context: Context | None = None) -> Any:
-    """The body as a tensor on the device, as the toolkit's default gives it."""
-    pipeline = _codec_pipeline(context)
+    """The body as the script's `predict_fn` expects it, such as a tensor on the device."""
+    pipeline = _codec(_model_in_use(), context)
     request = _request(input_data, content_type, "", context, _batch.next_index(context))
     try:
         data, _batch.input = read_request(pipeline, request)
@@ -66,7 +60,7 @@ def output_fn(prediction: Any, accept: str, context: Context | None = None) -> A
     index = _replies.next_index(context)
     given, _batch.input = _batch.input, None
     request = _request(b"", None, accept, context, index)
-    return _reply(write_response(_codec_pipeline(context), prediction, request, given), context, index)
+    return _reply(write_response(_codec(None, context), prediction, request, given), context, index)
 
 
 class _Batch:
@@ -142,41 +136,39 @@ def _toolkit_error(response: Response) -> Exception:
     return error
 
 
-def _pipeline(native: Any, context: Context | None) -> Pipeline:
-    if id(native) not in _pipelines:
-        with _late_load():
-            known = _loaded.get(id(native))
-            assembly, model = known or (_assembly(None, context), adapt(native, _device(context)))
-            _pipelines[id(native)] = assembly.build(model)
-    return _pipelines[id(native)]
+def _service(model: Any, context: Context | None) -> Service:
+    if id(model) not in _services:
+        _services[id(model)] = _load_late(context, Overrides(host="toolkit", model=model))
+    return _services[id(model)]
 
 
-def _codec_pipeline(context: Context | None) -> Pipeline:
-    """A pipeline with the folder's settings and no model, since the user's predict_fn has that."""
-    key = hash((_model_dir(context), active.get()))
-    if key not in _pipelines:
-        with _late_load():
-            model = Model(None, _device(context))
-            model.wants = "numbers"
-            _pipelines[key] = _assembly(None, context).unprepared(model)
-    return _pipelines[key]
+def _codec(model: Any, context: Context | None) -> Pipeline:
+    """The stages before and after the script's own `predict_fn`."""
+    key = _model_dir(context), active.get(), id(model)
+    if key not in _services:
+        _services[key] = _load_late(context, Overrides(host="toolkit", model=model, is_codec=True))
+    return cast(Pipeline, _services[key].pipeline)
 
 
-@contextmanager
-def _late_load() -> Iterator[None]:
+def _model_in_use() -> Any:
+    """No `input_fn` is told the model, so it is taken from the host's function that calls the hooks."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "_default_transform_fn":
+            return frame.f_locals.get("model")
+        if frame.f_code is run_hook.__code__:
+            return frame.f_locals["call"].setup.model.native
+    return None
+
+
+def _load_late(context: Context | None, overrides: Overrides) -> Service:
     """In a request, the toolkit makes an exception's text the status phrase, which can kill the worker."""
+    path = Path(_model_dir(context))
     try:
         with logged_load():
-            yield
+            return load(path if path.is_dir() else Folder(path, {}), context, _device(context), overrides)
     except LoadError as error:
         error.args = (" ".join(str(error).split()).encode("ascii", "backslashreplace").decode(),)
         raise
-
-
-def _assembly(model_dir: str | None, context: Context | None) -> Assembly:
-    path = model_dir or _model_dir(context)
-    folder = Folder.at(path) if model_dir or Path(path).is_dir() else Folder(Path(path), {})
-    return Assembly(folder, context, ImportScope.shared(folder.import_paths))
 
 
 def _model_dir(context: Context | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from ...signatures import Columns, Signature, Spec, Tensor
 from ...signatures.base import TextOrInteger
 from ..base import Device, Input, Model, innermost
 from ..classifier import EstimatorClassifier, Result
+from ..dtype_hints import require_text
 from ..parameters import refusing_parameters
 from . import features
 from .boosters import library_of
-from .dtype_hints import require_text
 from .feature_values import as_trained, is_garbled, mark_missing, respelled, without_nulls
 from .features import Feature
 
@@ -164,12 +164,6 @@ class Estimator(Model):
                 ).columns
                 return stack([column.astype(object) for column in columns], axis=1)
         return super().to_native(value)
-
-    def for_hook(self, given: Input) -> Any:
-        is_declared = given.origin == "signature" and isinstance(given.value, Table)
-        if is_declared and not self.reads_text:
-            return self.to_frame(cast(Table, given.value))
-        return super().for_hook(given)
 
     def to_frame(self, table: Table) -> Any:
         """A DataFrame like the one in training. Without pandas, an array if that will do."""

@@ -196,5 +196,5 @@ def refuse_locations(pipeline: Any, folders: Sequence[Path] = ()) -> None:
 def _as_request(step: Function, folders: Sequence[Path], *arguments: Any, **named: Any) -> Any:
     if serving_now():
         return step(*arguments, **named)
-    with Serving(folders, list, is_alone=True):
+    with Serving(folders, ()):
         return step(*arguments, **named)

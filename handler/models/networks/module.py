@@ -1,7 +1,6 @@
 """Calling a torch module."""
 
 import copy
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,17 +8,16 @@ import numpy as np
 import torch
 
 from ....serializers.base import Wants
-from ....serializers.errors import Misfit, RequestError, last_line
+from ....serializers.errors import Misfit, RequestError
 from ....serializers.values import ArrayValue, Table, Value
 from ....serializers.values.arrays import Array, cast
+from ...common import retries
 from ...signatures import Signature, Tensor, Tensors
 from ..base import Device, Input, Model, as_numbers, map_arrays, numeric
 from ..library_errors import refuses_dtype
 from ..tensors import choose_device, to_tensor
 from .forward import Forward
 from .training_mode import require_eval_mode
-
-_WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
 
 
 class Module(Model):
@@ -116,14 +114,11 @@ class Module(Model):
         self._takes_float32 &= given.origin != "untyped"
         arrays = first.values() if isinstance(first, dict) else [first]
         tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
-        if _WANTS_INDICES.search(last_line(refusal)) and tried != {"int64"}:
-            return self._call(self._inputs(given.value, "int64"), given)
-        if tried != {self._float_type}:
-            return self._call(self._inputs(given.value, self._float_type), given)
-        try:
-            return self._call(self._inputs(given.value, "int64"), given)
-        except Exception as error:  # int64 was only a guess, so its refusal would mislead
-            raise refusal if isinstance(error, Misfit) or refuses_dtype(error) else error from None
+
+        def run(dtype: str) -> Any:
+            return self._call(self._inputs(given.value, dtype), given)
+
+        return retries.with_other_dtype(run, refusal, tried, self._float_type, refuses_dtype)
 
     def _inputs(self, value: Value, dtype: str | None) -> Any:
         members = value.members() or {}

@@ -64,9 +64,6 @@ class BuilderModel(Wrapper):
             self.signature, self.example = declared or own, sample
             self.wants = "json"
 
-    def for_hook(self, given: Input) -> Any:
-        return self.inner.for_hook(given)
-
     def predict(self, given: Input) -> Any:
         # A torch module needs a tensor, and MLflow what its signature says, whatever the sample is.
         is_module = self.inner.wants == "numbers" and hasattr(self.native, "eval")

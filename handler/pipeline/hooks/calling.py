@@ -17,17 +17,13 @@ from ..stages.streaming import offer_of_pieces, stream
 
 def run_hook(call: Call, name: str, *arguments: object) -> Any:
     """The hook exists, or its stage would not have been chosen."""
-    with call.setup.scope, EndForks():
+    with EndForks():
         return getattr(call.setup.hooks, name)(call.request.context, *arguments)
 
 
 def run_predicting_hook(call: Call, name: str, given: Input, *arguments: object) -> object:
     require_known(given.params)  # a hook has no way to get them
-    setup = call.setup
-    with setup.scope:
-        if setup.estimator_hook:
-            return setup.estimator_hook.call(lambda data: run_hook(call, name, data, *arguments), given)
-        return run_hook(call, name, setup.for_hook(given), *arguments)
+    return run_hook(call, name, call.setup.hook_input.argument(given), *arguments)
 
 
 def accept_for_hook(call: Call) -> str:
@@ -37,12 +33,11 @@ def accept_for_hook(call: Call) -> str:
 def send_encoded(result: object, accept: str, call: Call) -> Response:
     setup, options = call.setup, call.setup.encoder_options
     body, label = bodies.split_reply(result, call.request.context)
-    if isinstance(body, Iterator) and (offer := offer_of_pieces(call.accept, setup)):
+    if isinstance(body, Iterator) and (offer := offer_of_pieces(call)):
         return stream(body, Response(200, label or offer.label, b""), offer, call, is_encoded=True)
     label = label or (accept if setup.settings.stock_toolkit else None)
     try:
-        with setup.prediction_turn:
-            response = bodies.to_response(body, label, accept, options)
+        response = bodies.to_response(body, label, accept, options)
         return finish(response, call)
     except NoRoom as excess:
         raise reply_too_large(excess, setup, None, options) from None

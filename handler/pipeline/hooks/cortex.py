@@ -26,14 +26,12 @@ class SampleHooks:
         self._is_session = self._outputs and not setup.hooks.predicts
 
     def pre_inference(self, given: Input, call: Call) -> Input:
-        with call.setup.scope:  # the hook may return a generator
-            sample = run_hook(call, "pre_inference", given.value.json(), self._inputs)
-            return Input(from_prediction(sample), "untyped")
+        sample = run_hook(call, "pre_inference", given.value.json(), self._inputs)
+        return Input(from_prediction(sample), "untyped")
 
     def post_inference(self, prediction: Value, call: Call) -> Value:
         result = _as_session_gives(prediction.data, self._outputs) if self._is_session else prediction.data
-        with call.setup.scope:
-            return from_prediction(run_hook(call, "post_inference", result, self._outputs))
+        return from_prediction(run_hook(call, "post_inference", result, self._outputs))
 
 
 def _as_session_gives(prediction: Any, outputs: list[Any]) -> list[Any]:

@@ -24,8 +24,7 @@ class Presenter:
         if (selection := call.selection) is None or (given := call.input) is None:
             return prediction
         rows = next((column.shape[0] for column in call.kept.values()), given.rows)
-        with call.setup.prediction_turn:
-            value = from_prediction(prediction)
+        value = from_prediction(prediction)
         if selection.wanted:
             made = self._outputs(value, selection, rows)
         else:

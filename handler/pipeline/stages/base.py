@@ -29,6 +29,17 @@ class Selection(NamedTuple):
     top_k: int = 0
 
 
+class Accepted(NamedTuple):
+    """What Accept means in the cases that only a later stage tells apart."""
+
+    in_envelope: Sequence[Offer]
+    """Whatever the endpoint's default, a client that sends an envelope reads JSON."""
+    favourite: Offer | None
+    """The one format that it prefers, which says whether a generator's pieces are streamed."""
+    unless_v2: RequestError | None
+    """The refusal of an Accept that names only Triton's type."""
+
+
 @dataclass(slots=True)
 class Call:
     """One request to one model, and what earlier stages have learned of it that later ones need."""
@@ -38,6 +49,9 @@ class Call:
     stage: str = "decode"
     """What is running, and so what an exception is blamed on."""
     offers: Sequence[Offer] = ()
+    """The formats that the reply may have, best first."""
+    accepted: Accepted | None = None
+    """There is none if a hook writes the reply."""
     selection: Selection | None = None
     kept: Mapping[str, Value] = field(default_factory=dict)
     body: Body | None = None
@@ -46,6 +60,7 @@ class Call:
     """Puts the envelope around the reply, if that turns out to be JSON."""
     input: Input | None = None
     """What the model is given. There is none for `Samples`, or where a hook takes the whole request."""
+    prediction: Value | None = None
     budgets: tuple[Budget, Budget] | None = None
     """What all its pictures have unpacked to, and what they were resized to."""
     seconds: dict[str, float] = field(default_factory=dict)

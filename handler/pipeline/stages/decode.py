@@ -23,8 +23,7 @@ def decode(request: Request, call: Call) -> Body:
     setup, options = call.setup, call.setup.decoder_options
     if call.selection:
         options = options._replace(keep=call.selection.keep)
-    with setup.format_turn:
-        call.body = _read_request(request, setup, options)
+    call.body = _read_request(request, setup, options)
     return call.body
 
 

@@ -12,8 +12,7 @@ from .reply_size import reply_too_large, within_limit
 
 def to_value(prediction: object, call: Call) -> Value:
     """The prediction as a value. The reply to one flat row has no batch axis."""
-    with call.setup.prediction_turn:
-        value = from_prediction(prediction)
+    value = call.prediction = from_prediction(prediction)
     if call.envelope:
         value = call.envelope.select(value)
     if call.input and call.input.is_flat:
@@ -25,9 +24,8 @@ def to_value(prediction: object, call: Call) -> Value:
 
 def plan_envelope(value: Value, call: Call) -> Value:
     """`encode` puts it on, since only JSON gets it, and only trying the formats shows if JSON is used."""
-    if call.envelope:
-        # Whatever the endpoint's default, a client that sends an envelope reads JSON.
-        call.offers, call.for_json = call.setup.formats.offers(call.accept), call.envelope.wrap
+    if call.envelope and call.accepted:
+        call.offers, call.for_json = call.accepted.in_envelope, call.envelope.wrap
     return value
 
 
@@ -36,8 +34,7 @@ def encode(value: Value, call: Call) -> Response:
     try:
         if setup.sends_raw_text and isinstance(value, Text) and first.is_json and not call.envelope:
             return finish(Response(200, first.label, value.data.encode()), call)
-        with setup.format_turn:
-            body, label = setup.formats.write(value, call.offers, options, call.for_json)
+        body, label = setup.formats.write(value, call.offers, options, call.for_json)
         response = Response(200, label, body)
         if call.envelope and any(offer.is_json and offer.label == label for offer in call.offers):
             call.envelope.finish(response)

@@ -6,13 +6,11 @@ from .base import Call
 
 def transform(given: Input, call: Call) -> Input:
     assert call.setup.model.transform  # or this stage would not have been chosen
-    with call.setup.model_turn:
-        return call.setup.model.transform(given)
+    return call.setup.model.transform(given)
 
 
 def predict(given: Input, call: Call) -> object:
-    with call.setup.model_turn:
-        return call.setup.model.predict(given)
+    return call.setup.model.predict(given)
 
 
 def present(prediction: object, call: Call) -> object:
@@ -20,5 +18,4 @@ def present(prediction: object, call: Call) -> object:
     # Samples have no one input, and have been presented one by one. Outputs have their own names.
     if call.input is None or call.input.wanted or (call.selection and call.selection.wanted):
         return prediction
-    with call.setup.model_turn:
-        return call.setup.model.present(prediction)
+    return call.setup.model.present(prediction)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ....serializers.base import Content, Options, whole
 from ....serializers.errors import RequestError
 from ....serializers.limits import too_large
-from ....serializers.registries import run_encoder
+from ....serializers.registries import is_built_in, run_encoder
 from ....serializers.room import NoRoom
 from ....serializers.values import Value
 from ...common.errors import blame
@@ -30,8 +30,7 @@ def _counted(pieces: Iterator[bytes], call: Call) -> Iterator[bytes]:
     size, most = 0, call.setup.settings.max_reply_bytes
     try:
         while True:
-            with call.setup.scope:
-                piece = next(pieces, None)
+            piece = next(pieces, None)
             if piece is None:
                 return
             if (size := size + len(piece)) > most:
@@ -47,15 +46,15 @@ def reply_too_large(excess: NoRoom, setup: Setup, value: Value | None, options: 
     if value is None or sum(math.prod(part.shape) for part in value.outputs("").values()) > options.room:
         error.message += ". Send fewer rows"
     else:
-        with setup.format_turn:
-            error.message += _format_that_fits(setup, value, options)
+        error.message += _format_that_fits(setup, value, options)
     return error
 
 
 def _format_that_fits(setup: Setup, value: Value, options: Options) -> str:
     for encoder in setup.formats.encoders:
-        # Text is slow, and seldom smaller. Pictures and sound lose precision.
-        if not encoder.is_text and not any(kind in encoder.media_type for kind in ("image", "audio")):
+        # Text is slow, and seldom smaller. Pictures and sound lose precision. A user's format is not tried.
+        is_exact = not encoder.is_text and not encoder.media_type.startswith(("image/", "audio/"))
+        if is_exact and is_built_in(encoder):
             with suppress(Exception):
                 if (size := len(whole(run_encoder(encoder, value, options)))) <= options.room:
                     return f". Accept: {encoder.media_type} would fit, in {size:,} bytes"

@@ -1,22 +1,24 @@
 """What a load has found, and what follows from it for every request."""
 
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import get_args
 
 from ....serializers.base import Options
 from ....serializers.formats.numpy.npz import Npz, SparseNpz
 from ...common.messages import RouteKind
-from ...config.environment import Environment
+from ...config.folder import Folder
 from ...config.settings import Settings
 from ...envelopes import Target
-from ...models.base import Input, Model
+from ...models.base import Model
 from ...models.classifier import Result
 from ...models.estimators.estimator import estimator_in
-from ...models.estimators.for_hooks import EstimatorHook
+from ...models.networks.class_scores import NAMES_FILE
 from ...signatures import Signature
 from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope
+from ...usercode.plugins import Plugins
+from .hook_input import HookInput
 
 
 @dataclass
@@ -26,13 +28,14 @@ class Setup:
     settings: Settings
     scope: ImportScope
     signature: Signature | None
-    class_names: bytes | None = None
-    """What index_to_name.json holds."""
-    environment: Environment = field(default_factory=Environment)
+    folder: Folder
+    plugins: Plugins | None = None
 
     def __post_init__(self) -> None:
         model, hooks, settings, scope = self.model, self.hooks, self.settings, self.scope
-        self.formats, self.limits = scope.formats, settings.limits
+        self.formats, self.limits, self.environment = scope.formats, settings.limits, self.folder.environment
+        self.import_lock = scope if self.folder.has_code else nullcontext()
+        self.class_names = path.read_bytes() if (path := self.folder.path / NAMES_FILE).is_file() else None
         # In the model's own formats, so that an input_fn that calls `decode` gets sparse rows too.
         if model.absent_is_missing and any(type(each) is Npz for each in self.formats.decoders):
             self.formats.register(SparseNpz(), replace=True)
@@ -40,8 +43,10 @@ class Setup:
         """The format of a reply when the client takes any."""
         self.sends_raw_text = model.raw_text and settings.raw_text
         self.request_chooses_signature = model.has_named_signatures and not hooks.predicts
-        self.estimator_hook = self._estimator_hook()
-        self.decoder_options, self.encoder_options = self._decoder_options(), self._encoder_options()
+        self.hook_input = HookInput(self.folder, model, hooks, settings, is_declared=not self.is_undeclared)
+        self.decoder_options = self._decoder_options()
+        options = settings.encoder_options(self.environment)
+        self.encoder_options = options._replace(params={**options.params, **model.reply_params})
         has_sample_hooks = bool(hooks.pre_inference or hooks.post_inference)
         outputs: dict[str, Result] = {} if hooks.shapes_reply or has_sample_hooks else model.methods()
         if model.output_name and not hooks.predicts:
@@ -54,16 +59,6 @@ class Setup:
         }
         """What an envelope may know, on each kind of route."""
 
-        # A hook always runs in `scope`, which holds the import lock. Other code from the folder takes such
-        # a turn only if it may import late.
-        def turn_if(is_needed: object) -> AbstractContextManager[None]:
-            return scope if is_needed else nullcontext()
-
-        self.model_turn = turn_if(scope.may_import_late)
-        self.format_turn = turn_if(scope.may_import_late and self.formats.has_user_formats)
-        self.prediction_turn = turn_if(scope.may_import_late or hooks.shapes_reply)
-        """For reading a prediction, since a generator's code runs only then."""
-
     @property
     def is_undeclared(self) -> bool:
         """Neither a signature nor a setting says what the input is."""
@@ -74,31 +69,6 @@ class Setup:
         """The model can answer in pieces, and no hook expects its whole answer."""
         return self.model.can_stream and not (self.hooks.reads or self.hooks.shapes_reply)
 
-    def for_hook(self, given: Input) -> object:
-        """The argument of `predict_fn`."""
-        if self.estimator_hook:
-            return self.estimator_hook.argument(given)
-        return (estimator_in(self.model) or self.model).for_hook(given)
-
-    def _estimator_hook(self) -> EstimatorHook | None:
-        """For a hook that predicts with an estimator, which alone knows what the input is."""
-        estimator = estimator_in(self.model)
-        if estimator and self.hooks.predicts and self.is_undeclared:
-            return EstimatorHook(estimator, self.limits)
-        return None
-
-    def _encoder_options(self) -> Options:
-        settings = self.settings
-        params = {"nonfinite": settings.nonfinite, "formulas": settings.formulas}
-        if settings.stock_toolkit:
-            params = {"nonfinite": "literal", "formulas": "keep"}
-        return Options(
-            {**params, **self.model.reply_params},
-            line_per_row=self.environment.is_batch_transform,
-            room=settings.max_reply_bytes,
-            sample_rate=settings.sample_rate,
-        )
-
     def _decoder_options(self) -> Options:
         settings, hooks = self.settings, self.hooks
         wants = "bytes" if settings.raw_bytes else "numbers" if hooks.predict_fn else self.model.wants
@@ -107,7 +77,7 @@ class Setup:
             options = Options(wants="files")
         if settings.raw_bytes and self.model.text_may_be_bytes:
             options = Options(wants="bytes")
-        options = self.estimator_hook.options(options) if self.estimator_hook else options
+        options = self.hook_input.options(options) if hooks.predicts else options
         return options._replace(
             limits=self.limits,
             sample_rate=settings.sample_rate,

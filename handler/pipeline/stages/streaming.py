@@ -1,6 +1,6 @@
 """A generator's pieces, each sent before the next is made."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -21,6 +21,7 @@ from .base import Call
 from .setup import Setup
 
 _END = object()
+_EVENTS = Offer(EventStream(), EventStream.media_type, {})
 
 
 def ask_model(given: Input, call: Call) -> Input:
@@ -40,21 +41,24 @@ def stream_if_asked(prediction: object, call: Call) -> object:
     return prediction
 
 
-def offer_of_pieces(accept: str, setup: Setup) -> Offer | None:
-    """The format that `accept` prefers, if it is one of pieces."""
-    best = setup.formats.favourite(accept)
-    if best is None or type(best.serializer) not in (JsonLines, EventStream):
-        return None
+def offer_of_pieces(call: Call) -> Offer | None:
+    """The format that the client prefers, if it is one of pieces."""
+    best = call.accepted.favourite if call.accepted else call.setup.formats.favourite(call.accept)
+    return best if best and _holds_pieces(best, call.setup) else None
+
+
+def _holds_pieces(offer: Offer, setup: Setup) -> bool:
     # Batch transform needs the lines counted first, and another charset may mark each piece's start.
-    is_utf8 = best.params.get("charset", "utf-8").lower() == "utf-8"
-    return best if is_utf8 and not setup.encoder_options.line_per_row else None
+    is_utf8 = offer.params.get("charset", "utf-8").lower() == "utf-8"
+    is_in_pieces = type(offer.serializer) in (JsonLines, EventStream)
+    return is_in_pieces and is_utf8 and not setup.encoder_options.line_per_row
 
 
 def _offer_for(call: Call) -> Offer | None:
-    offer = offer_of_pieces(call.accept, call.setup)
+    offer = offer_of_pieces(call)
     # Clients that set `stream` read events, whatever their usual Accept says.
     if offer is None and call.setup.model_streams and _asks_in_body(call) and call.offers[0].is_json:
-        return offer_of_pieces(EventStream.media_type, call.setup)
+        return _EVENTS if _holds_pieces(_EVENTS, call.setup) else None
     return offer
 
 
@@ -77,7 +81,7 @@ def stream(
             while piece is not None and head.status not in bodies.NO_BODY:
                 if send is None:
                     unsent += piece
-                elif piece and not send(replace(head, body=piece)):
+                elif piece and not _send_unlocked(send, replace(head, body=piece), call.setup):
                     break
                 piece = next(pieces, None)
         except BaseException as error:  # SystemExit too: a hook must not end the worker
@@ -88,13 +92,22 @@ def stream(
     return replace(head, body=bytes(unsent))
 
 
+def _send_unlocked(send: Callable[[Response], bool], piece: Response, setup: Setup) -> bool:
+    """A slow client must not hold up the other models of this process."""
+    setup.import_lock.__exit__(None, None, None)
+    try:
+        return send(piece)
+    finally:
+        setup.import_lock.__enter__()
+
+
 def _encoded(
     source: Iterator[object], offer: Offer, setup: Setup, is_encoded: bool
 ) -> Generator[bytes, None, None]:
     size, options = 0, setup.encoder_options
     try:
         while True:
-            with setup.prediction_turn, EndForks():
+            with EndForks():
                 item = next(source, _END)
             if item is _END:
                 return
@@ -108,5 +121,5 @@ def _encoded(
         raise too_large("reply_bytes", options.room) from None
     finally:
         if close := getattr(source, "close", None):
-            with setup.prediction_turn, EndForks():
+            with EndForks():
                 close()

@@ -1,20 +1,22 @@
 """Unwrap: from a body, which may be a client's envelope, to the input in it."""
 
 from ...common.messages import Body
-from ...common.transport import triton_as_json
 from ...envelopes import find_envelope
+from ...envelopes.v2 import V2
 from ...models.base import Input, Origin
 from .base import Call, Samples
 
 
-def unwrap(body: Body, call: Call) -> Input | Samples:
+def unwrap(body: Body | Input, call: Call) -> Input | Samples:
+    if isinstance(body, Input):  # the script reads its own envelope
+        return body
     request, setup = call.request, call.setup
     envelope = find_envelope(body, setup.settings, setup.targets[request.route], request.context)
     if envelope is not None:
         call.envelope = envelope
         envelope.negotiate(request)
-    if triton_as_json(call.accept) != call.accept:  # it was let through for V2, and this is not V2
-        call.offers = setup.formats.offers(call.accept, setup.reply_type)
+    if call.accepted and call.accepted.unless_v2 and not isinstance(envelope, V2):
+        raise call.accepted.unless_v2
     if envelope is None:
         return as_input(body, call)
     value = envelope.open()
@@ -28,5 +30,7 @@ def unwrap(body: Body, call: Call) -> Input | Samples:
     return Input(value, origin, envelope.params, sent=envelope.sent, wanted=envelope.wanted)
 
 
-def as_input(body: Body, call: Call) -> Input:
+def as_input(body: Body | Input, call: Call) -> Input:
+    if isinstance(body, Input):
+        return body
     return Input(body.value, "client" if body.has_dtypes else "untyped")

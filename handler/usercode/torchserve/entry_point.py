@@ -1,12 +1,15 @@
 """Importing a folder's handler, and finding in it what TorchServe would call."""
 
 import importlib
-from collections.abc import Callable
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ...base_handler import BaseHandler, Handler
 from ...common.errors import LoadError, loading, log
 from ...config.folder import Folder
 from ...config.handler_name import HandlerName
@@ -14,6 +17,7 @@ from ..context import Context
 from ..import_scope import import_file
 
 Handle = Callable[[Any, Any], Any]
+_Ours = TypeVar("_Ours")
 
 
 class EntryPoint(NamedTuple):
@@ -23,6 +27,10 @@ class EntryPoint(NamedTuple):
     module: ModuleType
     target: Callable[..., Any]
     """A class, or a function that takes the rows and the context."""
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(getattr(self.target, "handle", self.target))
 
     def start(self, context: Context) -> Handle:
         with loading(f"initializing the handler {self.name}"):
@@ -35,24 +43,44 @@ class EntryPoint(NamedTuple):
             return handle
 
 
-def find(folder: Folder) -> type[Handler] | EntryPoint:
+def working_in(folder: Folder) -> Callable[[], AbstractContextManager[None]]:
+    """TorchServe runs a handler in its model's folder, and handlers open their files by bare names.
+
+    A worker is there already, and stays. Any other process visits the folder for each call.
+    """
+
+    @contextmanager
+    def visit() -> Iterator[None]:
+        previous = Path.cwd()
+        os.chdir(folder.path)
+        try:
+            yield
+        finally:
+            os.chdir(previous)
+
+    return nullcontext if folder.path.samefile(".") else visit
+
+
+def find(folder: Folder, ours: type[_Ours]) -> type[_Ours] | EntryPoint:
+    """`ours` is mimeserve's `Handler`, which serves a folder that has no handler of its own."""
     name = folder.handler
     if name is None:
-        return Handler
-    module = _import(name, folder)
+        return ours
+    with working_in(folder)():
+        module = _import(name, folder)
     function = getattr(module, name.function or "handle", None)
     is_ours = getattr(function, "__module__", "") == "mimeserve.handler.hosts.torchserve"
     if name.function and function is None:
         raise LoadError(f"the handler {name.text}: {name.module} has no function {name.function}")
     # An unnamed handler.py beside a script may hold that script's own classes.
-    classes = _classes(module, plain_too=name.is_declared or not folder.program())
-    if len(classes) == 1 and issubclass(classes[0], Handler) and not name.function:
+    classes = _classes(module, ours.__mro__[1], plain_too=name.is_declared or not folder.program())
+    if len(classes) == 1 and issubclass(classes[0], ours) and not name.function:
         return classes[0]
     if callable(function) and not is_ours:
         return EntryPoint(name.text, module, function)
     if len(classes) == 1 and _is_toolkits(module, classes[0]):
         log.warning("mimeserve: %s is the SageMaker toolkit's handler, which mimeserve replaces", name.text)
-        return Handler
+        return ours
     if len(classes) == 1:
         return EntryPoint(name.text, module, classes[0])
     expected = f"the handler {name.text}: expected a handle function, or one class with initialize and handle"
@@ -62,7 +90,7 @@ def find(folder: Folder) -> type[Handler] | EntryPoint:
         if "ownHandler" not in folder.manifest and name.file(folder.path) != (folder.program() or ""):
             raise LoadError(f"{expected}, found neither")
         log.warning("mimeserve: %s, found neither. The model is served without it", expected)
-    return Handler
+    return ours
 
 
 def _is_toolkits(module: ModuleType, service: type) -> bool:
@@ -81,11 +109,11 @@ def _import(name: HandlerName, folder: Folder) -> ModuleType:
         return importlib.import_module(name.module)
 
 
-def _classes(module: ModuleType, plain_too: bool) -> list[type]:
+def _classes(module: ModuleType, base: type, plain_too: bool) -> list[type]:
     """The module's own handlers, or else those that it imports, less the bases of others."""
     classes = {each for each in vars(module).values() if isinstance(each, type)}
     own = {each for each in classes if each.__module__ == module.__name__}
-    based = {each for each in classes if BaseHandler in each.__mro__}
+    based = {each for each in classes if base in each.__mro__}
     plain = {each for each in own if plain_too and hasattr(each, "initialize") and hasattr(each, "handle")}
-    found = own & based or plain or based - {BaseHandler}
+    found = own & based or plain or based - {base}
     return [each for each in found if not any(each in other.__mro__[1:] for other in found)]

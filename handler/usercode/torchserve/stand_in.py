@@ -6,6 +6,7 @@ import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import ts
 from ts.context import Context
@@ -17,29 +18,29 @@ from ...common.messages import Request, Response
 from ...common.transport import torchserve_fields
 from ...config.folder import Folder
 from ..streams import answer_in_turns
-from .metrics import Metrics
 from .stock_handler import StockHandler
 
 _ADDED_HEADERS = {"explain": "False", "url_path": ""}
 
 
-def new_context(folder: Folder, gpu_id: int | None, metrics: Metrics) -> Context:
-    config = folder.config()
+def new_context(folder: Folder, ours: Any) -> Context:
+    """TorchServe's own context, with the device and the metrics of ours."""
+    config, gpu_id = folder.config(), ours.system_properties["gpu_id"]
     batch_size = config.get("batchSize", 1)
     return Context(
-        folder.name, str(folder.path), None, batch_size, gpu_id, ts.__version__, True, metrics, config
+        folder.name, str(folder.path), None, batch_size, gpu_id, ts.__version__, True, ours.metrics, config
     )
 
 
 class StandIn:
-    def __init__(self, handler: StockHandler) -> None:
+    def __init__(self, handler: StockHandler, is_async: bool) -> None:
         self._handler = handler
-        if handler.is_async:
+        if is_async:
             # One loop for all batches, since a handler keeps tasks and queues that belong to it.
             loop, begin = asyncio.new_event_loop(), handler.handle
             weakref.finalize(self, loop.close)
             handler.handle = lambda rows, context: loop.run_until_complete(begin(rows, context))
-        if name := handler._folder.environment.service_envelope:
+        if name := handler.folder.environment.service_envelope:
             with loading(f"importing TorchServe's envelope {name}"):
                 module = importlib.import_module(f"ts.torch_handler.request_envelope.{name}")
                 handler.handle = list_classes_from_module(module)[0](handler.handle).handle
@@ -47,7 +48,7 @@ class StandIn:
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         read = list(map(_with_fields, requests))
         readable = [each for each in read if isinstance(each, Request)]
-        answers = iter(answer_in_turns(readable, self._turn, self._handler.pipeline.settings.max_reply_bytes))
+        answers = iter(answer_in_turns(readable, self._turn, self._handler.settings.max_reply_bytes))
         return [next(answers) if isinstance(each, Request) else each for each in read]
 
     def _turn(self, requests: Sequence[Request]) -> list[Response]:

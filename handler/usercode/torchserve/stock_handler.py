@@ -3,33 +3,31 @@
 import inspect
 import io
 import json
-import os
 from asyncio import CancelledError
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from ts.context import Context, RequestProcessor
 
+from ....serializers.base import whole
 from ....serializers.errors import RequestError
 from ....serializers.limits import too_large
 from ....serializers.media import parse_accept
+from ....serializers.room import NoRoom
+from ....serializers.values import from_prediction
+from ...common import retries
 from ...common.errors import blame, compiled_failure, is_out_of_memory
 from ...common.forks import EndForks
 from ...common.messages import STREAM_NEXT, Headers, Request, Response
 from ...common.transport import REPEAT_HEADER, refuse_repeat
 from ...config.folder import Folder
-from ...models.base import Model
-from ...pipeline.assembly import Assembly
-from ...pipeline.halves import write_response
+from ...config.settings import Settings
 from .. import bodies
-from ..context import view
-from ..hooks import Hooks
 from ..import_scope import ImportScope
+from ..own_files import Serving
 from ..streams import labelled, wants_more
-from .entry_point import EntryPoint
+from .entry_point import EntryPoint, working_in
 
 _STATEFUL = ("sequenceBatching", "continuousBatching", "sequenceMaxIdleMSec", "maxNumSequence")
 _SENDER = "send_intermediate_predict_response"
@@ -39,36 +37,30 @@ class StockHandler:
     """`context` is TorchServe's own. Handlers keep it, so the one object serves every batch."""
 
     def __init__(self, entry: EntryPoint, folder: Folder, context: Context, scope: ImportScope) -> None:
-        self.is_async = inspect.iscoroutinefunction(getattr(entry.target, "handle", entry.target))
-        self.context, self._folder = context, folder
+        self.context, self.folder, self._scope, self._in_folder = context, folder, scope, working_in(folder)
         context.manifest = _manifest(folder, entry.name)
-        assembly = Assembly(folder, context, scope, is_stock=True)
-        self.handle = entry.start(context)
-        assembly.hooks = Hooks(handle=lambda own, rows: self.handle(rows, own))
-        model = Model(None)
-        model.loader = f"TorchServe handler {entry.name}"
-        self.pipeline = assembly.build(model, warms_up=False)
-        """Holds the settings and the formats. Requests do not go down its stages."""
-        self._writer = self.pipeline.with_hooks(Hooks())
-        is_stateful = any(map((context.model_yaml_config or {}).get, _STATEFUL))
+        config = context.model_yaml_config or {}
+        self.settings = Settings.read(config or folder.config(), folder.environment, is_stock=True)
+        self._options = self.settings.encoder_options(folder.environment)
+        with self._in_folder():
+            self.handle = entry.start(context)
+        is_built_in = entry.module.__name__.startswith("ts.torch_handler.")
+        is_stateful = any(map(config.get, _STATEFUL))
         streams = any(getattr(each, "__name__", "") == _SENDER for each in _functions(entry))
-        self.may_retry = self.pipeline.settings.retry_alone and not (is_stateful or streams)
+        is_allowed = retries.is_allowed(self.settings.retry_alone, runs_user_code=not is_built_in)
+        self.may_retry = is_allowed and not (is_stateful or streams)
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One turn for requests whose `parts` are the fields of their rows. Never raises."""
-        with self.pipeline.scope, working_in(self._folder):
+        with self._scope, self._in_folder(), Serving(self._scope.paths, requests, self.settings.limits):
             groups = [[each] for each in requests if _goes_alone(each)]
-            if not groups or len(requests) == 1:
-                return self._answer(requests)
-            others = [each for each in requests if not _goes_alone(each)]
-            return self._in_groups(requests, [*groups, others])
-
-    def _in_groups(self, requests: Sequence[Request], groups: list[list[Request]]) -> list[Response]:
-        answers: dict[str, Response] = {}
-        for group in filter(None, groups):
-            answers.update(zip((each.id for each in group), self._answer(group), strict=True))
-        self._put_on_context(requests)  # TorchServe's worker answers those that the context names
-        return [answers[each.id] for each in requests]
+            groups.append([each for each in requests if not _goes_alone(each)])
+            answers: dict[str, Response] = {}
+            for group in filter(None, groups):
+                answers.update(zip((each.id for each in group), self._answer(group), strict=True))
+            if len(self.context.request_ids) != len(requests):
+                self._put_on_context(requests)  # TorchServe's worker answers those that the context names
+            return [answers[each.id] for each in requests]
 
     def _answer(self, requests: Sequence[Request]) -> list[Response]:
         context = self.context
@@ -84,7 +76,7 @@ class StockHandler:
         else:
             self._note_streaming()
             return [self._respond(*each) for each in zip(range(len(results)), requests, results, strict=True)]
-        return self._in_groups(requests, [[each] for each in requests])
+        return retries.each_alone(self._answer, requests)
 
     def _put_on_context(self, requests: Sequence[Request]) -> None:
         context = self.context
@@ -107,7 +99,7 @@ class StockHandler:
             self.may_retry = False
 
     def _respond(self, index: int, request: Request, result: object) -> Response:
-        context, most_bytes = self.context, self.pipeline.settings.max_reply_bytes
+        context, most_bytes = self.context, self.settings.max_reply_bytes
         try:
             headers = dict(context.get_response_headers(index))
             status = context.get_response_status(index)[0] or 200
@@ -117,41 +109,32 @@ class StockHandler:
                 headers[STREAM_NEXT] = "false"
             response = labelled(status, headers, b"")
             is_unlabelled = status < 300 and not response.content_type and STREAM_NEXT not in headers
-            body = _as_torchserve_writes(result, is_unlabelled and self._names_a_format(request))
-            if body is None:
-                own = Request(
-                    b"", request.headers, request.id, view(context, index), caller_id=request.caller_id
-                )
-                response = write_response(self._writer, result, own, None)
-                return _failure(response.error, request, True) if response.error else response
+            body, label = self._write(result, request.headers.get("accept", ""), is_unlabelled)
+            response.content_type = label or response.content_type
             if len(body) > most_bytes:
                 raise too_large("reply_bytes", most_bytes, f"{len(body):,}")
             response.body = b"" if status in bodies.NO_BODY else body
             return response
+        except NoRoom as excess:
+            return _failure(too_large("reply_bytes", most_bytes, str(excess)), request, True)
         except Exception as error:
             return _failure(error, request, True)
 
-    def _names_a_format(self, request: Request) -> bool:
-        """Browsers and Java send */* after types that they do not mean, such as text/html."""
-        accept = request.headers.get("accept", "").strip()
-        if accept in ("", "*/*"):
-            return False
+    def _write(self, result: object, accept: str, may_choose: bool) -> tuple[bytes, str]:
+        """As TorchServe writes it, unless Accept names a format or TorchServe would refuse the result."""
+        if isinstance(result, (bytes, bytearray, str)):
+            return result.encode() if isinstance(result, str) else bytes(result), ""
+        formats, default = self._scope.formats, self.folder.environment.default_accept
         names = {media.name for media in parse_accept(accept) if media.weight}
-        try:
-            return "*/*" not in names or self.pipeline.formats.offers(accept)[0].label in names
-        except RequestError:
-            return True
-
-
-@contextmanager
-def working_in(folder: Folder) -> Iterator[None]:
-    """TorchServe runs a handler in its model's folder, and handlers open their files by bare names."""
-    previous = Path.cwd()
-    os.chdir(folder.path)
-    try:
-        yield
-    finally:
-        os.chdir(previous)
+        offers = formats.offers(accept, default) if may_choose and accept.strip() not in ("", "*/*") else None
+        # Browsers and Java send */* after types that they do not mean, such as text/html.
+        is_named = offers and ("*/*" not in names or offers[0].label in names)
+        if not is_named and (written := _as_torchserve_writes(result)) is not None:
+            return written, ""
+        body, label = formats.write(
+            from_prediction(result), offers or formats.offers(accept, default), self._options
+        )
+        return whole(body), label
 
 
 def _manifest(folder: Folder, handler: str) -> dict[str, Any]:
@@ -190,12 +173,7 @@ def _headers(request: Request) -> Headers:
     return Headers(types | request.context.get_all_request_header(0))
 
 
-def _as_torchserve_writes(result: object, is_format_named: bool) -> bytes | None:
-    """None for a value that is ours to write: one in a format that was asked for, or that it would refuse."""
-    if isinstance(result, (bytes, bytearray, str)):
-        return result.encode() if isinstance(result, str) else bytes(result)
-    if is_format_named:
-        return None
+def _as_torchserve_writes(result: object) -> bytes | None:
     if isinstance(result, torch.Tensor):
         # A view is saved with all of its storage, which holds the rest of the batch.
         if result.layout is torch.strided and result.untyped_storage().nbytes() > result.nbytes:
@@ -218,8 +196,7 @@ def _failure(error: BaseException, request: Request, is_alone: bool) -> Response
     failure = blame(error, "handle", request.shown_id)
     if failure.status == 500 and not hasattr(error, "error_code"):  # a PredictionException has its own
         failure.status = failure_status(error)
-        if not is_alone:  # the text may quote another client's data
-            failure.message = (
-                f"handle failed (request {request.shown_id}): {type(error).__name__} in its batch"
-            )
+    if not is_alone:  # the text may quote another client's data
+        message = f"handle failed (request {request.shown_id}): {type(error).__name__} in its batch"
+        failure = RequestError(message, failure.status, type=failure.type)
     return Response.of_error(failure)

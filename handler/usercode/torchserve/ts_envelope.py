@@ -7,8 +7,8 @@ from typing import Any
 from ts.utils.util import PredictionException
 
 from ...common.messages import Request
-from ...pipeline.runner import Pipeline
 from ..context import Context, view
+from ..streams import Turn
 
 
 def is_loaded() -> bool:
@@ -24,7 +24,7 @@ def has_unwrapped(data: list[Any], context: Context) -> bool:
     return "body" in context.get_all_request_header(0)  # or else the rows are the fields of forms
 
 
-def answer(pipeline: Pipeline, instances: list[Any], context: Context) -> list[Any]:
+def answer(turn: Turn, instances: list[Any], context: Context) -> list[Any]:
     """A JSON value for each instance. Whose each instance is has been lost, so an error fails them all."""
     requests = []
     for instance in instances:
@@ -34,7 +34,7 @@ def answer(pipeline: Pipeline, instances: list[Any], context: Context) -> list[A
         else:
             body, headers["content-type"] = json.dumps(instance).encode(), "application/json"
         requests.append(Request(body, headers, str(context.get_request_id(0)), view(context, 0)))
-    responses = pipeline(requests)
+    responses = turn(requests)
     bodies = [response.whole() for response in responses]
     for response in responses:
         if response.error is not None:

@@ -6,8 +6,7 @@ from base64 import b64encode
 from contextlib import suppress
 
 from ...handler.config.version import __version__
-from ...handler.hosts.local import LocalModel
-from ...handler.pipeline.examples import find_example, make_up_example, medium_of
+from ...handler.service import Info
 from ...serializers.base import Serializer
 from ...serializers.media import parse_media_type
 from . import schemas
@@ -75,28 +74,28 @@ _OPENAI_REQUEST = {"schema": {"type": "object", "properties": _ASKED, "required"
 _OPENAI_REPLY = {"schema": {"type": "object", "properties": _ANSWERED, "required": list(_ANSWERED)}}
 
 
-def document(model: LocalModel) -> Json:
+def document(info: Info) -> Json:
     paths = {
-        route.path: {method.lower(): _operation(route, model) for method in route.methods if method != "HEAD"}
+        route.path: {method.lower(): _operation(route, info) for method in route.methods if method != "HEAD"}
         for route in ROUTES
-        if route.action != "page" and (route.kind != "openai" or model.gives_embeddings)
+        if route.action != "page" and (route.kind != "openai" or info.gives_embeddings)
     }
     errors: Json = {
         status: {"description": text, "content": {_JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}}
         for status, text in _ERRORS.items()
     }
     errors["503"]["headers"] = {"Retry-After": {"description": "Seconds", "schema": {"type": "integer"}}}
-    signature = None if model.pipeline.hooks.reads else model.pipeline.signature
-    schema = schemas.with_kept(schemas.of_input(signature), model.pipeline.settings.keep)
+    signature = None if info.hooks.reads else info.signature
+    schema = schemas.with_kept(schemas.of_input(signature), info.settings.keep)
     takes = str(signature or "not declared")
-    if medium := medium_of(model.pipeline):
+    if medium := info.medium:
         schema = {"anyOf": [_FILES_IN_JSON, schema]}
         takes = f"a {medium}, as the body, in a form, or as base64 in JSON"
     return {
         "openapi": "3.1.0",
         "info": {
-            "title": model.folder.name,
-            "version": model.folder.version,
+            "title": info.folder.name,
+            "version": info.folder.version,
             "description": f"Served by mimeserve {__version__}. Input: {takes}.",
         },
         "paths": paths,
@@ -107,8 +106,8 @@ def document(model: LocalModel) -> Json:
     }
 
 
-def _operation(route: Route, model: LocalModel) -> Json:
-    known = {"model_name": sorted({model.folder.name, "model"}), "model_version": [model.folder.version]}
+def _operation(route: Route, info: Info) -> Json:
+    known = {"model_name": sorted({info.folder.name, "model"}), "model_version": [info.folder.version]}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "enum": known[name]}}
         for name in re.findall(r"{(\w+)}", route.path)
@@ -123,13 +122,13 @@ def _operation(route: Route, model: LocalModel) -> Json:
         operation["requestBody"] = {"required": True, "content": {_JSON: _OPENAI_REQUEST}}
         content = {_JSON: _OPENAI_REPLY}
     elif route.action == "predict":
-        hooks, statuses = model.pipeline.hooks, list(_ERRORS)
-        operation["requestBody"] = {"required": True, "content": _bodies(route, model)}
-        content = _content(model.pipeline.formats.encoders)
-        description = _describe_reply(model)
-        if (chosen := model.pipeline.selector.default) and not hooks.writes and "/models/" not in route.path:
+        hooks, statuses = info.hooks, list(_ERRORS)
+        operation["requestBody"] = {"required": True, "content": _bodies(route, info)}
+        content = _content(info.formats.encoders)
+        description = _describe_reply(info)
+        if (chosen := info.selection) and not hooks.writes and "/models/" not in route.path:
             content[_JSON] = {"schema": schemas.of_reply(chosen)}
-        if hooks.writes or hooks.postprocess or model.has_own_handle:
+        if hooks.writes or hooks.postprocess or info.has_own_handle:
             content["*/*"] = {}
         if hooks.reads or hooks.predicts or "*/*" in content:
             others["default"] = {"description": "A status that the model's own hooks chose"}
@@ -141,15 +140,13 @@ def _operation(route: Route, model: LocalModel) -> Json:
     return operation
 
 
-def _describe_reply(model: LocalModel) -> str:
+def _describe_reply(info: Info) -> str:
     """OpenAPI has no place for the parameters of Accept."""
-    selector, sentences = model.pipeline.selector, ["Success"]
-    if not (model.pipeline.hooks.writes or model.has_own_handle):
-        if selector.outputs:
-            sentences.append(
-                f"The Accept parameter `output` takes {', '.join(selector.outputs)}, joined by +"
-            )
-        if selector.can_keep:
+    sentences = ["Success"]
+    if not (info.hooks.writes or info.has_own_handle):
+        if info.outputs:
+            sentences.append(f"The Accept parameter `output` takes {', '.join(info.outputs)}, joined by +")
+        if info.keeper:
             sentences.append("The Accept parameter `keep` names input columns to send back")
     return ". ".join(sentences)
 
@@ -163,20 +160,19 @@ def _content(serializers: list[Serializer]) -> Json:
     return {each.media_type: {"schema": schema(each)} for each in serializers}
 
 
-def _bodies(route: Route, model: LocalModel) -> Json:
-    pipeline = model.pipeline
-    content = _content(pipeline.formats.decoders)
+def _bodies(route: Route, info: Info) -> Json:
+    content = _content(info.formats.decoders)
     content[_JSON] = {"schema": {"$ref": schemas.INPUT}}
-    example = find_example(pipeline, model.folder)
-    if example is None and not pipeline.hooks.reads:
-        example = make_up_example(pipeline)
-    if not (pipeline.hooks.reads or model.has_own_handle or route.kind in ("v1", "v2")):
+    example = info.example
+    if example is None and not info.hooks.reads:
+        example = info.make_up_example()
+    if not (info.hooks.reads or info.has_own_handle or route.kind in ("v1", "v2")):
         content["multipart/form-data"] = {"schema": _FORM}
     if example:
         name = parse_media_type(example.content_type).name
         if name in content and route.kind not in ("v1", "v2"):  # a viewer opens on the first format
             content = {name: content[name]} | content
-        if medium_of(pipeline) and name.startswith(("image/", "audio/")) and len(example.body) < 2**14:
+        if info.medium and name.startswith(("image/", "audio/")) and len(example.body) < 2**14:
             content[_JSON]["example"] = {"inputs": b64encode(example.body).decode()}
         with suppress(ValueError, KeyError):  # a document holds neither binary data nor NaN
             value = json.loads(example.body) if name == _JSON else example.body.decode()

@@ -51,7 +51,7 @@ class Worker:
             except LoadError as error:
                 self._channel.send(f"cannot load the model: {error}")
                 return
-            with closing(self._model.pipeline.scope):
+            with closing(self._model.service):
                 self._channel.send(loaded)
                 while not self._is_leaving:
                     self._answer(self._next_batch())
@@ -69,31 +69,34 @@ class Worker:
 
     def _load(self) -> Loaded:
         with logged_load():
-            model = self._model = LocalModel(self._folder)
-            config, is_torchserve = model.folder.config(), model.has_torchserve_handler
+            self._model = LocalModel(
+                self._folder, owns_process=threading.current_thread() is threading.main_thread()
+            )
+            info = self._model.info
+            config, is_torchserve = info.folder.config(), info.is_stock
             self.has_torchserve_handler = is_torchserve
             batching = read_batching(config, is_torchserve)
-            size, delay = batching if model.takes_batches else (1, 0)
+            size, delay = batching if info.takes_batches else (1, 0)
             return Loaded(
-                settings=model.pipeline.settings,
+                settings=info.settings,
                 batch_size=size,
                 batch_delay_ms=delay,
                 timeout=read_timeout(config, is_torchserve),
-                may_retry=model.may_retry and model.pipeline.settings.retry_alone,
-                has_plugins=bool(model.plugins),
-                has_own_handle=model.has_own_handle,
-                gives_embeddings=model.gives_embeddings,
-                metadata=describe(model),
-                openapi=document(model),
+                may_retry=info.may_retry,
+                has_plugins=bool(info.plugins),
+                has_own_handle=info.has_own_handle,
+                gives_embeddings=info.gives_embeddings,
+                metadata=describe(info),
+                openapi=document(info),
             )
 
     def _check(self, name: str) -> object:
-        plugins = self._model.plugins
+        plugins = self._model.info.plugins
         assert plugins is not None
         try:
             with EndForks():
                 if name == "ping":
-                    return plugins.ping(self._model.pipeline.model.native)
+                    return plugins.ping(self._model.info.model)
                 return plugins.execution_parameters()
         except Exception as error:
             return ReplyChunk.of_error(blame(error, name, self._model.request(b"", {}).id))
@@ -113,7 +116,7 @@ class Worker:
         request.send_early = partial(self._send_early, request.id)
         # Query parameters become parts, except with a form, where our stages would take them for fields.
         if head.query and (
-            self._model.has_torchserve_handler or parse_media_type(request.content_type).name not in FORMS
+            self._model.info.is_stock or parse_media_type(request.content_type).name not in FORMS
         ):
             pairs = parse_qsl(head.query.decode("latin-1"), keep_blank_values=True)
             request.parts = {name: Part(value.encode(), "") for name, value in pairs if name != "body"}

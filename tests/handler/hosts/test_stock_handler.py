@@ -18,7 +18,7 @@ from mimeserve.archives.packaging import package
 from mimeserve.cli.checking import report
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.hosts.torchserve import handle
-from mimeserve.handler.usercode.torchserve.metrics import Metrics
+from mimeserve.handler.usercode.context import Context
 from mimeserve.handler.usercode.torchserve.stand_in import new_context
 from mimeserve.testing import Client
 from tests.handlers import STYLES, archive
@@ -27,6 +27,7 @@ from tests.models import CSV, JSON, check_error, linear, make_folder
 ECHO = "def handle(data, context): return data and [row['body'] for row in data]"
 INVERSE = STYLES["batch"].source
 SEND = "from ts.handler_utils.utils import send_intermediate_predict_response as send\n"
+RETRY = {"handler": {"retry_alone": True}}
 OURS = "from mimeserve.handler import Handler\nclass Own(Handler):\n"
 
 
@@ -141,11 +142,11 @@ def test_an_asynchronous_handler(serve):
                 self.loops.add(asyncio.get_running_loop())
                 return [await asyncio.sleep(0, len(self.loops) / row["body"]["n"]) for row in data]
         """
-    client = serve(handler_py=source)
+    client = serve(handler_py=source, config=RETRY)
     good, bad = batch(client, 2, 0)
     assert (good.body, bad.status, batch(client, 4)[0].body) == (b"0.5", 503, b"0.25")
     with pytest.raises(LoadError, match="original archive"):
-        handle(None, new_context(client.model.folder, None, Metrics("model")))
+        handle(None, new_context(folder := client.model.info.folder, Context(folder)))
 
 
 def test_a_cancelled_handler_fails_only_its_request(serve):
@@ -170,7 +171,7 @@ def test_a_second_try_does_not_overwrite_an_earlier_reply(serve, accept):
                 kept[index] = 6 // row["body"]["n"]
             return data and list(kept[: len(data)])
         """
-    first, _, _ = batch(serve(handler_py=source), 1, 0, 2, Accept=accept)
+    first, _, _ = batch(serve(handler_py=source, config=RETRY), 1, 0, 2, Accept=accept)
     assert np.unique(decode(first.whole(), accept)).tolist() == [6]
 
 
@@ -205,11 +206,11 @@ def test_a_setting_with_a_value_that_is_not_ours_is_left_to_the_handler(serve, c
 @pytest.mark.parametrize(
     ("source", "config", "headers", "statuses"),
     [
-        (INVERSE, {}, {}, [200, 503]),
-        (INVERSE, {"handler": {"retry_alone": False}}, {}, [503, 503]),
-        (INVERSE, {"sequenceBatching": True}, {}, [503, 503]),
-        (INVERSE, {}, {"ts_request_sequence_id": "a"}, [503, 503]),
-        (SEND + INVERSE, {}, {}, [503, 503]),
+        (INVERSE, RETRY, {}, [200, 503]),
+        (INVERSE, {}, {}, [503, 503]),
+        (INVERSE, RETRY | {"sequenceBatching": True}, {}, [503, 503]),
+        (INVERSE, RETRY, {"ts_request_sequence_id": "a"}, [503, 503]),
+        (SEND + INVERSE, RETRY, {}, [503, 503]),
     ],
 )
 def test_who_is_tried_alone(serve, source, config, headers, statuses):
@@ -217,10 +218,28 @@ def test_who_is_tried_alone(serve, source, config, headers, statuses):
     assert [each.status for each in responses] == statuses
 
 
-def test_a_failed_batch_shows_nobody_anothers_data(serve):
-    source = "def handle(data, context): return data and [int(row['body']['n']) for row in data]"
-    innocent, _ = batch(serve(handler_py=source, config={"handler": {"retry_alone": False}}), 1, "secret")
-    assert (b"ValueError" in innocent.body, b"secret" in innocent.body) == (True, False)
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [("ValueError(text)", 503), ("PredictionException(text, 418)", 418), ("RequestError(text)", 422)],
+)
+def test_a_failed_batch_shows_nobody_anothers_data(serve, error, status):
+    source = f"""
+        from mimeserve import RequestError
+        from ts.utils.util import PredictionException
+        def handle(data, context):
+            if text := data and data[-1]["body"]["n"]:
+                raise {error}
+        """
+    innocent, _ = batch(serve(handler_py=source), 1, "secret")
+    assert (innocent.status, b"in its batch" in innocent.body, b"secret" in innocent.body) == (
+        status,
+        True,
+        False,
+    )
+
+
+def test_torchserves_own_handlers_are_tried_alone(serve):
+    assert serve(linear(), **naming("base_handler", serializedFile="model.pt")).model.info.may_retry
 
 
 def test_an_explanation_does_not_share_a_batch(tmp_path):

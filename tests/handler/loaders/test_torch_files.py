@@ -15,7 +15,7 @@ TWO_CLASSES = NET + "\n    class Block(torch.nn.Module): pass"
 @pytest.mark.parametrize("loader", WRITERS)
 def test_every_format(tmp_path, loader):
     client = Client(linear_folder(tmp_path, loader))
-    assert client.model.pipeline.model.loader == loader
+    assert client.model.info.loader == loader
     for kind in (JSON, CSV, NPY):
         assert client.post(write(ROWS, kind), kind).json() == SCORES
     assert client.post("[[1, 2]]", JSON).status == 422

@@ -27,23 +27,6 @@ def test_a_models_own_words_are_no_evidence(serve, error, example):
     check_error(serve(inference=code, **example).post("[[1, 2]]", JSON), *FAILED, "cache size is wrong")
 
 
-@pytest.mark.parametrize(
-    ("error", "example", "verdict"),
-    [
-        ("ValueError('no')", {"example_json": "[[1, 2]]"}, REFUSED),
-        ("ValueError('no')", {"example_json": "[[-1, 2]]"}, FAILED),
-        ("ValueError('no')", {"example_json": "[["}, FAILED),
-        ("ValueError('no')", {}, FAILED),
-        ("OSError('no')", {"example_json": "[[1, 2]]"}, FAILED),
-        ("__import__('torch').cuda.OutOfMemoryError('no')", {"example_json": "[[1, 2]]"}, FAILED),
-        ("ValueError('out of memory')", {"example_json": "[[1, 2]]"}, REFUSED),
-    ],
-)
-def test_an_example_that_still_passes_is_evidence(serve, error, example, verdict):
-    client = serve(inference=RAISING.format(when="data.min() < 0", error=error), **example)
-    check_error(client.post("[[-5, 2]]", JSON), *verdict)
-
-
 def test_a_librarys_check_of_its_arguments_is_evidence(serve):
     client = serve(inference=RAISING.format(when="False", error="Exception"))
     check_error(client.post("[[1, 2, 3]]", JSON), *REFUSED, "shape [1, 3]")
@@ -71,11 +54,6 @@ def test_torchs_own_raise_is_told_from_the_authors(serve, is_scripted):
     client = serve(Cached()) if is_scripted else serve(inference=eager)
     check_error(client.post("[1, 2]", JSON), *REFUSED, "expected 2D or 3D input")
     check_error(client.post("[[1, 2]]", JSON), *FAILED, "cache size is wrong")
-
-
-def test_a_passing_failure_is_not_the_clients(serve):
-    code = RAISING.format(when="len(calls) == 3", error="RuntimeError('the store is down')")
-    check_error(serve(inference=code, example_json="[[1, 2]]").post("[[1, 2]]", JSON), *FAILED)
 
 
 def test_a_slip_in_a_call_is_not_the_clients(serve):

@@ -144,21 +144,21 @@ def answers(model, requests):
 
 def forget(model):
     """As a new worker would start."""
-    model.pipeline.__post_init__()
+    model.service.pipeline.__post_init__()
 
 
 @pytest.mark.parametrize("case", VARYING + STEADY, ids=lambda case: f"{case[0]} with {case[1][1]}")
 def test_a_merged_reply_is_the_lone_reply(model, case):
-    lookup, (result, (usual, odd)) = model.pipeline.model.native, case
+    lookup, (result, (usual, odd)) = model.info.model, case
     lookup.result, lookup.cells = result, usual + odd
     rng, odd_id = random.Random(result), len(usual)
     formats = [
         each.media_type for each in registry.encoders if not each.media_type.startswith(("image", "audio"))
     ]
     rng.shuffle(formats)
-    formats = [JSON] if model.pipeline.hooks.output_fn else formats
+    formats = [JSON] if model.info.hooks.output_fn else formats
     # A hook gets the model's own object, and the tables of Arrow and polars are not cut for it.
-    is_steady = case in STEADY and not (model.pipeline.hooks.output_fn and result.startswith(("pa.", "pl.")))
+    is_steady = case in STEADY and not (model.info.hooks.output_fn and result.startswith(("pa.", "pl.")))
     accepts = iter(formats * 99)
 
     def request(ids):

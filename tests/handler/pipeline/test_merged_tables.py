@@ -30,8 +30,8 @@ def merging(serve, steps="columns"):
     """A model, and the number of rows in each of its passes."""
     config = {"handler": {"merge_batches": True}}
     local = serve(inference=PIPELINE.format(steps=steps), config=config).model
-    passes, predict = [], local.pipeline.model.predict
-    local.pipeline.model.predict = lambda given: passes.append(given.rows) or predict(given)
+    passes, predict = [], local.service.pipeline.model.predict
+    local.service.pipeline.model.predict = lambda given: passes.append(given.rows) or predict(given)
     return local, passes
 
 

@@ -42,7 +42,7 @@ def test_formats_and_row_counts_share_a_pass(serve, signature):
     )
     assert replies == [{"y": [[1, 1]]}, 400, {"y": [[2, 2], [3.5, 3.5]]}, {"y": [[4, 4]]}]
     assert batch(client, (b"[[1,0,0]]", JSON), (b"2,0,0", CSV)) == [{"y": [[1, 1]]}, {"y": [[2, 2]]}]
-    assert client.model.pipeline.model.native.rows == [1, 4, 2]  # the first pass shows how to split
+    assert client.model.info.model.rows == [1, 4, 2]  # the first pass shows how to split
 
 
 def test_only_the_guilty_request_fails(serve):
@@ -88,7 +88,7 @@ def test_tables_and_flat_rows(serve):
     def model_fn(_): return Upper()
     """
     client = serve(inference=code, config={"handler": MERGE | {"input": {"columns": {"a": "str"}}}})
-    passes = client.model.pipeline.model.native
+    passes = client.model.info.model
     for _ in range(20):  # the first batches are also run request by request
         passes.clear()
         replies = batch(client, (b'{"a": "x"}', JSON), (b"a\ny\nz", CSV))

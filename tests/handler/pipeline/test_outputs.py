@@ -414,7 +414,7 @@ def test_check_and_openapi_agree(tmp_path, data):
     assert "reply      id, label, probabilities" in text
     assert "present" in text
     assert "\ncsv " in text
-    described = document(client.model)
+    described = document(client.model.info)
     operation = described["paths"]["/invocations"]["post"]
     example = operation["requestBody"]["content"][JSON]["example"]
     validate(example, described["components"]["schemas"]["Input"])

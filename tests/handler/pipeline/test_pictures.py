@@ -272,7 +272,7 @@ def test_merged_pictures_share_a_pass(serve, monkeypatch):
     bodies = [(FILES[0], None), (json.dumps(TEXTS).encode(), JSON), (FILES[0][:-30], None), (FILES[1], None)]
     requests = [model.request(body, {"Content-Type": kind or "", "Accept": CSV}) for body, kind in bodies]
     alone = [model([each])[0] for each in requests]
-    adapter, sizes = model.pipeline.model, []
+    adapter, sizes = model.service.pipeline.model, []
     predict = adapter.predict
     monkeypatch.setattr(adapter, "predict", lambda given: sizes.append(given.rows) or predict(given))
     merged = model(requests)

@@ -9,7 +9,6 @@ import pytest
 
 from mimeserve import CannotHold, Serializer
 from mimeserve.cli.checking import report
-from mimeserve.handler.pipeline.runner import Pipeline
 from mimeserve.testing import Client
 from tests.cases import BODY
 from tests.models import CSV, JSON, check_error, linear, make_folder
@@ -43,12 +42,10 @@ def test_check_prints_the_stages(serve, folder, stages):
 @pytest.mark.parametrize("merges", [False, True])
 def test_a_model_may_fill_the_transform_and_present_places(serve, merges):
     local = serve(linear(), config={"handler": {"merge_batches": merges}}).model
-    model = local.pipeline.model
+    model = local.service.pipeline.model
     model.transform = lambda given: replace(given, params={}) if given.params else given
     model.present = lambda scores: {"best": scores.argmax(-1)}
-    pipeline = Pipeline(
-        model, *(getattr(local.pipeline, name) for name in ("hooks", "settings", "scope")), None
-    )
+    pipeline = replace(local.service.pipeline)
     assert (
         str(pipeline.stages)
         == "negotiate, decode, unwrap, transform, conform, predict, present, wrap, encode"
@@ -131,14 +128,14 @@ def test_a_pickled_function_that_imports_late_gets_its_own_modules(tmp_path):
     assert [client.post("[1]", JSON).json() for client in clients * 2] == [1, 2, 1, 2]
 
 
-def test_a_slow_hook_holds_up_only_other_hooks(serve):
+def test_a_slow_hook_holds_up_only_other_folders_with_code(serve):
     plain, hooked = (
-        serve(linear(), train_py="import pickle"),
+        serve(linear()),
         serve(linear(), "def predict_fn(data, model): return 1"),
     )
     slow = serve(inference="def model_fn(_): return []\ndef predict_fn(data, model): return model[0]()")
     has_started, may_end = threading.Event(), threading.Event()
-    slow.model.pipeline.model.native.append(lambda: has_started.set() or may_end.wait(60))
+    slow.model.info.model.append(lambda: has_started.set() or may_end.wait(60))
     with ThreadPoolExecutor(3) as pool:
         first = pool.submit(slow.post, BODY, JSON)
         assert has_started.wait(60)
@@ -147,3 +144,12 @@ def test_a_slow_hook_holds_up_only_other_hooks(serve):
         assert not first.done() and not second.done()
         may_end.set()
     assert (first.result().json(), second.result().json()) == (True, 1)
+
+
+def test_a_hook_that_calls_another_model_keeps_its_own_modules(serve):
+    inner = serve(inference=LATE.format(statement="import sibling"), code__sibling_py="NUMBER = 1")
+    code = "def model_fn(_): return []\n"
+    code += "def predict_fn(data, model): return [model[0](), __import__('sibling').NUMBER]"
+    outer = serve(inference=code, code__sibling_py="NUMBER = 2")
+    outer.model.info.model.append(lambda: inner.post("[1]", JSON).json())
+    assert outer.post("[1]", JSON).json() == [1, 2]

@@ -76,9 +76,9 @@ def test_a_handlers_method(serve, method):
 
 
 @pytest.mark.parametrize("hook", [HOOKS["predict_fn"], *(each.format(VALUES) for each in WRITERS.values())])
-def test_sending_takes_no_turn_and_stops_when_the_client_has_gone(serve, hook):
+def test_sending_holds_no_lock_and_stops_when_the_client_has_gone(serve, hook):
     client, other = serve(None, PROGRAM + hook), serve(None, PROGRAM + hook)
-    log = client.model.pipeline.model.native
+    log = client.model.info.model
 
     def send(piece):
         thread = threading.Thread(target=other.post, args=("[[1]]", JSON), daemon=True)
@@ -112,7 +112,7 @@ def test_failures(serve, failure, status, words):
         assert (reply.status, reply.body[: len(start)]) == (200, start)
         record = json.loads(reply.body[len(start) :])
         assert record["code"] == status and words in record["error"]
-        assert client.model.pipeline.model.native[-1] == "closed"
+        assert client.model.info.model[-1] == "closed"
 
 
 def test_an_error_record_starts_its_own_line(serve):

@@ -19,9 +19,6 @@ PLAIN = "def model_fn(model_dir): return None\n"
 HUGGING_FACE = "import transformers\n" + PLAIN
 NO_ENVELOPE = {"handler": {"envelope": "none"}}
 POPS = "def predict_fn(data, model): return [repr(data.pop('inputs', None)), repr(data)]"
-THROUGH_A_HELPER = (
-    POPS.replace("predict_fn", "helper") + "\ndef predict_fn(data, model): return helper(data, 0)"
-)
 DOCUMENTS = [
     {"inputs": "a"},
     {"inputs": ["a", "b"]},
@@ -32,53 +29,40 @@ DOCUMENTS = [
 ]
 
 
-@pytest.mark.parametrize("hook", [POPS, THROUGH_A_HELPER], ids=["pops", "helper"])
 @pytest.mark.parametrize(
     ("start", "config"), [(HUGGING_FACE, None), (PLAIN, NO_ENVELOPE)], ids=["hf", "none"]
 )
-def test_predict_fn_gets_the_whole_object(serve, start, config, hook):
-    client = serve(None, start + hook, config)
+def test_predict_fn_gets_the_whole_object(serve, start, config):
+    client = serve(None, start + POPS, config)
     for document in DOCUMENTS if config else [*DOCUMENTS, {"inputs": [[1, 2]]}]:
         rest = dict(document)
         expected = [repr(rest.pop("inputs", None)), repr(rest)]
         assert client.post(json.dumps(document), JSON).json() == expected
 
 
-def test_a_script_that_reads_the_key_is_never_tried_with_text(serve):
-    hook = "def predict_fn(data, model): yield data['inputs'] if 'inputs' in data else 'missing'"
-    assert serve(None, HUGGING_FACE + hook).post('{"inputs": "a"}', JSON).json() == ["a"]
-
-
 @pytest.mark.parametrize(
-    ("result", "sent", "expected"),
+    ("start", "config", "sent", "kind"),
     [
-        ("f'<{data}>'", {"inputs": "a"}, "<a>"),
-        ("{'inputs': data.upper()}", "a", {"inputs": "A"}),
-        ("data.sum()", [[1, 2]], 3),
-        ("data['ids'].sum()", {"ids": [[1, 2]]}, 3),
-        ("data['inputs'] if isinstance(data, dict) else data.upper()", {"inputs": "a"}, "A"),
+        (HUGGING_FACE, None, "a", "str"),
+        (HUGGING_FACE, None, ["a", "b"], "list"),
+        (HUGGING_FACE, None, [[1, 2]], "Tensor"),
+        (HUGGING_FACE, {"handler": {"hook_input": "tensor"}}, {"inputs": "a"}, "str"),
+        (HUGGING_FACE, {"handler": {"envelope": "kserve"}}, {"instances": [[1]]}, "Tensor"),
+        (PLAIN, None, {"inputs": "a"}, "str"),
     ],
 )
-def test_a_script_for_text_or_tensors_still_gets_them(serve, result, sent, expected):
-    client = serve(None, f"{HUGGING_FACE}def predict_fn(data, model): return {result}")
-    assert client.post(json.dumps(sent), JSON).json() == expected
+def test_what_is_not_given_whole(serve, start, config, sent, kind):
+    client = serve(None, f"{start}def predict_fn(data, model): return [type(data).__name__]", config)
+    assert f'["{kind}"]' in client.post(json.dumps(sent), JSON).body.decode()
 
 
-def test_a_script_for_tensors_still_refuses_text_in_its_place(serve):
+def test_with_no_envelope_an_object_of_numbers_holds_tensors(serve):
     client = serve(None, PLAIN + "def predict_fn(data, model): return data['x'].sum()", NO_ENVELOPE)
-    reply = client.post('{"x": [1, "a"]}', JSON)
-    assert (reply.status, reply.json()["location"]) == (422, {"path": "$.x[1]"})
+    assert client.post('{"x": [1, 2]}', JSON).json() == 3
 
 
-def test_a_script_that_fails_on_both_forms_reports_its_own_fault(serve):
-    for code, words in (("data.sum(3)", "IndexError"), ("[data][0].pop('absent')", "KeyError")):
-        client = serve(None, f"{HUGGING_FACE}def predict_fn(data, model): return {code}")
-        assert words in client.post('{"inputs": [1]}', JSON).json()["message"]
-
-
-@pytest.mark.parametrize("hook", [POPS, THROUGH_A_HELPER], ids=["pops", "helper"])
-def test_csv_sound_and_images(serve, hook):
-    client = serve(None, HUGGING_FACE + hook)
+def test_csv_sound_and_images(serve):
+    client = serve(None, HUGGING_FACE + POPS)
     assert client.post("inputs\n7", CSV).json()[0] == "['7']"
     assert client.post('inputs\n"a, b"\n7', CSV).json()[0] == "['a, b', '7']"
     assert client.post("question,context\na,b", CSV).json()[0] == "[{'question': 'a', 'context': 'b'}]"

@@ -328,12 +328,12 @@ def test_which_file_is_the_model(tmp_path):
     with pytest.raises(LoadError, match="nothing to serve"):
         package(folder, tmp_path / "m.mar")
     package(save(booster, folder / "trees.json"), tmp_path / "m.mar")
-    assert Client(tmp_path / "m.mar").model.pipeline.model.loader == "xgboost"
+    assert Client(tmp_path / "m.mar").model.info.loader == "xgboost"
     with pytest.raises(LoadError, match=r"several models .* trees\.json, trees\.ubj"):
         Client(save(booster, folder / "trees.ubj"))
     with pytest.raises(LoadError, match=r"several models .* m\.pkl, trees\.json"):
         Client(save(fitted("lightgbm", 2), folder / "m.pkl"))
-    assert Client(save(fitted("xgboost", 2), folder / "m.pkl")).model.pipeline.model.loader == "pickled"
+    assert Client(save(fitted("xgboost", 2), folder / "m.pkl")).model.info.loader == "pickled"
 
 
 def test_sagemakers_pickled_model(tmp_path):

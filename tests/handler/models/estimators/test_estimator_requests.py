@@ -17,8 +17,10 @@ FRAME = pd.DataFrame({"grade": [1, 2, 3, 1], "spend": [60.0, 5, 3, 9]})
 TARGET = [1, 2, 4, 8]
 
 
-def serve(folder, model, result=None):
-    make_folder(folder, inference=result and f"import torch\ndef predict_fn(x, model): return {result}")
+def serve(folder, model, result=None, config=None):
+    make_folder(
+        folder, inference=result and f"import torch\ndef predict_fn(x, model): return {result}", config=config
+    )
     joblib.dump(model, folder / "model.joblib")
     return Client(folder)
 
@@ -64,5 +66,10 @@ def test_a_hook_with_float32_tensors_of_its_own(tmp_path):
 def test_a_hook_that_makes_text_of_the_tensor(tmp_path):
     frame = pd.DataFrame({"g": ["1", "2"], "h": ["1", "2"]})
     model = make_pipeline(OneHotEncoder(), Ridge()).fit(frame, [1, 2])
-    client = serve(tmp_path, model, "model.predict(x.numpy().astype(int).astype(str))")
+    client = serve(
+        tmp_path,
+        model,
+        "model.predict(x.numpy().astype(int).astype(str))",
+        {"handler": {"hook_input": "tensor"}},
+    )
     assert client.post("1,1", CSV).json() == pytest.approx(model.predict(frame[:1]))

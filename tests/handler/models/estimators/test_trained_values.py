@@ -50,8 +50,8 @@ def model_fn(folder):
 
 @pytest.fixture
 def fitted(tmp_path):
-    def serve(estimator, inference=None, signature=None, **files):
-        config = signature and {"handler": {"input": signature}}
+    def serve(estimator, inference=None, signature=None, hook_input="auto", **files):
+        config = {"handler": {"input": signature, "hook_input": hook_input}}
         make_folder(tmp_path, inference=inference, config=config, **files)
         (tmp_path / "model.pkl").write_bytes(cloudpickle.dumps(estimator))
         return Client(tmp_path)
@@ -78,7 +78,7 @@ def test_integers_beside_text_in_one_imputer(fitted):
     "folder",
     [
         {"inference": PROBABILITIES.format("x")},
-        {"inference": PROBABILITIES.format("x.cpu().numpy()")},
+        {"inference": PROBABILITIES.format("x.cpu().numpy()"), "hook_input": "tensor"},
         {"inference": PROBABILITIES.format("x.numpy()"), "signature": {"tensor": {"dtype": "float64"}}},
         {"handler_py": HANDLER},
     ],
@@ -91,15 +91,17 @@ def test_a_hook_gets_columns_in_the_order_of_training(fitted, folder):
     check_error(client.post('[{"spend": 60, "month": 5}]', JSON), 422, "input.names", "months")
 
 
-@pytest.mark.parametrize(("argument", "ids"), [("x", 7), ("x", "a"), ("x.numpy()[:, 1:]", 7)])
-def test_other_columns_are_dropped_by_the_hook_or_for_it(fitted, argument, ids):
+@pytest.mark.parametrize(
+    ("argument", "ids", "setting"), [("x", 7, "auto"), ("x", "a", "auto"), ("x[:, 1:]", 7, "tensor")]
+)
+def test_other_columns_are_dropped_by_the_hook_or_for_it(fitted, argument, ids, setting):
     rows = USERS.assign(id=ids)[["id", "spend", "months"]]
-    client = fitted(CHURN, PROBABILITIES.format(argument))
+    client = fitted(CHURN, PROBABILITIES.format(argument), hook_input=setting)
     assert ask(client, rows) == pytest.approx(CHURN.predict_proba(USERS))
 
 
 def test_a_hook_keeps_the_toolkits_tensor(fitted):
-    client = fitted(CHURN, "def predict_fn(x, model): return [str(x.dtype), x.tolist()]")
+    client = fitted(CHURN, "def predict_fn(x, model): return [str(x.dtype), x.tolist()]", hook_input="tensor")
     assert client.post("[1, 2, 3]", JSON).json() == ["torch.float32", [1, 2, 3]]
     assert client.post("b,a,c\n1,,3", CSV).json() == ["torch.float32", [[1, None, 3]]]
 

@@ -148,7 +148,7 @@ def test_what_is_not_computed_is_named(folder, name, change, message, monkeypatc
     with pytest.raises(LoadError, match=message):
         Client(folder)
     monkeypatch.setenv("HF_TASK", "feature-extraction")
-    assert Client(folder).model.pipeline.model.loader == "huggingface (feature-extraction)"
+    assert Client(folder).model.info.loader == "huggingface (feature-extraction)"
     monkeypatch.setenv("HF_TASK", "sentence-embeddings")
     with pytest.raises(LoadError, match=message):
         Client(folder)
@@ -237,6 +237,6 @@ def test_merged_requests_equal_single_ones(tmp_path, make, bodies, largest_batch
 
     alone, sizes = [answers([body])[0] for body in bodies], []
     assert answers(bodies) == approximately(alone)
-    model.pipeline.model.native.model.register_forward_hook(lambda *call: sizes.append(len(call[2][0])))
+    model.info.model.model.register_forward_hook(lambda *call: sizes.append(len(call[2][0])))
     answers(bodies)
     assert max(sizes) == largest_batch

@@ -25,7 +25,7 @@ def without_mlflow(monkeypatch):
 
 
 def example_reply(client):
-    return client.post(*encode(client.model.pipeline.model.example)).json()
+    return client.post(*encode(client.model.service.pipeline.model.example)).json()
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_columns(repeater):
 
 
 def test_params(repeater):
-    model, table = Client(repeater).model.pipeline.model, Table([np.array(["a"], object)], ["code"])
+    model, table = Client(repeater).model.service.pipeline.model, Table([np.array(["a"], object)], ["code"])
     assert model.predict(Input(table, "signature", {"times": 3})) == ["aaa"]
     for params in ({"times": 1.5}, {"times": "3"}, {"times": [3]}, {"times": True}, {"time": 3}):
         with pytest.raises(RequestError, match="time") as caught:

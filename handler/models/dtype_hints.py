@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-from ....serializers.errors import Misfit, RequestError, last_line, quote_all
-from ....serializers.values import Value
-from ....serializers.values.arrays import Array
-from ..library_errors import is_from_library, modules_of
+from ...serializers.errors import Misfit, RequestError, last_line, quote_all
+from ...serializers.values import Value
+from ...serializers.values.arrays import Array
+from .library_errors import is_from_library, modules_of
 
 _DATE = re.compile(r"\d+[-/.]\w+[-/.]\d+")
 _CURE = "declare {} as {} under handler.input.columns in model-config.yaml"
