@@ -27,7 +27,10 @@ from ...values.texts import TextColumn
 from ..arrow.gate import has_minus_zero
 
 Record = dict[str, Any]
-_OPENING = re.compile(rb'\s*(?:\{\s*"(\w+)"\s*:\s*)?\[\s*(?=\{)')
+_BLANKS = b" \t\r\n"
+_GAP = b"[%b]*" % _BLANKS
+_OPENING = re.compile(_GAP.join([b"", rb"(?:\{", rb'"(\w+)"', b":", rb")?\[", rb"(?=\{)"]))
+_SEPARATOR = re.compile(_GAP.join([rb"\}", b",", rb'\{(?=', b'")']))
 _BETWEEN = re.compile(r"[\s,]*")
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 10, 2**16
 
@@ -38,17 +41,29 @@ def read_document(body: bytes, options: Options) -> Value | None:
     if not (opening := _OPENING.match(body)) or not (sample := _sample(body, opening.end(), options)):
         return None
     key = (opening[1] or b"").decode()
-    schema = pa.schema({key: pa.list_(pa.struct(_fields(sample, options)))})
-    table = _parse(body if key else b'{"":%b}' % body, schema)
-    if table is None or len(table) != 1:
+    end = body.rfind(b"]")
+    if body[end + 1 :].strip(_BLANKS) != (b"}" if key else b""):
         return None
-    rows = table.column(0).chunk(0).values
-    if rows.null_count or not _is_exact(body, columns := rows.flatten(), other_strings=bool(key)):
+    lines, count = _as_lines(body[opening.end() : end])
+    table = _parse(lines, pa.schema(_fields(sample, options)))
+    if table is None or len(table) != count:
         return None
-    if not body.rstrip().endswith(b"}" if key else b"]"):
+    columns = [column.chunk(0) for column in table.columns]
+    if not _is_exact(lines, columns):
         return None
     records = ArrowRecords(sample[0], columns, lambda: json.loads(body)[key] if key else json.loads(body))
     return DictValue({key: records}) if key else records
+
+
+def _as_lines(items: bytes) -> tuple[bytes, int]:
+    """The items of a list with line breaks for the commas between them, and how many there must be.
+
+    pyarrow 27 refuses a JSON value of over 1 MB, so it is not given the list itself. A break that lands
+    inside a string is a syntax error, and a comma that was missing shows in the count.
+    """
+    separator = _SEPARATOR.search(items)
+    records = items.split(separator[0]) if separator else [items]
+    return b"}\n{".join(records), len(records)
 
 
 def read_lines(body: bytes, options: Options) -> Value | None:
@@ -59,7 +74,7 @@ def read_lines(body: bytes, options: Options) -> Value | None:
     if table is None or _count_lines(body) != len(table):
         return None
     columns = [column.chunk(0) for column in table.columns]
-    if not _is_exact(body, columns, other_strings=0):
+    if not _is_exact(body, columns):
         return None
     return ArrowRecords(sample[0], columns, lambda: list(map(json.loads, body.strip().split(b"\n"))))
 
@@ -211,7 +226,7 @@ def _trailing_breaks(body: bytes) -> int:
     return len(tail := body[-100:]) - len(tail.rstrip(b"\r\n"))
 
 
-def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
+def _is_exact(body: bytes, columns: list[pa.Array]) -> bool:
     """Whether every record has every key, and each number is the one that Python would read."""
     has_nan = has_signed_zero = False
     for cells in columns:
@@ -227,7 +242,7 @@ def _is_exact(body: bytes, columns: list[pa.Array], other_strings: int) -> bool:
         return True
     # An absent key is read as a null. Only the number of quotes gives it away.
     texts = [cells for cells in columns if cells.type == pa.large_string()]
-    strings = other_strings + sum(map(len, columns)) + sum(len(cells) - cells.null_count for cells in texts)
+    strings = sum(map(len, columns)) + sum(len(cells) - cells.null_count for cells in texts)
     inner = (pc.sum(pc.count_substring(cells, '"')).as_py() or 0 for cells in texts)
     return bool(_count(body, '"') == 2 * strings + (sum(inner) if b"\\" in body else 0))
 
