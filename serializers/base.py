@@ -46,8 +46,6 @@ class Options(NamedTuple):
     """Writing: how many rows the request had, if that is known."""
     line_per_row: bool = False
     """Batch transform will join the reply to the request line by line."""
-    keeps_lists: bool = False
-    """It has no effect: lists are always kept."""
     refuses_missing: bool = False
     """Reading: the model cannot take a row of missing values, so an empty row can only be padding."""
     room: int = UNLIMITED
@@ -95,8 +93,6 @@ class Serializer:
     """Set by the built-in formats, whose `encode` is given the `Value` and not only its plain data."""
     needs: tuple[str, str] | None = None
     """The optional package that it imports, and the extra that installs it."""
-    is_replaceable = False
-    """A user's format takes over its names without `replace=True`."""
 
     def decode(self, body: bytes, options: Options) -> Any:
         """Return the value, or raise `RequestError` to say what is wrong and where."""

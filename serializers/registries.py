@@ -38,8 +38,6 @@ class Registry:
             media = parse_media_type(name)
             if not media.is_valid or media.name != name or "*" in name:
                 raise ValueError(f"expected a bare type/subtype in lower case, found {name!r}")
-            if name in self._by_name and self._by_name[name].is_replaceable:
-                del self._by_name[name]  # so that the new format comes last, as if the name had been free
             if name in self._by_name and not replace:
                 raise ValueError(f"{name} is already registered: pass replace=True to replace it")
         self._by_name.update(dict.fromkeys(names, serializer))

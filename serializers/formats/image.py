@@ -40,7 +40,6 @@ class ToolkitImage(Image):
     """The Hugging Face toolkit's name for any picture."""
 
     media_type = "image/x-image"
-    is_replaceable = True
 
 
 class _Known(Image):
@@ -52,17 +51,14 @@ class _Known(Image):
 
 class Gif(_Known):
     media_type, plugin = "image/gif", "Gif"
-    is_replaceable = True
 
 
 class Bmp(_Known):
     media_type, aliases, plugin = "image/bmp", ("image/x-bmp", "image/x-ms-bmp"), "Bmp"
-    is_replaceable = True
 
 
 class Tiff(_Known):
     media_type, plugin = "image/tiff", "Tiff"
-    is_replaceable = True
 
 
 class _Writable(_Known):

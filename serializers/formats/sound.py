@@ -32,7 +32,6 @@ class Sound(Serializer):
     """Any of the four is read under any of their names, since files are often misnamed."""
 
     media_type = "audio/x-audio"
-    is_replaceable = True
     kind = ""
 
     def recognises(self, body: bytes) -> bool:
