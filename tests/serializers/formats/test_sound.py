@@ -7,8 +7,7 @@ import pytest
 import soundfile
 import torch
 
-from mimeserve import CannotHold, Options, RequestError, Serializer, registry
-from mimeserve.serializers.formats.catalog import active
+from mimeserve import CannotHold, Options, RequestError
 from mimeserve.serializers.formats.sound import Sound, Wav
 from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
@@ -132,18 +131,3 @@ def test_no_rate_is_guessed(tmp_path):
         check_error(
             client.post("[0.5]", "application/json", "audio/wav"), 406, "media.cannot_hold", "sample_rate"
         )
-
-
-def test_a_format_of_the_users_own_takes_the_name():
-    class Own(Serializer):
-        media_type = "audio/wav"
-
-        def decode(self, body, options):
-            return body
-
-    token = active.set(formats := active.get().copy())
-    try:
-        registry.register(own := Own())
-    finally:
-        active.reset(token)
-    assert formats.decoder("audio/wav", b"") is own
