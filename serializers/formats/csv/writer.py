@@ -11,17 +11,9 @@ from ...room import WIDEST_NUMBER, blocks, gather, require_room
 from ...values import ArrayValue, Table, Value
 from ...values.arrays import Array
 from ...values.numeral import Numeral
-from ..numerals import digits, fast_tables, fast_write
+from ..numerals import digits, fast_write
 from .formulas import escape_formulas
 from .layout import decimal_param, delimiter_param, header_param
-
-# Text that may need quotes or be a formula: by its start, by what it holds, or by a blank at its end.
-# Ranges stand for Unicode's classes, which RE2 takes a millisecond to compile.
-_UNUSUAL = (
-    r"^$|^[^0-9A-Za-z\xc0-\x{167f}\x{3001}-\x{d7ff}]"
-    r'|[",;\x00-\x1f]'
-    r"|[ \x85\xa0\x{1680}\x{2000}-\x{3000}]$"
-)
 
 
 def dump(value: Value, options: Options) -> bytes:
@@ -48,8 +40,6 @@ def dump(value: Value, options: Options) -> bytes:
     options.require_line_per_row(len(table))
     cells = _Cells(delimiter, decimal, options)
     header = [list(map(cells.text, table.labels))] if has_header else []
-    if decimal != delimiter and (body := cells.by_columns(table, cells.lines(header))):
-        return body
     # Text is written first, since only it can turn out not to be writable.
     columns = [each if each.dtype.kind in "biuf" else cells.objects(each) for each in table.columns]
     least = sum(sum(map(len, each)) if isinstance(each, list) else len(each) for each in columns)
@@ -92,28 +82,18 @@ class _Cells:
         """A lone empty cell is quoted, or it would be an empty line."""
         return b"".join([(line or b'""') + b"\n" for line in map(self._delimiter.encode().join, rows)])
 
-    def by_columns(self, table: Table, header: bytes) -> bytes:
-        """What `lines` makes of the whole table, or nothing if the fast path declines."""
-        parts = table.parts
-        empty = b'""' if len(parts) == 1 else b""
-        spelling = fast_tables.Spelling(
-            lambda column: self._number_lines(column)[:-1],
-            lambda text: self._object(text) or empty,
-            rf"{_UNUSUAL}|\x{{{ord(self._delimiter):x}}}",
-        )
-        around = [b"", *[self._delimiter.encode()] * (len(parts) - 1), b"\n"]
-        rows = fast_tables.write_rows(parts, around, spelling, self._options.room - len(header))
-        return header + rows if rows else b""
-
-    def _number_lines(self, column: Array) -> bytes:
-        return _write_matrix(column[None]).translate(bytes.maketrans(b",.", b"\n" + self._decimal.encode()))
-
     def numbers(self, column: Array) -> list[bytes]:
-        cells = self._number_lines(column).splitlines()
+        marks = bytes.maketrans(b",.", b"\n" + self._decimal.encode())
+        cells = _write_matrix(column[None]).translate(marks).splitlines()
         return [self._quoted(cell.decode()) for cell in cells] if self._decimal == self._delimiter else cells
 
     def objects(self, column: Array) -> list[bytes]:
-        return list(map(self._object, digits.items(column).tolist()))
+        items = digits.items(column).tolist()
+        if set(map(type, items)) == {str} and "".join(distinct := set(items)).isalnum():
+            # Letters and digits, as in most ids and labels, need no quotes and are no formula.
+            cells = {text: text.encode() for text in distinct}
+            return [cells[text] for text in items]
+        return list(map(self._object, items))
 
     def text(self, text: str) -> bytes:
         if (cell := self._texts.get(text)) is None:

@@ -30,7 +30,7 @@ Record = dict[str, Any]
 _BLANKS = b" \t\r\n"
 _GAP = b"[%b]*" % _BLANKS
 _OPENING = re.compile(_GAP.join([b"", rb"(?:\{", rb'"(\w+)"', b":", rb")?\[", rb"(?=\{)"]))
-_SEPARATOR = re.compile(_GAP.join([rb"\}", b",", rb'\{(?=', b'")']))
+_SEPARATOR = re.compile(_GAP.join([rb"\}", b",", rb"\{(?=", b'")']))
 _BETWEEN = re.compile(r"[\s,]*")
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 10, 2**16
 

@@ -28,7 +28,7 @@ from ...values.names import fold
 from ...values.numeral import Numeral
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
-from .writer import dump, dump_by_columns, refuse_bytes
+from .writer import dump, refuse_bytes
 
 _OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}[\[{]")
 _NEXT_LINE = re.compile(rb"[\]}][ \t\r\0]{0,100}\n[\s\0]{0,100}[\[{]")
@@ -86,7 +86,7 @@ class Json(Serializer):
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(held := value_of(value))
-        return dump_by_columns(held, options) or dump(held.data, options)
+        return dump(held.data, options)
 
 
 def has_lines(body: bytes) -> bool:

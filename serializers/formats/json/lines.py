@@ -8,7 +8,7 @@ from ...values.arrays import to_array
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from .document import SPELLED, has_lines, json_text, parse_lines, place_of_line, scan_lines
-from .writer import dump_lines, dump_lines_by_columns, refuse_bytes
+from .writer import dump_lines, dump_lines_at_once, refuse_bytes
 
 
 class JsonLines(Serializer):
@@ -68,7 +68,7 @@ class JsonLines(Serializer):
 
     def encode(self, value: object, options: Options) -> bytes:
         refuse_bytes(value_of(value))
-        if options.rows != 1 and (body := dump_lines_by_columns(value_of(value), options)):
+        if options.rows != 1 and (body := dump_lines_at_once(value_of(value), options)):
             options.require_line_per_row(value_of(value).shape[0])
             return body
         rows, whole = value_of(value).split_rows(), value_of(value).data

@@ -12,7 +12,7 @@ from ...room import BLOCK, UNLIMITED, WIDEST_NUMBER, blocks, gather, require_roo
 from ...values import ArrayValue, Bytes, Table, Value, value_of
 from ...values.arrays import Array
 from ...values.numeral import Numeral
-from ..numerals import digits, fast_tables, fast_write
+from ..numerals import digits, fast_write
 
 _NOT_TEXT = {int, float, bool, type(None)}
 _encoder = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
@@ -34,51 +34,25 @@ def dump_lines(rows: Iterable[object], whole: object, options: Options) -> bytes
     return gather((_write(row, literal, room) + b"\n" for row in rows), room)
 
 
-def dump_by_columns(value: Value, options: Options) -> bytes | None:
-    """What `dump` makes of a table, unless the fast path declines."""
-    if not isinstance(value, Table):
-        return None
-    records = _fast_records(value, b",", _is_literal(options), options.room - 1)
-    return records and b"[%s]" % memoryview(records)[:-1]
-
-
-def dump_lines_by_columns(value: Value, options: Options) -> bytes | None:
-    """What `dump_lines` makes of a table or an array, unless the fast path declines."""
+def dump_lines_at_once(value: Value, options: Options) -> bytes | None:
+    """What `dump_lines` makes of a table or an array, but by columns. None if it must go row by row."""
     if not isinstance(value, (Table, ArrayValue)) or not value.shape or 0 in value.shape:
         return None
-    parts = value.parts if isinstance(value, Table) else [value]
-    # One NaN changes how the floats that are written with it are spelled, and a line is written alone.
-    if _is_literal(options) and not all(map(_is_finite, parts)):
-        return None
+    literal, room = _is_literal(options), options.room
+
+    def join(line_blocks: Iterator[list[bytes]]) -> bytes:
+        require_room(_least_size(value.data), room)
+        return gather((b"\n".join(lines) + b"\n" for lines in line_blocks), room)
+
     if isinstance(value, Table):
-        return _fast_records(value, b"\n", False, options.room)
-    if len(value.shape) == 1 and value.data.dtype.kind not in "biuf":
-        return fast_tables.write_rows(parts, [b"", b"\n"], _spelling(False), options.room)
+        return join(_records(value, literal))
     array = value.data
-    if array.dtype.kind not in "biuf" or array.ndim > 2 or array.size * WIDEST_NUMBER > options.room:
+    if array.ndim == 1 and array.dtype.kind in "UO":
+        return join(_write_column(array[rows], literal) for rows in blocks(len(array), 1))
+    if array.dtype.kind not in "biuf" or array.ndim > 2 or array.size * WIDEST_NUMBER > room:
         return None
     between = b"," if array.ndim == 1 else b"],["
-    body = _write_numbers(array, False)[1:-1].replace(between, between.replace(b",", b"\n")) + b"\n"
-    return body if len(body) <= options.room else None
-
-
-def _is_finite(part: Value) -> bool:
-    return part.data.dtype.kind != "f" or bool(np.isfinite(part.data).all())
-
-
-def _fast_records(table: Table, after: bytes, literal: bool, room: int) -> bytes | None:
-    if len(table) < fast_tables.FEWEST_ROWS or not table.has_distinct_names:
-        return None
-    first, *others = (_write_plain(name) + b":" for name in table.labels)
-    around = [b"{" + first, *(b"," + key for key in others), b"}" + after]
-    return fast_tables.write_rows(table.parts, around, _spelling(literal), room)
-
-
-def _spelling(literal: bool) -> fast_tables.Spelling:
-    def numbers(column: Array) -> bytes:
-        return _write_numbers(column, literal)[1:-1].replace(b",", b"\n")
-
-    return fast_tables.Spelling(numbers, _write_plain, unusual=r'["\\\x00-\x1f]', quote=b'"')
+    return _write_numbers(array, literal)[1:-1].replace(between, between.replace(b",", b"\n")) + b"\n"
 
 
 def _is_literal(options: Options) -> bool:
@@ -115,7 +89,7 @@ def _write(value: object, literal: bool, room: int) -> bytes:
     if isinstance(value, np.ndarray):
         return _write_array(value, literal, room)
     if isinstance(value, Table):
-        return gather(_records(value, literal), room)
+        return gather(_table_in_blocks(value, literal), room)
     if type(value) is not dict or np.ndarray not in map(type, value.values()):  # failing is slow
         try:
             return (None if literal else fast_write.write_plain(value)) or _write_plain(value)
@@ -184,22 +158,34 @@ def _keys(table: Table) -> list[str]:
     return table.labels
 
 
-def _records(table: Table, literal: bool) -> Iterator[bytes]:
+def _table_in_blocks(table: Table, literal: bool) -> Iterator[bytes]:
+    written = 0
+    for block in _records(table, literal):
+        opening = b"," if written else b"["
+        written += len(block)
+        yield b"".join((opening, b",".join(block), b"]" if written == len(table) else b""))
+    if not written:
+        yield b"[]"
+
+
+def _records(table: Table, literal: bool) -> Iterator[list[bytes]]:
+    """Each row as an object, a block of rows at a time."""
     template = b"{%s}" % b",".join(_write_plain(name).replace(b"%", b"%%") + b":%s" for name in _keys(table))
     # Dates are spelled alike all down a column.
     columns = [each if each.dtype.kind in "biuf" else digits.items(each) for each in table.columns]
-    if not len(table):
-        yield b"[]"
     for rows in blocks(len(table), len(columns)):
         cells = zip(*(_write_column(column[rows], literal) for column in columns), strict=True)
-        records = b",".join([template % row for row in cells])
-        yield b"".join((b"," if rows.start else b"[", records, b"]" * (rows.stop >= len(table))))
+        yield [template % row for row in cells]
 
 
 def _write_column(column: Array, literal: bool) -> list[bytes]:
     if column.dtype.kind in "biuf":
         return _write_numbers(column, literal)[1:-1].split(b",")
-    return _write_each(column.tolist(), literal, UNLIMITED)
+    items = column.tolist()
+    # With no escapes in a list of texts, each quote opens or closes one.
+    if set(map(type, items)) == {str} and (texts := fast_write.write_plain(items)) and b"\\" not in texts:
+        return [b'"%s"' % text for text in texts[2:-2].split(b'","')]
+    return _write_each(items, literal, UNLIMITED)
 
 
 def _write_each(items: Iterable[object], literal: bool, room: int) -> list[bytes]:
