@@ -1,7 +1,7 @@
 """Dates in their usual spellings. Which is the day and which the month is never guessed.
 
-Patterns find the fields, and `datetime` does the rest. The ready-made parsers would lose information: dateutil
-and pandas guess the order, and NumPy reads 20240229 as a year and rounds or wraps a time that does not fit.
+Patterns find the fields, and `datetime` knows the calendar. Ready-made parsers would lose information:
+dateutil and pandas guess the order, and NumPy reads 20240229 as a year and wraps a time that does not fit.
 """
 
 import re

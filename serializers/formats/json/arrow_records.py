@@ -1,7 +1,8 @@
 """Flat records that pyarrow has read by columns. Import this only once pyarrow is known to be there.
 
 pyarrow is told every key and its type, so it refuses a key that is new or repeated, and a value of another
-kind. What it lets pass and the careful reader does not is ruled out here.
+kind. What it lets pass and the careful reader does not is ruled out here. From version 27 it also
+refuses a bare NaN, which leaves such a body to the careful reader.
 """
 
 import codecs

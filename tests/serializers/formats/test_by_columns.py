@@ -267,6 +267,20 @@ def test_empty_records_below_a_wide_one_are_not_given_cells(filler):
         assert arrow_records.read_document(json.dumps([wide] + [filler] * 5000).encode(), options) is None
 
 
+@pytest.mark.parametrize("around", ["[%s]", '{"rows": [%s]}'])
+@pytest.mark.parametrize(
+    "stray", [*',{}[]":\n\x0c1', "null", ",null", "{}", '{"a"', '{"a":"x"}', '},{"', "],["]
+)
+def test_a_stray_mark_in_a_list_of_records_is_not_overlooked(around, stray):
+    text = around % '{"a":"x"},{"a":"y"},{"a":"z"}'
+    for place in range(len(text) + 1):
+        body = (text[:place] + stray + text[place:]).encode()
+        if value := arrow_records.read_document(body, Options(keep=("a",))):
+            (records,) = (value.members() or {"": value}).values()
+            found = [{key: cell} for key, cells in records.fields().items() for cell in cells.data]
+            assert found == records.data, body  # which json.loads reads
+
+
 def test_a_wide_body_is_not_searched_again_for_each_column():
     body = b"id,a,b,c\n" + b"x,-0.0,-0.0,-0.0\n" * gate.LEAST_ROWS
     with patch.object(arrow_sheet, "has_minus_zero", wraps=gate.has_minus_zero) as search:

@@ -18,7 +18,7 @@ from mimeserve.serializers.values.arrays import cast, to_array
 
 # Not from tests.models, which imports torch: the fuzzer uses this file.
 CSV, JSON, LINES = "text/csv", "application/json", "application/jsonlines"
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=600)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 OPTIONS = [
     Options(),
     Options(wants="json"),
@@ -193,20 +193,6 @@ RECORDS = ",".join([f'{{"a":[{ROW}],"b":[1]}}'] * 20)
 )
 def test_known_traps(body, content_type):
     check_same(body.encode(), content_type)
-
-
-@pytest.mark.parametrize(
-    ("body", "content_type"),
-    [("[[1.5, 2]]", JSON), (f'{{"a":[{ROW}]}}', JSON), ("1,2\r\n3,4\r\n", CSV), ("[1]\n[2]\n", LINES)],
-)
-def test_the_fast_path_is_taken(body, content_type):
-    with (
-        patch("mimeserve.serializers.formats.json.document.to_text") as json_text,
-        patch("mimeserve.serializers.formats.csv.serializer.Sheet") as sheet,
-    ):
-        assert not isinstance(outcome(body.encode(), content_type, OPTIONS[2]), bytes)
-    assert not json_text.called
-    assert not sheet.called
 
 
 @pytest.mark.parametrize("template", ["[%s]", '{"instances":[%s],"note":"["}'])

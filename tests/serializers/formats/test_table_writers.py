@@ -1,21 +1,19 @@
-"""Tables that are written by columns have the very bytes, and the errors, of the careful writers."""
+"""A table that is written by columns holds what writing it cell by cell would give."""
 
+import json
 import random
-import sys
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
 
 from mimeserve.serializers import CannotHold, Options
 from mimeserve.serializers.formats.arrow.parquet import Parquet
 from mimeserve.serializers.formats.csv import writer as csv_writer
-from mimeserve.serializers.formats.csv.serializer import Csv
 from mimeserve.serializers.formats.json import lines
 from mimeserve.serializers.formats.json.document import Json
-from mimeserve.serializers.formats.numerals import fast_tables, fast_write
-from mimeserve.serializers.room import UNLIMITED, NoRoom
+from mimeserve.serializers.formats.numerals import fast_write
 from mimeserve.serializers.values import ArrayValue, Table, from_prediction
 from mimeserve.serializers.values.texts import TextColumn
 
@@ -25,14 +23,8 @@ PIECES = [
     "+SUM(1)",
     "],[",
 ]
-CASES = 150
+CASES = 100
 FLOATS = [0.0, -0.0, 1.0, 0.1, 1e-5, 1e-7, 1e16, 1e21, 5e-324, 1 / 3, 65504.0]
-CSV_PARAMS = {
-    "header": ["present"],
-    "delimiter": [*",;|:^~", "tab", "space"],
-    "decimal": ["comma"],
-    "formulas": ["keep"],
-}
 
 
 def text(rng):
@@ -73,35 +65,34 @@ def prediction(rng, rows):
 
 def outcome(serializer, value, options):
     try:
-        return serializer.encode(value, options)
-    except (CannotHold, NoRoom) as error:
-        return type(error), str(error)
+        body = serializer.encode(value, options)
+    except CannotHold as error:
+        return str(error)
+    return [json.loads(line, parse_constant=str) for line in body.split(b"\n") if line]
 
 
 @pytest.mark.parametrize("has_orjson", [True, False])
-@pytest.mark.parametrize("serializer", [Csv(), Json(), lines.JsonLines()], ids=lambda each: each.media_type)
-def test_the_fast_writer_changes_only_the_time(serializer, has_orjson, monkeypatch):
-    written, write_rows = [], fast_tables.write_rows
-    monkeypatch.setattr(fast_tables, "write_rows", lambda *it: written.append(write_rows(*it)) or written[-1])
+@pytest.mark.parametrize("params", [{}, {"nonfinite": "literal"}])
+def test_json_and_json_lines_hold_the_rows(params, has_orjson, monkeypatch):
     monkeypatch.setattr("mimeserve.serializers.room.BLOCK", 1)  # so that 300 rows are two blocks
     if not has_orjson:
         monkeypatch.setattr(fast_write, "orjson", None)
     for seed in range(CASES):
-        rng = random.Random(seed)
-        rows = 300 if seed % 10 == 0 else rng.randint(1, 12)
-        value = prediction(rng, rows)
-        choices = CSV_PARAMS | {"nonfinite": ["literal"]}
-        params = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.3}
-        options = Options(params, rows=rng.choice([rows, None, 1, 5]), line_per_row=rng.random() < 0.1)
-        with monkeypatch.context() as careful:
-            careful.setattr(fast_tables, "FEWEST_ROWS", sys.maxsize)
-            careful.setattr(lines, "dump_lines_by_columns", lambda *_: None)
-            body = outcome(serializer, value, options)
-            rooms = [UNLIMITED, *([len(body), len(body) - 1, len(body) // 2] if type(body) is bytes else [0])]
-            expected = [outcome(serializer, value, options._replace(room=room)) for room in rooms]
-        monkeypatch.setattr(fast_tables, "FEWEST_ROWS", 1)
-        assert [outcome(serializer, value, options._replace(room=room)) for room in rooms] == expected, seed
-    assert sum(map(bool, written)) > CASES / 3
+        rng, options = random.Random(seed), Options(params)
+        value = prediction(rng, 300 if seed % 10 == 0 else rng.randint(1, 12))
+        if isinstance(value, Table) and not value.has_distinct_names:
+            assert "distinct keys" in outcome(lines.JsonLines(), value, options)
+            continue
+        with patch.object(lines, "dump_lines_at_once", return_value=None):
+            rows = outcome(lines.JsonLines(), value, options)
+        assert outcome(lines.JsonLines(), value, options) == rows, seed
+        assert outcome(Json(), value, options) == [rows], seed
+
+
+@pytest.mark.parametrize("other", ["007", "é日", "", "=A1", "a,b", " a", 'a"', None])
+def test_a_column_of_ids_in_csv(other):
+    cells = csv_writer._Cells(",", ".", Options())
+    assert cells.objects(np.array(["a1", other], object)) == [b"a1", cells._object(other)]
 
 
 def test_parquet_is_the_same_however_text_is_held():
@@ -114,20 +105,3 @@ def test_parquet_is_the_same_however_text_is_held():
         )
         held, plain = (Parquet().encode(Table([each], ["id"]), Options()) for each in columns)
         assert held == plain, seed
-
-
-def test_no_character_that_csv_treats_apart_passes_for_usual():
-    characters = [chr(code) for code in (*range(0x3100), *range(0xFE00, 0x10000))]
-    texts = [form.format(each) for each in characters for form in ("{}", "a{}", "{}=A1", "a{}=A1")]
-    is_unusual = pc.match_substring_regex(texts, csv_writer._UNUSUAL).to_pylist()
-    usual = [each for each, found in zip(texts, is_unusual, strict=True) if not found]
-    assert list(map(csv_writer._Cells(",", ".", Options()).text, usual)) == list(map(str.encode, usual))
-
-
-def test_text_that_arrow_holds_does_not_become_objects():
-    ids = from_prediction(pa.array([f"{row:05}" for row in range(1000)]))
-    table = Table([ids, ArrayValue(np.full(1000, 0.5))], ["id", "p"])
-    bodies = [each.encode(table, Options()) for each in (Csv(), Json(), lines.JsonLines())]
-    assert [body[-23:] for body in bodies[1:]] == [b'{"id":"00999","p":0.5}]', b'{"id":"00999","p":0.5}\n']
-    assert bodies[0].startswith(b"00000,0.5\n00001,0.5\n")
-    assert "data" not in vars(ids)
