@@ -10,7 +10,12 @@ import referencing
 from jsonschema import ValidationError
 
 MOST_ERRORS = 20
-_PYTHON_TYPES = {"number": {int, float}, "integer": {int}, "string": {str}, "boolean": {bool}}
+_PYTHON_TYPES: dict[str, set[type]] = {
+    "number": {int, float},
+    "integer": {int},
+    "string": {str},
+    "boolean": {bool},
+}
 
 Errors = Iterator[ValidationError]
 Check = Callable[[Any, Any, Any, Any], Errors]
