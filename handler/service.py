@@ -12,8 +12,8 @@ from .common.messages import Request, Response
 from .config.environment import Environment
 from .config.folder import Folder
 from .info import Info, info_of
+from .media.huggingface.locations import guard_libraries
 from .models.base import Device
-from .models.huggingface.locations import guard_libraries
 from .pipeline.assembly import Assembly, Overrides, tune_process
 from .pipeline.examples import example_file, warm_up
 from .pipeline.runner import Pipeline

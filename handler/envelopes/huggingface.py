@@ -1,7 +1,7 @@
 """Hugging Face's inference requests."""
 
 from ...serializers.values import Text, Value
-from ..models.huggingface.media import MediaPipeline
+from ..media.huggingface.base import MediaPipeline
 from ..models.huggingface.texts import TextPipeline
 from .base import Envelope, Members, Target, member, read_params
 from .mlflow import logged_model

@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from ..media.huggingface.locations import refuse_locations
 from ..models.base import Device, Model
 from ..models.classifier import EstimatorClassifier
 from ..models.estimators.boosted import CatBoost, LightGBM, LightGBMBooster, XGBoost
@@ -11,7 +12,6 @@ from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
-from ..models.huggingface.hook_input import refuse_locations
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel

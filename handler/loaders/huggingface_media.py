@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import LoadError
+from ..media.huggingface.base import MediaPipeline
 from ..models.base import Model
-from ..models.huggingface.media import MediaPipeline
 from . import huggingface, sentences
 from .base import Deployment
 from .lora import refuse_other_adapters
@@ -68,7 +68,7 @@ def _infer_task(path: Path, architectures: list[str]) -> str:
 
 
 def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
-    from ..models.huggingface.pictures import ObjectDetector, PictureClassifier, PictureEmbedder
+    from ..media.huggingface.pictures import ObjectDetector, PictureClassifier, PictureEmbedder
 
     try:
         network = load_network(path, _OF_PICTURES[task][0], task, _UNREAD)
@@ -85,7 +85,7 @@ def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> Med
     import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
     import soxr  # noqa: F401
 
-    from ..models.huggingface.sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
+    from ..media.huggingface.sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
 
     kind: type[SoundPipeline]
     parts, kind, name = {"feature_extractor": "AutoFeatureExtractor"}, SoundClassifier, _OF_SOUND[task][0]

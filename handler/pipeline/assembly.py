@@ -15,9 +15,9 @@ from ..config.settings import Settings
 from ..loaders.adapters import adapt
 from ..loaders.base import Deployment
 from ..loaders.discovery import load_model
+from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
-from ..models.huggingface.locations import guard_libraries, refuse_locations
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import old_packages, plugins
 from ..usercode.hooks import Hooks

@@ -8,13 +8,13 @@ from .hooks.cortex import SampleHooks
 from .judge import Judge
 from .outputs.presenting import Presenter
 from .outputs.selecting import Selector
-from .stages import model, pairs, sounds, streaming
+from .stages import model, pairs, streaming
 from .stages.base import Place, Run, Stage
 from .stages.conform import conform
 from .stages.decode import decode
 from .stages.encode import encode, plan_envelope, to_value
+from .stages.media import PictureStages, takes_sounds, transform_sounds
 from .stages.negotiate import check_size, negotiate
-from .stages.pictures import Pictures, conform_each
 from .stages.setup import Setup
 from .stages.unwrap import as_input, unwrap
 
@@ -23,7 +23,7 @@ class Stages:
     """`reading`, `predict` and `writing` are one list, cut so that merged requests can share the middle."""
 
     def __init__(self, setup: Setup, selector: Selector) -> None:
-        pictures = None if setup.settings.image is None else Pictures(setup.settings.image, setup)
+        pictures = None if setup.settings.image is None else PictureStages(setup)
         transform_and_conform = [*_transform(setup, pictures), *_conform(setup, pictures)]
         decoding = _decode(setup)
         preparing = []
@@ -43,7 +43,7 @@ class Stages:
 
         predict = _predict(setup)
         self.judge = Judge(predict.run, is_hook=bool(setup.hooks.predicts))
-        judged = partial(pictures.predict_one_by_one, self.judge.predict) if pictures else self.judge.predict
+        judged = partial(pictures.predict, self.judge.predict) if pictures else self.judge.predict
         self.predict = predict._replace(run=judged)
 
         presenting = _present(setup, selector)
@@ -82,20 +82,20 @@ def _decode(setup: Setup) -> list[Stage]:
     ]
 
 
-def _transform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
+def _transform(setup: Setup, pictures: PictureStages | None) -> list[Stage]:
     if pictures:
         return [_ours("transform", pictures.transform)]
     if setup.model.transform:
         return [_ours("transform", model.transform)]
     if pairs.suits(setup.model) and not setup.hooks.predicts:
         return [_ours("transform", pairs.keep_records_apart)]
-    return [_ours("transform", sounds.transform)] if sounds.suits(setup) else []
+    return [_ours("transform", transform_sounds)] if takes_sounds(setup) else []
 
 
-def _conform(setup: Setup, pictures: Pictures | None) -> list[Stage]:
+def _conform(setup: Setup, pictures: PictureStages | None) -> list[Stage]:
     if setup.settings.stock_toolkit and setup.is_undeclared:
         return [_ours("conform", stock_toolkit.flatten_csv), _ours("conform", conform)]
-    return [_ours("conform", conform_each if pictures else conform)]
+    return [_ours("conform", pictures.conform if pictures else conform)]
 
 
 def _predict(setup: Setup) -> Stage:

@@ -17,8 +17,8 @@ from ..config.settings import Settings
 from ..models.base import Medium
 from ..usercode.context import Context
 from .runner import Pipeline
-from .stages import sounds
 from .stages.base import Call
+from .stages.media import takes_sounds
 
 
 def example_file(folder: Folder, settings: Settings) -> Part | None:
@@ -57,7 +57,7 @@ def medium_of(pipeline: Pipeline) -> Medium:
         return "picture"
     if pipeline.hooks.reads or pipeline.hooks.predicts:
         return ""
-    return pipeline.model.medium or ("sound" if sounds.suits(pipeline) else "")
+    return pipeline.model.medium or ("sound" if takes_sounds(pipeline) else "")
 
 
 def _picture(pipeline: Pipeline) -> Part | None:

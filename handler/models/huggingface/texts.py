@@ -10,7 +10,7 @@ from ....serializers.errors import Misfit, RequestError, last_line, quote
 from ....serializers.values import Table
 from ..base import SAMPLE_TEXT, Device, Input, Model
 from ..parameters import bad_parameters, refusing_parameters, require_known
-from .hook_input import open_inputs
+from .inputs import open_inputs
 from .text.items import Item, Items, Job, is_bare_pair
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches

@@ -24,7 +24,8 @@ def require_eval_mode(module: object) -> None:
 
 def _is_training(name: str, arguments: Mapping[str, object]) -> bool:
     rate = next((arguments[key] for key in ("p", "dropout", "dropout_p") if key in arguments), None)
-    has_rate = isinstance(rate, float) and rate > 0
+    # A recurrent module drops out only between its layers.
+    has_rate = isinstance(rate, float) and rate > 0 and arguments.get("num_layers") != 1
     if "attention" in name:
         return has_rate
     if not any(arguments.get(key) is True for key in ("train", "training", "use_input_stats")):

@@ -45,7 +45,10 @@ def test_repeated_text_is_measured(settings):
 
 def test_a_page_is_not_taken_at_the_footers_word():
     body = write({"s": ["x" * 2**20]}, use_dictionary=False, compression="zstd")
-    assert body[4:7] == b"\x15\0\x15"  # a data page, and then its size in four bytes
+    assert body[4:7] in (
+        b"\x15\0\x15",
+        b"\x15\x06\x15",
+    )  # a data page of either version, and then its size in four bytes
     lying = body[:7] + b"\xfe\xff\xff\x7f" + body[11:]
     limits = SMALL._replace(decompressed_bytes=2**24)
     assert len(read(body, PARQUET, limits=limits)) == 1

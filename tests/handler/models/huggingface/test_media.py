@@ -15,7 +15,7 @@ from PIL import Image
 from mimeserve import RequestError
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.loaders.adapters import adapt_pyfunc
-from mimeserve.handler.models.huggingface import sounds as media_sounds
+from mimeserve.handler.media.huggingface import sounds as media_sounds
 from mimeserve.testing import Client
 from tests.models import JSON, check_error
 from tests.sounds import sound_file, tone

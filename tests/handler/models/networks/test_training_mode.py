@@ -35,6 +35,11 @@ def script(module, folder):
     torch.jit.script(module).save(folder / "model.pt")
 
 
+class OneLayer(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0]
+
+
 def network(*layers):
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(3, 4), *layers, nn.Linear(4, 2))
@@ -54,6 +59,7 @@ def test_training_mode_stops_the_load(tmp_path, save, layer, name):
         *((save, [nn.Dropout(), nn.BatchNorm1d(4)], False) for save in (export, trace, to_onnx)),
         *((save, [nn.BatchNorm1d(4, track_running_stats=False)], False) for save in (export, trace, to_onnx)),
         *((save, [nn.Dropout(0.0), nn.LayerNorm(4)], True) for save in (export, trace, to_onnx)),
+        (trace, [OneLayer(4, 4, dropout=0.2)], True),
         (script, [nn.Dropout(), nn.BatchNorm1d(4)], True),  # a script keeps both modes
     ],
 )

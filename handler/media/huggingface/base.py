@@ -19,10 +19,10 @@ from ....serializers.errors import Misfit, RequestError, Step, quote
 from ....serializers.limits import MAX_ARRAYS, check_count
 from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ....serializers.values.arrays import Array
-from ...media.attachments import attachments
-from ..base import Input, Model
-from ..parameters import bad_parameters, refusing_parameters, require_known
-from .hook_input import open_inputs
+from ...models.base import Input, Model
+from ...models.huggingface.inputs import open_inputs
+from ...models.parameters import bad_parameters, refusing_parameters, require_known
+from ..attachments import attachments
 from .locations import is_own_file
 
 

@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..base import Input
-from .locations import refuse_locations
-
-__all__ = ["open_inputs", "refuse_locations"]
 
 
 def open_inputs(given: Input) -> tuple[Any, Mapping[str, Any]]:

@@ -11,8 +11,9 @@ from ....serializers.errors import Misfit, last_line, quote_all
 from ....serializers.formats.sound import read_sound
 from ....serializers.values import Value
 from ....serializers.values.arrays import Array
-from ..base import Device, Input, as_numbers
-from .media import (
+from ...models.base import Device, Input, as_numbers
+from ...models.huggingface.text.lengths import SEND_LESS
+from .base import (
     COUNT,
     FLAG,
     OF_CLASSIFIERS,
@@ -23,7 +24,6 @@ from .media import (
     number,
     one_of,
 )
-from .text.lengths import SEND_LESS
 
 _GENERATION = {
     "language": Parameter("a language's name or code", lambda found: isinstance(found, str)),

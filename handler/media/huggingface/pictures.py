@@ -14,9 +14,9 @@ from ....serializers.errors import Misfit, RequestError, last_line
 from ....serializers.formats.pictures import opened, upright
 from ....serializers.values import Value
 from ....serializers.values.arrays import Array
-from ..base import as_numbers
-from ..parameters import bad_parameters
-from .media import FLAG, OF_CLASSIFIERS, Item, MediaPipeline, Parameter, number
+from ...models.base import as_numbers
+from ...models.parameters import bad_parameters
+from .base import FLAG, OF_CLASSIFIERS, Item, MediaPipeline, Parameter, number
 
 _VALUES_IN_A_PASS = 32 * 3 * 224 * 224  # it bounds the memory of a forward pass
 

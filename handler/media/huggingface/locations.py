@@ -18,8 +18,8 @@ from typing import Any
 
 from ....serializers.errors import Misfit, RequestError, quote
 from ....serializers.values import Text
-from ...media.attachments import attachments
 from ...usercode.own_files import Serving, serving_now
+from ..attachments import attachments
 
 Function = Callable[..., Any]
 
