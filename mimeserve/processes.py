@@ -1,4 +1,8 @@
-"""A model in a process of its own, for the commands that cannot load it in theirs."""
+"""A model in a process of its own, for the commands that cannot load it in theirs.
+
+`ProcessPoolExecutor` does not serve. It waits for ever if a worker is killed while it sends a result, or
+dies while a process that it forked lives on, and its workers outlive a parent that is killed.
+"""
 
 import multiprocessing
 import signal
@@ -9,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from .handler.common.errors import LoadError, hide_load_errors
+from .handler.common.errors import LoadError, unlogged_load
 
 
 class ProcessEndedError(Exception):
@@ -19,7 +23,7 @@ class ProcessEndedError(Exception):
 
 
 class ModelProcess:
-    """It holds what `load` gives, and calls each function that it is sent with that as the first argument."""
+    """Calls `load` once, and then each function that it is sent, with the loaded object as first argument."""
 
     def __init__(self, load: Callable[[], object], *expected: type[Exception]) -> None:
         """A `LoadError` or an `expected` error is raised again by `receive`. Any other ends the process."""
@@ -63,10 +67,10 @@ class ModelProcess:
 
 def _work(pipe: Connection, load: Callable[[], object], expected: tuple[type[Exception], ...]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command ends this process itself
-    hide_load_errors()
     with suppress(EOFError, ConnectionError):  # the command has ended
         try:
-            held = load()
+            with unlogged_load():
+                held = load()
             while True:
                 function, arguments = pipe.recv()
                 pipe.send(function(held, *arguments))

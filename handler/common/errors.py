@@ -61,9 +61,18 @@ def logged_load() -> Iterator[None]:
         raise
 
 
-def hide_load_errors() -> None:
-    """For a command that reports them itself. They are logged with a traceback meant for a server's log."""
-    log.addFilter(lambda _: not isinstance(sys.exc_info()[1], LoadError))
+@contextmanager
+def unlogged_load() -> Iterator[None]:
+    """Keep load errors out of the log inside the block, for a command that prints them itself."""
+
+    def is_other_record(_: logging.LogRecord) -> bool:
+        return not isinstance(sys.exc_info()[1], LoadError)
+
+    log.addFilter(is_other_record)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_other_record)
 
 
 def blame(error: BaseException, stage: str, request_id: str) -> RequestError:

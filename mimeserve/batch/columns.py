@@ -1,4 +1,4 @@
-"""Giving each piece the order and the types of columns that the whole input has."""
+"""Giving each batch the order and the types of columns that the whole input has."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,12 +18,12 @@ from ..serializers.values.table import have_same_keys
 
 @dataclass
 class Survey:
-    """What reading some rows has shown."""
+    """The columns that a pass over the input has found."""
 
     names: list[str] = field(default_factory=list)
-    """Those of the first rows, in their order."""
+    """The column names of the first batch, in their order."""
     width: int = 0
-    """That of the first rows of CSV without names."""
+    """How many columns the first batch has, if it is CSV without a header."""
     texts: set[str] = field(default_factory=set)
     floats: set[str] = field(default_factory=set)
 
@@ -34,7 +34,7 @@ class Survey:
 
 
 class Settler:
-    """Stages for the pipeline, which hold its input to a survey, or else make one."""
+    """Pipeline stages that survey the input, or convert it to the columns of an earlier survey."""
 
     def __init__(self) -> None:
         self.stages: dict[Place, Run] = {
@@ -48,7 +48,7 @@ class Settler:
         self._seen = Survey()
 
     def _keep_text(self, body: object, call: Call) -> object:
-        """In a piece of a column of text, every cell may look like a number."""
+        """Reads a column again as text, if it has text elsewhere and only numerals in this batch."""
         texts = self.settled.texts
         if not (texts and isinstance(body, Body) and isinstance(body.decoder, Csv)):
             return body

@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[tuple[IO[bytes], Callable[[], int]]]:
-        """The unpacked bytes, and what says how much of `size` has been read."""
+        """The unpacked bytes, and a function that says how much of `size` has been read."""
         with ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(self.path.open("rb"))
             if self.member:
@@ -82,7 +82,7 @@ class Source(NamedTuple):
 
 
 def find_sources(path: Path, content_type: str | None, outputs: Collection[Path]) -> list[Source]:
-    """In the order of their names. None may be one of the `outputs`, which nothing tells from an input."""
+    """The files to score, in the order of their names. It is an error if one of `outputs` is among them."""
     files = list(_walk(path)) if path.is_dir() else [path]
     for output in outputs:
         if same := find_same(output, files):
@@ -117,13 +117,13 @@ def _is_hidden(name: str) -> bool:
 
 
 def in_flags(message: str) -> str:
-    """A remedy for a request, as one for the command line."""
+    """Rewords an endpoint's advice about Content-Type for the command line."""
     return message.replace("to Content-Type", "to --content-type")
 
 
 @contextmanager
 def reading(source: object) -> Iterator[None]:
-    """Each codec has exceptions of its own, and none of them names the file."""
+    """Adds the file's name to any failure. Each codec has exceptions of its own."""
     try:
         yield
     except (BatchError, ImportError):

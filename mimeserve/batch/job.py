@@ -10,19 +10,18 @@ from pathlib import Path
 
 from ..archives.outputs import find_same, model_paths, writing_whole
 from ..archives.sources import open_model
-from ..serializers.base import Options
 from ..serializers.formats.catalog import encode
 from ..serializers.media import MediaType
 from .columns import Survey
-from .cutting import cut
-from .files import BatchError, Source, find_sources, format_of
+from .files import BatchError, Source, find_sources, format_of, reading
 from .replies import accept_header, joining, split_reply
 from .scorer import Reject, Scorer, Task
+from .splitting import Splitter, splitter
 from .workers import Workers
 
 Advance = Callable[[int], None]
 Progress = Callable[[str, int], AbstractContextManager[Advance]]
-"""Takes a label and a size, and gives what is told of each step."""
+"""Opens a progress bar with a label and a total size."""
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Job:
     content_type: str | None
     accept: str | None
     settings: dict[str, str]
-    """Those that replace the model's own."""
+    """Settings that override the model's own."""
     workers: int
     chunk_rows: int
 
@@ -54,7 +53,8 @@ class Job:
             workers = Workers(self.workers, partial(Scorer, folder, self.settings, media, bool(rejects)))
             stack.callback(workers.kill)
             needs = workers.start()
-            tasks, size = partial(self._tasks, sources, needs.options), sum(each.size for each in sources)
+            splitters = [(source, splitter(source, needs.options)) for source in sources]
+            tasks, size = partial(self._tasks, splitters), sum(each.size for each in sources)
 
             settled = Survey()
             with progress("Reading", size if needs.has_open_types else 0) as advance:
@@ -88,14 +88,15 @@ class Job:
         return [output, *rejects]
 
     def _tasks(
-        self, sources: list[Source], options: Options, settled: Survey, advance: Advance
+        self, splitters: list[tuple[Source, Splitter]], settled: Survey, advance: Advance
     ) -> Iterator[Task]:
-        for source in sources:
+        for source, split in splitters:
             before = 0
-            for index, (piece, position) in enumerate(cut(source, options, self.chunk_rows)):
-                yield Task(piece, settled, is_first=index == 0)
-                advance(position - before)
-                before = position
+            with reading(source):
+                for index, (batch, position) in enumerate(split(self.chunk_rows)):
+                    yield Task(batch, settled, is_first=index == 0)
+                    advance(position - before)
+                    before = position
             advance(source.size - before)
 
 

@@ -13,10 +13,11 @@ from .files import BatchError
 
 Record = tuple[int, bytes]
 _BLOCK = 2**20
+BATCH_BYTES = 8 * 2**20
 
 
-def read_lines(stream: IO[bytes], charset: str | None) -> tuple[Iterator[bytes], str | None]:
-    """The lines with their ends, and their charset if it is known. One that is known becomes UTF-8."""
+def read_blocks(stream: IO[bytes], charset: str | None) -> tuple[Iterator[bytes], bool]:
+    """Blocks of whole lines, and whether their charset is known. If it is, they are recoded to UTF-8."""
     first = stream.read(_BLOCK)
     mark, charset = next((pair for pair in MARKS if first.startswith(pair[0])), (b"", charset))
     blocks: Iterable[bytes] = chain([first[len(mark) :]], iter(partial(stream.read, _BLOCK), b""))
@@ -24,19 +25,30 @@ def read_lines(stream: IO[bytes], charset: str | None) -> tuple[Iterator[bytes],
         to_text(b"", Options({"charset": charset}))  # which refuses an unknown one
         if codecs.lookup(charset).name != "utf-8":
             blocks = map(str.encode, codecs.iterdecode(blocks, charset))
-    return chain.from_iterable(_split(blocks)), charset and "utf-8"
+    return _whole_lines(blocks), bool(charset)
 
 
-def _split(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:
+def read_lines(stream: IO[bytes], charset: str | None) -> Iterator[bytes]:
+    """The lines of `read_blocks`, with their ends."""
+    return chain.from_iterable(block.splitlines(keepends=True) for block in read_blocks(stream, charset)[0])
+
+
+def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
-    for block in filter(None, blocks):
-        *lines, rest = (rest + block).splitlines(keepends=True)
-        yield lines
-    yield [rest] if rest else []
+    for block in blocks:
+        rest += block
+        # A carriage return at the very end may be the first half of CRLF.
+        end = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
+        yield rest[:end]
+        rest = rest[end:]
+    yield rest
 
 
-def csv_records(lines: Iterable[bytes], delimiter: str, longest: int, file: str) -> Iterator[Record]:
-    """Counting quotes would not do: one inside a cell, as in `5" disk`, opens nothing."""
+def csv_records(lines: Iterable[bytes], delimiter: str, longest: int, file: object) -> Iterator[Record]:
+    """Joins the lines of a quoted cell, without the cost of splitting a record into cells.
+
+    Only a quote at the start of a cell opens one, so that `5" disk` is plain text.
+    """
     mark, quoted = re.escape(delimiter), ' *"[^"]*(?:""[^"]*)*'
     cell = f'(?:{quoted}"(?!")|(?! *"))[^{mark}]*{mark}'
     ends_in_quotes = re.compile(f"(?:{cell})*{quoted}".encode()).fullmatch
@@ -57,15 +69,15 @@ def csv_records(lines: Iterable[bytes], delimiter: str, longest: int, file: str)
         yield number, line
 
 
-def in_runs(records: Iterable[Record], rows: int, size: int) -> Iterator[tuple[list[int], list[bytes]]]:
-    """The numbers and the records, until there are `rows` of them or they take `size` bytes."""
-    numbers, run, room = [], [], size
+def in_groups(records: Iterable[Record], rows: int) -> Iterator[tuple[list[int], list[bytes]]]:
+    """Line numbers and records, in groups that end after `rows` records or `BATCH_BYTES` bytes."""
+    numbers, group, room = [], [], BATCH_BYTES
     for number, record in records:
         numbers.append(number)
-        run.append(record)
+        group.append(record)
         room -= len(record)
-        if room <= 0 or len(run) == rows:
-            yield numbers, run
-            numbers, run, room = [], [], size
-    if run:
-        yield numbers, run
+        if room <= 0 or len(group) == rows:
+            yield numbers, group
+            numbers, group, room = [], [], BATCH_BYTES
+    if group:
+        yield numbers, group

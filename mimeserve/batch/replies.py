@@ -1,4 +1,4 @@
-"""Joining the replies to the pieces into one file."""
+"""Joining the replies to the batches into one file."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ class Reply(NamedTuple):
 
 
 def accept_header(output: MediaType, for_hook: bool) -> str:
-    """A hook that writes the reply compares the header with a bare type."""
+    """A hook that writes the reply gets no parameter of ours, since it may compare Accept with `==`."""
     params = ({"header": "present"} if output.name in (CSV, TSV) and not for_hook else {}) | dict(
         output.params
     )
@@ -28,7 +28,7 @@ def accept_header(output: MediaType, for_hook: bool) -> str:
 
 
 def split_reply(body: bytes, output: MediaType, rows: int, by_hook: bool) -> Reply:
-    """Anything but a row for each row would depend on where the file was cut."""
+    """Separates a CSV header from the rows, and checks that each input row has one reply row."""
     header = b""
     if output.name == PARQUET:
         from pyarrow import BufferReader, parquet
@@ -53,7 +53,7 @@ def split_reply(body: bytes, output: MediaType, rows: int, by_hook: bool) -> Rep
 
 @contextmanager
 def joining(path: Path, media_type: str) -> Iterator[Callable[[Reply], None]]:
-    """Gives what adds a reply to the new file."""
+    """Creates the file, and yields a function that appends a reply to it."""
     with create(path) as file:
         if media_type != PARQUET:
             yield _Text(file).add
@@ -130,7 +130,7 @@ def _read(body: bytes) -> Any:
 
 
 def _is_missing(column: Any) -> bool:
-    """Whether every value is, so that its type says nothing."""
+    """Whether every value is missing, so that the column's type says nothing."""
     return bool(column.is_null(nan_is_null=True).to_numpy().all())
 
 

@@ -1,4 +1,4 @@
-"""What a worker does with a piece: sends it to the model, and finds the rows that are refused."""
+"""What a worker does with a batch: sends it to the model, and finds the rows that are refused."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,11 +16,11 @@ from ..serializers.errors import RequestError
 from ..serializers.media import MediaType, parse_media_type
 from .columns import Settler, Survey, has_open_types
 from .files import LINES, BatchError, in_flags
-from .pieces import Piece, TextPiece
+from .batches import RowBatch, TextBatch
 from .replies import Reply, accept_header, split_reply
 
 MOST_REFUSED_FIRST = 1000
-"""A file that starts with this many bad rows has a fault of its own."""
+"""If a file starts with this many bad rows, the fault is the file's and the job stops."""
 _PLACE_IN_REQUEST = re.compile(r"(?:\w+/[\w.+-]+: )?(?:(?:row|line) \d+[,:] |\$\[0\](?:: )?)?")
 
 
@@ -40,14 +40,14 @@ class Outcome:
 
 
 class Task(NamedTuple):
-    piece: Piece
+    batch: RowBatch
     settled: Survey
     is_first: bool
-    """Nothing comes before it in its file."""
+    """Whether the batch is the first of its file."""
 
 
 class Needs(NamedTuple):
-    """What the process that cuts the files must know of the model."""
+    """What the process that splits the files must know of the model."""
 
     options: Options
     has_open_types: bool
@@ -85,19 +85,19 @@ class Scorer:
         return self._read(task)[0]
 
     def score(self, task: Task) -> Outcome:
-        piece, outcome = task.piece, Outcome(len(task.piece.numbers))
+        batch, outcome = task.batch, Outcome(len(task.batch))
         if self._settler:
             self._settler.settled = task.settled
-        attempt = partial(self._predict, piece, outcome.replies)
-        if attempt(rows := range(len(piece.numbers))) is None:
+        attempt = partial(self._predict, batch, outcome.replies)
+        if attempt(rows := range(len(batch))) is None:
             return outcome
         # Most faults show in reading, which is far cheaper than a call of the model.
         refused = self._read(task)[1]
         readable = [row for row in rows if row not in refused]
-        self._gather(task, _sift(readable, attempt) if readable else iter(()), refused)
+        self._collect_refused(task, _failing_rows(readable, attempt) if readable else iter(()), refused)
         outcome.scored -= len(refused)
         outcome.rejects = [
-            Reject(piece.file, piece.numbers[row], error.type, _problem(error), piece.original(row))
+            Reject(batch.file, batch.numbers[row], error.type, _problem(error), batch.original(row))
             for row, error in sorted(refused.items())
         ]
         return outcome
@@ -106,28 +106,30 @@ class Scorer:
         found, refused = Survey(), dict[int, RequestError]()
         if self._settler:
             self._settler.found = found
-            rows = range(len(task.piece.numbers))
-            self._gather(task, _sift(rows, lambda some: self._post(task.piece, some).error), refused)
+            rows = range(len(task.batch))
+            self._collect_refused(
+                task, _failing_rows(rows, lambda some: self._post(task.batch, some).error), refused
+            )
             self._settler.found = None
         return found, refused
 
-    def _gather(
+    def _collect_refused(
         self, task: Task, faults: Iterator[tuple[int, RequestError]], refused: dict[int, RequestError]
     ) -> None:
-        piece, leading = task.piece, 0
+        batch, leading = task.batch, 0
         for row, error in faults:
             if not self._takes_rejects:
                 remedy = "To score the other rows, add --rejects FILE"
-                raise BatchError(f"{_place(piece, row)}: {_problem(error)}\n{remedy}")
+                raise BatchError(f"{batch.place([row])}: {_problem(error)}\n{remedy}")
             refused[row] = error
             while leading in refused:
                 leading += 1
             if task.is_first and leading >= MOST_REFUSED_FIRST:
-                first = f"{_place(piece, 0)}: {_problem(refused[0])}"
+                first = f"{batch.place([0])}: {_problem(refused[0])}"
                 raise BatchError(f"{first}\nThe file's first {leading:,} rows are all refused")
 
-    def _predict(self, piece: Piece, replies: list[Reply], rows: Sequence[int]) -> RequestError | None:
-        response = self._post(piece, rows)
+    def _predict(self, batch: RowBatch, replies: list[Reply], rows: Sequence[int]) -> RequestError | None:
+        response = self._post(batch, rows)
         if response.error is None:
             try:
                 if (found := parse_media_type(response.content_type).name) != self._accept.partition(";")[0]:
@@ -136,12 +138,12 @@ class Scorer:
                     )
                 replies.append(split_reply(response.whole(), self._output, len(rows), self._hook_writes))
             except BatchError as error:
-                raise BatchError(f"{_place(piece, rows[0], rows[-1])}: {error}") from None
+                raise BatchError(f"{batch.place(rows)}: {error}") from None
         return response.error
 
-    def _post(self, piece: Piece, rows: Sequence[int]) -> Response:
-        """The response, unless it is an error that is no row's fault."""
-        body, content_type = piece.request(rows, for_hook=self._settler is None)
+    def _post(self, batch: RowBatch, rows: Sequence[int]) -> Response:
+        """The response. An error that no single row can cause stops the job."""
+        body, content_type = batch.request(rows, for_hook=self._settler is None)
         request = self._model.request(body, {"Content-Type": content_type, "Accept": self._accept})
         (response,) = self._model([request])
         reply = response.whole()
@@ -150,33 +152,27 @@ class Scorer:
         error = response.error = response.error or RequestError(
             reply.decode(errors="replace"), response.status
         )
-        has_header = not (isinstance(piece, TextPiece) and piece.media_type == LINES)
+        has_header = not (isinstance(batch, TextBatch) and batch.media_type == LINES)
         if error.status not in (400, 413, 422):
-            raise BatchError(f"{_place(piece, rows[0], rows[-1])}: {error}")
+            raise BatchError(f"{batch.place(rows)}: {error}")
         if error.type.startswith(("media.", "parquet.", "arrow.")) or (
             has_header and error.type == "input.names"
         ):
-            raise BatchError(f"{piece.file}: {_problem(error)}")
+            raise BatchError(f"{batch.file}: {_problem(error)}")
         return response
 
 
-def _sift(rows: Sequence[int], attempt: Attempt) -> Iterator[tuple[int, RequestError]]:
+def _failing_rows(rows: Sequence[int], attempt: Attempt) -> Iterator[tuple[int, RequestError]]:
     """The rows that fail alone, in order. Halving takes under two attempts a row, however many are bad."""
     if (error := attempt(rows)) is None:
         return
     if len(rows) == 1:
         yield rows[0], error
     else:
-        yield from _sift(rows[: len(rows) // 2], attempt)
-        yield from _sift(rows[len(rows) // 2 :], attempt)
-
-
-def _place(piece: Piece, first: int, last: int | None = None) -> str:
-    if last is None or last == first:
-        return f"{piece.file}, {piece.unit} {piece.numbers[first]}"
-    return f"{piece.file}, {piece.unit}s {piece.numbers[first]} to {piece.numbers[last]}"
+        yield from _failing_rows(rows[: len(rows) // 2], attempt)
+        yield from _failing_rows(rows[len(rows) // 2 :], attempt)
 
 
 def _problem(error: RequestError) -> str:
-    """The message without its place in a request that the user never saw."""
+    """The message without its row number, which counts in the request and not in the file."""
     return in_flags(_PLACE_IN_REQUEST.sub("", error.message, count=1).lstrip("."))

@@ -13,12 +13,12 @@ from .files import BatchError
 from .scorer import Needs, Scorer, Task
 
 _T = TypeVar("_T")
-# They guard a server from strangers. Here they would only refuse our own pieces.
+# These limits protect a server from its clients. Here they would only refuse our own batches.
 _LIFTED_LIMITS = ("BODY_BYTES", "DECOMPRESSED_BYTES", "ELEMENTS", "REPLY_BYTES")
 
 
 class Workers:
-    """Each has one piece at most, and they take turns, which keeps the order and bounds the memory."""
+    """Batches go round robin, one to a worker at a time, which keeps their order and bounds the memory."""
 
     def __init__(self, count: int, load: Callable[[], Scorer]) -> None:
         self._count, self._load = count, partial(_load, load, count)
@@ -36,10 +36,7 @@ class Workers:
         for task, process in zip(tasks, cycle(self._processes)):
             done = [_receive(*waiting.popleft())] if len(waiting) == self._count else []
             process.send(method, task)
-            piece = task.piece
-            waiting.append(
-                (process, f"scoring {piece.file}, {piece.unit}s {piece.numbers[0]} to {piece.numbers[-1]}")
-            )
+            waiting.append((process, f"scoring {task.batch.place()}"))
             yield from done
         while waiting:
             yield _receive(*waiting.popleft())

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from ..handler.common.errors import hide_load_errors
+from ..handler.common.errors import unlogged_load
 
 if TYPE_CHECKING:
     from ..testing import Client
@@ -29,8 +29,8 @@ def parse_headers(context: click.Context, option: click.Parameter, lines: tuple[
 def load(model: Path) -> "Client":
     from ..testing import Client
 
-    hide_load_errors()
-    return Client(model)
+    with unlogged_load():
+        return Client(model)
 
 
 def reserve_stdout() -> BinaryIO:

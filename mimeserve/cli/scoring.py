@@ -24,7 +24,7 @@ new_file = click.Path(dir_okay=False, path_type=Path)
 @click.option("--keep", metavar="NAMES", multiple=True, help="Input columns to repeat, such as customer_id.")
 @click.option("--rejects", type=new_file, help="Write bad rows here, and score the rest.")
 @click.option("--workers", default=1, type=click.IntRange(min=1), help="How many processes run the model.")
-@click.option("--chunk-rows", default=20_000, type=click.IntRange(min=1), help="The most rows in a piece.")
+@click.option("--chunk-rows", default=20_000, type=click.IntRange(min=1), help="The most rows in a batch.")
 @click.option("--content-type", help="The format of INPUT, or its parameters.  [default: by its extension]")
 @click.option("--accept", help="The format of the output, or its parameters.  [default: by its extension]")
 def batch(

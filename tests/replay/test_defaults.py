@@ -27,7 +27,6 @@ def replay(tmp_path, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     monkeypatch.setattr(replaying, "reserve_stdout", lambda: (tmp_path / "report").open("wb"))
     monkeypatch.setattr(replaying, "exit_despite_threads", lambda _: None)
-    monkeypatch.setattr("mimeserve.cli.common.hide_load_errors", lambda: None)
 
     def run(content_type, old, new, *flags, recorded_type=None):
         model, capture = make_folder(tmp_path / "model", inference=ECHO), tmp_path / "capture.jsonl"

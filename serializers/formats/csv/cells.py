@@ -33,6 +33,9 @@ _ADDRESS = re.compile(r"(?:2[0-4]\d|25[0-5]|1\d\d|[1-9]\d?)(?:\.(?:2[0-4]\d|25[0
 _UNUSUAL_CELL = re.compile(
     r"\0(?![+-]?(?:\d{1,30}(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d\d?)?\0)(?=([^\0]*)\0)", re.ASCII
 )
+# A quoted cell that has a comma, and no letter but an exponent's.
+_QUOTED_COMMA_NUMBER = re.compile(r'"(?<![^,\r\n ]")[^",A-DF-Za-df-z]*,[^"A-DF-Za-df-z]*"')
+_ByMark = dict[str, str | None]
 _PLAIN_CHARACTERS = str.maketrans("", "", "0123456789+- \0")
 
 
@@ -107,30 +110,51 @@ def _read_plain_numbers(cells: Sequence[str], joined: str) -> Array | None:
     return array
 
 
+def may_have_decimal_comma(text: str, delimiter: str) -> bool:
+    """A quick test of a whole body. If it fails, `find_decimal` would find a point."""
+    if delimiter == ",":
+        return '"' in text and bool(_QUOTED_COMMA_NUMBER.search(text))
+    return delimiter == ";" or "," in text
+
+
 def find_decimal(cells: Sequence[str], delimiter: str) -> str:
     """The decimal mark that the cells prove. Raises a `Misfit` with a cell that leaves it in doubt."""
-    joined = _join(cells)
-    has_comma = "," in joined and any("," in cell and is_number(cell) for cell in dict.fromkeys(cells))
-
-    def find(pattern: str, needs: str) -> str | None:
-        match = re.search(rf"\0({pattern})(?=\0)", joined, re.ASCII) if needs in joined else None
-        return match[1] if match else None
-
-    doubtful, grouped, proof = {}, {}, {}
-    for mark, other in _OTHER.items():
-        either = DOUBTFUL[mark].pattern
-        doubtful[mark] = find(either, mark)
-        group = rf"(?:[{other}]\d\d\d)"
-        in_groups = rf"(?!{_ADDRESS.pattern}\0){_LEAD}{group}(?:{group}*[{mark}]\d*|{group}+)"
-        # Where no number has a comma, 1.100.200 is more likely a version than a million.
-        grouped[mark] = find(in_groups, other) if has_comma else None
-        proof[mark] = grouped[mark] or find(
-            rf"(?!{either}\0)[+-]?[\d '\u00a0\u202f]*[{mark}]\d+(?:[eE][+-]?\d+)?", mark
-        )
+    with_comma, doubtful, grouped, plain = _find_marks(cells)
+    if not with_comma:  # then 1.100.200 is more likely a version than a million
+        grouped = dict.fromkeys(_OTHER)
+    proof = {mark: grouped[mark] or plain[mark] for mark in _OTHER}
     # People use semicolons because they write decimal commas.
     decimal = "," if proof[","] else "." if proof["."] or delimiter != ";" else ","
     other = _OTHER[decimal]
     if odd := proof[other] or (None if grouped[decimal] else doubtful[other]):
         remedy = "add decimal=point or decimal=comma to Content-Type"
         raise Misfit("csv.ambiguous", f"cannot tell the decimal mark of {quote(odd)}: {remedy}", [odd])
-    return decimal if has_comma else "."
+    return decimal if with_comma else "."
+
+
+def decimal_evidence(cells: Sequence[str]) -> list[str]:
+    """A few cells that `find_decimal` judges as it would all of them, for a file that is read in parts."""
+    with_comma, *by_mark = _find_marks(cells)
+    found = [with_comma, *(cell for kind in by_mark for cell in kind.values())]
+    return sorted(set(filter(None, found)), key=cells.index)
+
+
+def _find_marks(cells: Sequence[str]) -> tuple[str | None, _ByMark, _ByMark, _ByMark]:
+    """The first number with a comma and, by decimal mark, the first like 1.234, 1,234.5 and 1.5."""
+    joined = _join(cells)
+    distinct = dict.fromkeys(cells if "," in joined else ())
+    with_comma = next((cell for cell in distinct if "," in cell and is_number(cell)), None)
+
+    def find(pattern: str, needs: str) -> str | None:
+        match = re.search(rf"\0({pattern})(?=\0)", joined, re.ASCII) if needs in joined else None
+        return match[1] if match else None
+
+    doubtful, grouped, plain = {}, {}, {}
+    for mark, other in _OTHER.items():
+        either, group = DOUBTFUL[mark].pattern, rf"(?:[{other}]\d\d\d)"
+        doubtful[mark] = find(either, mark)
+        grouped[mark] = find(
+            rf"(?!{_ADDRESS.pattern}\0){_LEAD}{group}(?:{group}*[{mark}]\d*|{group}+)", other
+        )
+        plain[mark] = find(rf"(?!{either}\0)[+-]?[\d '\u00a0\u202f]*[{mark}]\d+(?:[eE][+-]?\d+)?", mark)
+    return with_comma, doubtful, grouped, plain

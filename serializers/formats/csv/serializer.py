@@ -17,7 +17,7 @@ from ...values.names import match_names
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
-from .cells import are_addresses, find_decimal, is_missing, is_number, read_numbers
+from .cells import are_addresses, find_decimal, is_missing, is_number, may_have_decimal_comma, read_numbers
 from .layout import decimal_param, declared_width, header_param, may_number_columns
 from .sheet import Rows, Sheet
 from .writer import dump
@@ -89,7 +89,7 @@ class Csv(Serializer):
         dtypes = _dtypes(sheet, options)
         if options.wants == "numbers" and not options.columns and has_long_digits(body, options.limits):
             check_digits(sheet.text, options.limits)
-        decimal = decimal_param(options) or _decimal(sheet, dtypes)
+        decimal = decimal_param(options) or _decimal(sheet, options)
         for index, place in enumerate(sheet.places if decimal == "," else ()):
             if dtypes[index] is None and are_addresses(sheet.column(place)):
                 dtypes[index] = _TEXT
@@ -221,16 +221,19 @@ def _may_be_number(dtype: str | None) -> bool:
     return dtype is None or not dtype.startswith(("str", "datetime"))
 
 
-def _decimal(sheet: Sheet, dtypes: list[str | None]) -> str:
-    delimiter = sheet.layout.delimiter
-    if delimiter != ";" and ("," not in sheet.text or (delimiter == "," and '"' not in sheet.text)):
-        return "."
+def number_cells(sheet: Sheet, options: Options) -> list[str]:
+    """The cells of those columns that may hold numbers."""
+    dtypes = _dtypes(sheet, options)
     places = [place for place, dtype in zip(sheet.places, dtypes, strict=True) if _may_be_number(dtype)]
-    cells = (
-        sheet.cells if len(places) == sheet.width else list(chain.from_iterable(map(sheet.column, places)))
-    )
+    return sheet.cells if len(places) == sheet.width else list(chain.from_iterable(map(sheet.column, places)))
+
+
+def _decimal(sheet: Sheet, options: Options) -> str:
+    delimiter = sheet.layout.delimiter
+    if not may_have_decimal_comma(sheet.text, delimiter):
+        return "."
     try:
-        return find_decimal(cells, delimiter)
+        return find_decimal(number_cells(sheet, options), delimiter)
     except Misfit as misfit:
         index, place = divmod(sheet.cells.index(str(misfit.path[0])), sheet.width)
         raise sheet.fault(index, place, misfit.type, misfit.problem) from None

@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from operator import itemgetter
+from typing import TypeVar
 
 from ...base import Options
 from ...charsets import to_text
@@ -15,6 +16,9 @@ from ...errors import RequestError, unreadable
 from ...limits import too_large
 from .layout import Record, declared_width, find_layout, reader
 
+_Place = TypeVar("_Place")
+
+FALLBACK_CHARSET = "windows-1252"
 _INDEX_NAMES = ("", "Unnamed: 0")
 _MOST_SPARE = 20_000
 _PIECE = 2**17
@@ -36,7 +40,7 @@ def _cells_up_to(length: int) -> Iterator[None]:
 
 
 def read_text(body: bytes, options: Options) -> str:
-    text = to_text(body, options, fallback="windows-1252").rstrip("\x1a")
+    text = to_text(body, options, fallback=FALLBACK_CHARSET).rstrip("\x1a")
     if "\0" in text:
         row = text.count("\n", 0, text.index("\0")) + 1
         message = f"row {row}: expected text, found a zero byte. UTF-16 needs a byte order mark or a charset"
@@ -50,14 +54,14 @@ class Rows:
     def __init__(self, body: bytes, options: Options) -> None:
         text = read_text(body, options)
         self._find_layout(text, options)
-        self.text = _unpad(text, self.layout.delimiter)
+        self.text = unpad(text, self.layout.delimiter)
 
     def _find_layout(self, text: str, options: Options) -> None:
         self._longest = options.limits.cell_length
         with _cells_up_to(self._longest):
             self.layout = find_layout(text, options)
         # Batch transform joins by line, so there every line is a record.
-        self._empty_rows = options.choice("empty_rows", "keep", "skip") or (
+        self.empty_rows = options.choice("empty_rows", "keep", "skip") or (
             "keep" if options.line_per_row else "skip" if options.refuses_missing else None
         )
         header = self.layout.header
@@ -67,14 +71,12 @@ class Rows:
     def _records(self) -> Iterator[Record]:
         records = reader(_lines(self.text), self.layout.delimiter, strict=True)
         records = islice(records, self.layout.first_row - 1, None)
-        if self._empty_rows == "skip":
-            return (record for record in records if any(record[1]))
-        return _keep_empty_lines(records) if self._empty_rows == "keep" else records
+        return apply_empty_rows(records, self.empty_rows, len(self.layout.header or ()), _ambiguous)
 
     def fault(self, index: int, place: int, type: str, problem: str, status: int = 400) -> RequestError:
         """An error about the cell in data row `index`, counted from 0, and in the body's column `place`."""
         row = self.layout.first_row + index
-        if self._empty_rows == "skip" or _has_empty_line(self.text):
+        if self.empty_rows == "skip" or _has_empty_line(self.text):
             with _cells_up_to(self._longest):
                 row, _ = next(islice(filter(itemgetter(1), self._records()), index, None))
         message = f"row {row}, column {place + 1}: {problem}"
@@ -88,12 +90,6 @@ class Sheet(Rows):
             self.cells, self.width = self._read()
         """Row after row, without the header."""
         options.limits.check("elements", len(self.cells))
-        if (
-            self._empty_rows is None
-            and len(self.cells) > self.width > 1
-            and not any(self.cells[-self.width :])
-        ):
-            raise self.fault(len(self.cells) // self.width - 1, 0, "csv.ambiguous", _EMPTY_ROW)
         self._find_places(options)
 
     def _find_places(self, options: Options) -> None:
@@ -117,17 +113,12 @@ class Sheet(Rows):
     def _read(self) -> tuple[list[str], int]:
         cells: list[str] = []
         width = len(self.layout.header or ())
-        row, blank_row = self.layout.first_row - 1, None
+        row = self.layout.first_row - 1
         try:
             for row, record in self._records():
-                if not record:
-                    blank_row = blank_row or (row if cells else None)
-                elif len(record) != (width := width or len(record)):
+                if record and len(record) != (width := width or len(record)):
                     raise _ragged(row, width, len(record), self.layout.delimiter)
-                elif width == 1 and blank_row:
-                    raise unreadable("csv.ambiguous", f"row {blank_row}: {_EMPTY_ROW}", row=blank_row)
-                else:
-                    cells += record
+                cells += record
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_large("cell_length", self._longest, f"more in row {row + 1}") from None
@@ -157,12 +148,37 @@ def _has_empty_line(text: str) -> bool:
     return text.startswith(("\r", "\n")) or any(ends in text for ends in ("\n\n", "\r\r", "\n\r"))
 
 
-def _keep_empty_lines(records: Iterator[Record]) -> Iterator[Record]:
-    """Below a row of one cell, an empty line is a row of one empty cell."""
-    width = 0
-    for row, cells in records:
-        width = width or len(cells)
-        yield row, cells or [""] * (width == 1)
+def apply_empty_rows(
+    records: Iterable[tuple[_Place, list[str]]],
+    policy: str | None,
+    width: int,
+    ambiguous: Callable[[_Place, str], Exception],
+) -> Iterator[tuple[_Place, list[str]]]:
+    """The records, with no cells in those that are no row. A `width` of 0 stands for the first row's.
+
+    With `keep`, an empty line in a lone column is a missing value. With no policy it is ambiguous
+    between two rows, and so is a last row of empty cells.
+    """
+    rows, blank, last = 0, None, None
+    for place, cells in records:
+        if policy == "skip":
+            cells = cells if any(cells) else []
+        elif cells:
+            if blank is not None:
+                raise ambiguous(blank, _EMPTY_ROW)
+            rows, width, last = rows + 1, width or len(cells), None if any(cells) else place
+        elif rows and width == 1:
+            if policy == "keep":
+                cells = [""]
+            elif blank is None:
+                blank = place
+        yield place, cells
+    if policy is None and last is not None and rows > 1 and width > 1:
+        raise ambiguous(last, _EMPTY_ROW)
+
+
+def _ambiguous(row: int, problem: str) -> RequestError:
+    return unreadable("csv.ambiguous", f"row {row}: {problem}", row=row)
 
 
 def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError:
@@ -172,7 +188,7 @@ def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError
     return unreadable("csv.ragged", message, row=row)
 
 
-def _unpad(text: str, delimiter: str) -> str:
+def unpad(text: str, delimiter: str) -> str:
     """Drop the spaces that end a cell or fill a line, outside quotes. The reader drops leading ones."""
     if not any(
         pad + end in text
