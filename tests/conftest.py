@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 # No test may reach AWS or report usage. Servers that the tests start inherit these too.
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -20,3 +22,26 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "server: drives a real server (everything in tests/servers)")
+
+
+class _InProcessWorkers:
+    def __init__(self, count, load):
+        self.load = load
+
+    def start(self):
+        self.scorer = self.load()
+        return self.scorer.needs()
+
+    def map(self, method, tasks):
+        return (method(self.scorer, task) for task in tasks)
+
+    def finish(self):
+        pass
+
+    kill = finish
+
+
+@pytest.fixture
+def batch_in_process(monkeypatch):
+    """`mimeserve batch` scores in this process, which saves starting a worker."""
+    monkeypatch.setattr("mimeserve.batch.job.Workers", _InProcessWorkers)

@@ -12,7 +12,7 @@ from .contents import Files
 
 SERVE_PKL = "code/serve.pkl"
 ENTRY = "code/inference.py"
-# Python prefers a package to a module, so this outlives the inference.py that ModelBuilder writes later.
+# Python prefers a package to a module, so this hides the inference.py that ModelBuilder writes later.
 SHADOWING_ENTRY = "code/inference/__init__.py"
 ENTRY_SOURCE = f'''{ENTRY_MARK}
 """For images that ignore the manifest. To add hooks, replace this whole file with your own."""
@@ -49,7 +49,7 @@ def complete(files: Files, scratch: Path) -> Files:
         kept = b"".join(line for line in lines if not _SDK_REQUIREMENT.match(line))
         if kept.strip():
             files[contents.REQUIREMENTS] = _write(scratch / "requirements", kept)
-    # Images that have torch read the manifest.
+    # The PyTorch images find the handler through the manifest, and need no entry point.
     is_torch = SERVE_PKL not in files and any(name.endswith(_TORCH_SUFFIXES) for name in files)
     if not is_torch and not files.keys() & {*_PROGRAMS, "handler.py"}:
         files[ENTRY] = _write(scratch / "entry", ENTRY_SOURCE.encode())
@@ -94,7 +94,7 @@ def _cloudpickle() -> Files:
 
 
 def _needs_sdk(files: Files) -> bool:
-    """In doubt, it does."""
+    """Whether any file may use the SageMaker SDK. A mere mention counts."""
     for name, path in files.items():
         if name.endswith(".py"):
             if _SDK_IMPORT.search(path.read_bytes()):

@@ -46,19 +46,19 @@ def model_files(folder: Path) -> Files:
 
 
 def carried_files(folder: Path) -> Files:
-    """The packages of an earlier packaging, whole: some keep their libraries in hidden folders."""
+    """The wheels that an earlier packaging unpacked, with hidden folders, where some keep libraries."""
     paths = sorted((folder / bundled_wheels.FOLDER).rglob("*"))
     files = (path for path in paths if path.is_file() and path.parent.name != "__pycache__")
     return {path.relative_to(folder).as_posix(): path for path in files}
 
 
 def requirement_files(files: Files) -> set[str]:
-    """Those that a host would give to pip."""
+    """The names of the requirements files that a host would install."""
     return files.keys() & {REQUIREMENTS, _declared_model(files).get("requirementsFile", REQUIREMENTS)}
 
 
 def bundled_source() -> Files:
-    """Kept out of code/, which the SageMaker SDK deletes when it repacks a model."""
+    """mimeserve's own files. They stay out of code/, which the SageMaker SDK deletes when it repacks."""
     return dict(_walk(PACKAGE, "mimeserve/"))
 
 

@@ -23,7 +23,7 @@ def find_same(output: Path, paths: Iterable[Path]) -> Path | None:
 
 
 def model_paths(model: Path) -> Iterator[Path]:
-    """A model's code may read any file of its folder, and through any link."""
+    """Every file that the model's code may read: those of its folder, with links followed."""
     yield model
     seen = set()
     for folder, subfolders, names in os.walk(model, followlinks=True):
@@ -35,7 +35,7 @@ def model_paths(model: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_whole(path: Path) -> Iterator[Path]:
-    """A hidden, private place to write the file, which takes its name if nothing fails."""
+    """Yields a private temporary path, and renames that file to `path` if the block succeeds."""
     if Path(os.path.realpath(path)).is_symlink():
         raise LoadError(f"{path} is a link that leads back to itself: remove it, or choose another output")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,10 +55,11 @@ def _copy_access(old: Path, new: Path) -> None:
     """Nobody may read the new file who could not read the old one."""
     status = old.stat()
     if hasattr(os, "chown"):
-        with suppress(OSError):  # it takes a member to set a group, and root to set an owner
+        with suppress(OSError):  # only its members may set a group, and only root an owner
             os.chown(new, -1, status.st_gid)
             os.chown(new, status.st_uid, -1)
     shutil.copystat(old, new)  # unlike copymode, it copies an access control list too
     os.utime(new)
     if new.stat().st_gid != status.st_gid:
-        new.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)  # this group was among the others
+        # The new file has another group, which gets only the access that everyone had.
+        new.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)

@@ -4,16 +4,13 @@ import io
 import json
 import os
 import shutil
-import sys
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import click
 
 from ..handler.common.errors import LoadError, loading
 from ..handler.config import bundled_wheels
@@ -21,14 +18,13 @@ from ..handler.config.folder import Folder
 from . import bundling, contents, validation
 from .contents import Files
 from .outputs import find_same, writing_whole
+from .progress import Advance, progress_bar
 from .requirements import Target
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
 from .wheels import carry
 
 LARGE_FILE = 1 << 20
 LARGE_MODEL = 50_000_000
-
-Advance = Callable[[int], None]
 
 
 def package(
@@ -54,7 +50,9 @@ def package(
         validation.check_settings(Folder.at(folder))
         validation.check_names(files)
         files = validation.without_secrets(files)
-        with writing_whole(output) as partial, _progress(files) as advance:
+        size = sum(path.stat().st_size for path in files.values())
+        bar = progress_bar(f"Packing {size / 1e6:,.0f} MB", size, is_shown=size >= LARGE_MODEL)
+        with writing_whole(output) as partial, bar as advance:
             write(files, partial, advance)
         return _summary(files)
 
@@ -141,17 +139,6 @@ def _worth_deflating(path: Path) -> bool:
         file.seek(size // 2)
         sample = file.read(1 << 16)
     return len(zlib.compress(sample, 1)) < len(sample) / 2
-
-
-@contextmanager
-def _progress(files: Files) -> Iterator[Advance]:
-    size = sum(path.stat().st_size for path in files.values())
-    if size < LARGE_MODEL:
-        yield lambda count: None
-        return
-    label = f"Packing {size / 1e6:,.0f} MB"
-    with click.progressbar(length=size, label=label, file=sys.stderr, update_min_steps=size // 200) as bar:
-        yield bar.update
 
 
 class _ReportingFile(io.FileIO):

@@ -45,7 +45,7 @@ class Target:
         return [f"--python-version={self.python}", "--implementation=cp", *platforms]
 
     def wants(self, requirement: Requirement, extra: str = "") -> bool:
-        """Whether its marker holds on the target. pip would ask this machine."""
+        """Whether the requirement's environment marker holds on the target."""
         full = ".".join(f"{self.python}.0".split(".")[:3])
         environment = {
             "extra": extra,
@@ -71,20 +71,22 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Line:
+class PipLine:
+    """One line of a requirements file."""
+
     text: str
-    """For pip, and so without a marker."""
+    """It has no environment marker, since pip would evaluate that for this machine."""
     requirement: Requirement | None = None
 
     @classmethod
-    def of(cls, requirement: Requirement, options: str = "") -> "Line":
+    def of(cls, requirement: Requirement, options: str = "") -> "PipLine":
         source = f" @ {requirement.url}" if requirement.url else requirement.specifier
         return cls(f"{requirement.name}{source}{options}", requirement)
 
 
 def read(
     file: Path, base: Path, model: Path, target: Target, parents: tuple[Path, ...] = ()
-) -> Iterator[Line]:
+) -> Iterator[PipLine]:
     """The lines that hold for the target. Relative paths start at `base`."""
     if file.resolve() in parents:
         raise LoadError(f"{file} includes itself: remove that line")
@@ -97,13 +99,13 @@ def read(
             if option[1] in ("-r", "--requirement"):
                 yield from read(other, other.parent, model, target, (*parents, file.resolve()))
             else:
-                yield Line(f"-c {other.as_uri()}")
+                yield PipLine(f"-c {other.as_uri()}")
         elif line.startswith("-") and not line.startswith(("-e", "--editable")):
-            yield Line(line)
+            yield PipLine(line)
         else:
             named, mark, options = line.partition(" --")  # such as --hash
             if target.wants(requirement := _requirement(named.strip(), base)):
-                yield Line.of(requirement, mark + options)
+                yield PipLine.of(requirement, mark + options)
 
 
 def _requirement(text: str, base: Path) -> Requirement:

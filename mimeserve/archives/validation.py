@@ -28,7 +28,7 @@ def check_settings(folder: Folder) -> None:
         else:
             read_whole(config, key, least)
     handler = folder.handler
-    # Only importing the handler would tell for sure whose it is, and its packages may not be here.
+    # The handler is read and not imported, since its packages may not be installed here.
     is_stock = handler is not None and not handler.imports_mimeserve(folder.path)
     settings = Settings.read(config, Environment(), bool(handler), is_stock)  # a server has other variables
     if settings.input is not None and ("json" not in settings.input or is_installed("jsonschema")):

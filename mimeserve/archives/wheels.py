@@ -23,7 +23,7 @@ from ..handler.common.errors import LoadError
 from ..handler.config.bundled_wheels import FOLDER, INDEX, Index, Package
 from . import contents, requirements
 from .contents import Files
-from .requirements import Line, Target
+from .requirements import PipLine, Target
 
 ACCELERATORS = ("orjson>=3.9", "pysimdjson>=6")
 CARRIED = ".carried"
@@ -46,7 +46,7 @@ def carry(files: Files, folder: Path, target: Target, scratch: Path) -> Files:
     ]
     place = folder / "code" if (folder / "code").is_dir() else folder
     fetched = _fetch(lines, target, place, scratch)
-    accelerators = [Line.of(each) for each in map(Requirement, ACCELERATORS) if each.name not in fetched]
+    accelerators = [PipLine.of(each) for each in map(Requirement, ACCELERATORS) if each.name not in fetched]
     fetched |= _fetch(accelerators, target, place, scratch)
     for name, (wheel, _) in fetched.items():
         files |= _unpack(wheel, f"{FOLDER}/{name}", scratch)
@@ -59,8 +59,8 @@ def carry(files: Files, folder: Path, target: Target, scratch: Path) -> Files:
     return files | {INDEX: scratch / INDEX}
 
 
-def _fetch(lines: list[Line], target: Target, place: Path, scratch: Path) -> Fetched:
-    """Ask pip again, with what its last wheels still need, until they need nothing more."""
+def _fetch(lines: list[PipLine], target: Target, place: Path, scratch: Path) -> Fetched:
+    """Download the wheels, and repeat with their dependencies until none is missing."""
     lines = [line for line in lines if not line.requirement or _is_carried(line.requirement)]
     asked = [line.requirement for line in lines if line.requirement]
     while asked:
@@ -78,7 +78,7 @@ def _fetch(lines: list[Line], target: Target, place: Path, scratch: Path) -> Fet
                 name: (wheel, Package(wheel=wheel.name, python=python[name], needs=_versions(needs[name])))
                 for name, wheel in wheels.items()
             }
-        if not (more := [line for line in map(Line.of, unmet) if line not in lines]):
+        if not (more := [line for line in map(PipLine.of, unmet) if line not in lines]):
             raise LoadError(f"pip found no wheel of {unmet[0]} for {target}")
         lines += more
     return {}
@@ -100,7 +100,7 @@ def _dependencies(
     return needs
 
 
-def _download(lines: list[Line], target: Target, place: Path, scratch: Path) -> Files:
+def _download(lines: list[PipLine], target: Target, place: Path, scratch: Path) -> Files:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / "requirements.txt").write_text("\n".join(line.text for line in lines), "utf-8")
     command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--no-input"]

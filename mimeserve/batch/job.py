@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from ..archives.outputs import find_same, model_paths, writing_whole
+from ..archives.progress import Advance, progress_bar
 from ..archives.sources import open_model
 from ..serializers.formats.catalog import encode
 from ..serializers.media import MediaType
@@ -18,10 +19,6 @@ from .replies import accept_header, joining, split_reply
 from .scorer import Reject, Scorer, Task
 from .splitting import Splitter, splitter
 from .workers import Workers
-
-Advance = Callable[[int], None]
-Progress = Callable[[str, int], AbstractContextManager[Advance]]
-"""Opens a progress bar with a label and a total size."""
 
 
 @dataclass
@@ -37,7 +34,7 @@ class Job:
     workers: int
     chunk_rows: int
 
-    def run(self, progress: Progress) -> tuple[int, int]:
+    def run(self, shows_progress: bool) -> tuple[int, int]:
         """How many rows were scored, and how many rejected."""
         media = format_of(str(self.output), self.accept, ". Name its format with --accept")
         if media.params.get("charset", "utf-8").lower() != "utf-8":
@@ -57,13 +54,13 @@ class Job:
             tasks, size = partial(self._tasks, splitters), sum(each.size for each in sources)
 
             settled = Survey()
-            with progress("Reading", size if needs.has_open_types else 0) as advance:
+            with progress_bar("Reading", size, shows_progress and needs.has_open_types) as advance:
                 sample = islice(tasks(Survey(), advance), None if needs.has_open_types else 1)
                 for found in workers.map(Scorer.survey, sample):
                     settled.add(found)
 
             scored, rejected, first = 0, 0, list[Reject]()
-            with progress("Scoring", size) as advance:
+            with progress_bar("Scoring", size, shows_progress) as advance:
                 for outcome in workers.map(Scorer.score, tasks(settled, advance)):
                     for reply in outcome.replies:
                         write(reply)

@@ -14,9 +14,9 @@ from ..handler.service import Overrides
 from ..serializers.base import Options
 from ..serializers.errors import RequestError
 from ..serializers.media import MediaType, parse_media_type
+from .batches import RowBatch, TextBatch
 from .columns import Settler, Survey, has_open_types
 from .files import LINES, BatchError, in_flags
-from .batches import RowBatch, TextBatch
 from .replies import Reply, accept_header, split_reply
 
 MOST_REFUSED_FIRST = 1000

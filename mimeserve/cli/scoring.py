@@ -2,8 +2,6 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -54,7 +52,7 @@ def batch(
     job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
     clean_up_on_signals()
     try:
-        scored, rejected = job.run(_progress)
+        scored, rejected = job.run(shows_progress=sys.stderr.isatty())
     except BatchError as error:
         raise click.ClickException(str(error)) from error
     except ModuleNotFoundError as error:
@@ -62,12 +60,3 @@ def batch(
     click.echo(f"Rows scored: {scored:,}, in {file}", err=True)
     if rejects:
         click.echo(f"Rows rejected: {rejected:,}, in {rejects}", err=True)
-
-
-@contextmanager
-def _progress(label: str, size: int) -> Iterator[Callable[[int], None]]:
-    if not (size and sys.stderr.isatty()):
-        yield lambda _: None
-        return
-    with click.progressbar(length=size, label=label, file=sys.stderr) as bar:
-        yield bar.update

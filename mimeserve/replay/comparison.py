@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ..serializers.errors import json_path, quote, quote_all
 from ..serializers.media import parse_media_type
-from .reading import Float64, Numeral, read_reply
 from .records import Answer
+from .replies import Float64, Numeral, read_reply
 from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL, is_float32
 
 Steps = tuple[int | str, ...]
@@ -29,10 +29,10 @@ class Difference(NamedTuple):
 
 @dataclass
 class Comparison:
-    """Of one pair of replies."""
+    """Compares one pair of replies, and keeps the largest errors that it meets."""
 
     rtol: float | None
-    """None gives each pair of floats that of its own precision."""
+    """None picks the tolerance for each pair of floats, by their precision."""
     atol: float
     finds_order: bool = True
     is_printed: bool = True
@@ -40,11 +40,11 @@ class Comparison:
     absolute_error: float = 0
     relative_error: float = 0
     note: str = ""
-    """What is worth knowing, and is no difference."""
-    doubts: dict[str, Difference] = field(default_factory=dict)
-    """The first of each kind of change that the replies alone cannot tell from a harmless one."""
+    """A change that is worth reporting, but does not fail the replay."""
+    ambiguities: dict[str, Difference] = field(default_factory=dict)
+    """The first example of each kind of change that may or may not be harmless."""
 
-    def of_answers(self, old: Answer, new: Answer) -> Iterator[Difference]:
+    def compare_answers(self, old: Answer, new: Answer) -> Iterator[Difference]:
         if new.status != old.status and (old.status or not is_success(new)):
             yield Difference("status", "", _outcome(old), _outcome(new))
             return
@@ -65,15 +65,17 @@ class Comparison:
             if isinstance(before, bytes) or isinstance(after, bytes):
                 before, after = old.body, new.body
             elif sorted(map(_any_width, old_dtypes)) != sorted(map(_any_width, new_dtypes)):
-                self.doubts["dtype"] = Difference("dtype", "", quote_all(old_dtypes), quote_all(new_dtypes))
+                self.ambiguities["dtype"] = Difference(
+                    "dtype", "", quote_all(old_dtypes), quote_all(new_dtypes)
+                )
             elif sorted(old_dtypes) != sorted(new_dtypes):
                 self.note = "the numbers are stored in another dtype"
-            yield from self._of_values(before, after, ())
+            yield from self._compare_values(before, after, ())
 
-    def _of_values(self, old: object, new: object, path: Steps) -> Iterator[Difference]:
+    def _compare_values(self, old: object, new: object, path: Steps) -> Iterator[Difference]:
         if isinstance(old, list) and isinstance(new, list):
             if len(old) == len(new):
-                yield from self._of_parts(old, new, range(len(old)), path)
+                yield from self._compare_items(old, new, range(len(old)), path)
             else:
                 kind, unit = ("shape", "item") if _is_in_a_row(path) else ("row count", "row")
                 yield Difference(kind, json_path(path), _counted(old, unit), _counted(new, unit))
@@ -81,21 +83,21 @@ class Comparison:
             if old.keys() != new.keys():
                 yield Difference("names", json_path(path), _own_keys(old, new), _own_keys(new, old))
             keys = [key for key in old if key in new]
-            yield from self._of_parts([old[key] for key in keys], [new[key] for key in keys], keys, path)
-        elif changed := self._kind(old, new):
+            yield from self._compare_items([old[key] for key in keys], [new[key] for key in keys], keys, path)
+        elif changed := self._kind_of_change(old, new):
             yield _shown(changed, path, old, new)
         elif isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS) and repr(old) != repr(new):
             if _may_be_two_ids(old, new):
-                self.doubts.setdefault("whole number", _shown("whole number", path, old, new))
+                self.ambiguities.setdefault("whole number", _shown("whole number", path, old, new))
             elif old == new and _is_respelled(old, new):
                 self.note = "a CSV number has other digits, which matters only if it is a label"
 
-    def _of_parts(
+    def _compare_items(
         self, old: list[object], new: list[object], steps: Sequence[int | str], path: Steps
     ) -> Iterator[Difference]:
         firsts: dict[str, Difference] = {}
         for step, before, after in zip(steps, old, new, strict=True):
-            for difference in self._of_values(before, after, (*path, step)):
+            for difference in self._compare_values(before, after, (*path, step)):
                 firsts.setdefault(difference.kind, difference)
         if firsts and self.finds_order and self._is_reordered(old, new):
             kind = "row order" if isinstance(steps, range) and not _is_in_a_row(path) else "column order"
@@ -104,12 +106,12 @@ class Comparison:
             yield from firsts.values()
 
     def _is_reordered(self, old: list[object], new: list[object]) -> bool:
-        """This only names a difference that has been found."""
+        """Whether two lists that differ hold the same items in another order."""
         trial = Comparison(self.rtol, self.atol, finds_order=False, is_printed=self.is_printed)
         pairs = zip(sorted(old, key=_rank), sorted(new, key=_rank), strict=True)
-        return not any(any(trial._of_values(before, after, ())) for before, after in pairs)
+        return not any(any(trial._compare_values(before, after, ())) for before, after in pairs)
 
-    def _kind(self, old: object, new: object) -> str | None:
+    def _kind_of_change(self, old: object, new: object) -> str | None:
         if isinstance(old, list) or isinstance(new, list):
             return "shape"
         is_float64 = type(old) is type(new) is Float64
@@ -141,7 +143,7 @@ class Comparison:
 
 
 def _may_be_two_ids(old: float, new: float) -> bool:
-    """Of two numbers that are within the tolerance."""
+    """Whether two numbers within the tolerance are unequal whole numbers, which may be ids."""
     if not old % 1 == new % 1 == 0:
         return False
     if _is_like_a_label(old) and _is_like_a_label(new):  # a cell may have more digits than a float holds
@@ -174,7 +176,7 @@ def _outcome(answer: Answer) -> str:
 
 
 def _counted(items: list[object], unit: str) -> str:
-    """The first item shows a header row, or another separator."""
+    """The length and the first item, which reveals an added header row or another separator."""
     count = f"{len(items):,} {unit}{'s' * (len(items) != 1)}"
     return f"{count}, starting with {quote(items[0])}" if items else count
 

@@ -25,7 +25,7 @@ class Answer(NamedTuple):
     content_type: str
     body: bytes
     status: int | None = None
-    """A capture holds neither this nor the time."""
+    """None for a captured reply, which has no status and no duration."""
     seconds: float | None = None
 
 

@@ -1,7 +1,7 @@
 """What a replay has found, in memory that does not grow with the number of requests."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 
@@ -61,9 +61,9 @@ class Report:
     stopped: str | None = None
     """Why the rest was not sent."""
     differences: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
-    doubts: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
-    skipped: dict[str, Group] = field(default_factory=dict)
-    notes: dict[str, Group] = field(default_factory=dict)
+    ambiguities: dict[str, tuple[Group, Difference]] = field(default_factory=dict)
+    skipped: dict[str, Group] = field(default_factory=lambda: defaultdict(Group))
+    notes: dict[str, Group] = field(default_factory=lambda: defaultdict(Group))
     old_times: Latencies = field(default_factory=Latencies)
     new_times: Latencies = field(default_factory=Latencies)
 
@@ -97,7 +97,7 @@ class Report:
             "rtol_float64": FLOAT64_RTOL if self.rtol is None else self.rtol,
             "ambiguous": self.ambiguous,
             "differences": _by_kind(self.differences),
-            "ambiguities": _by_kind(self.doubts),
+            "ambiguities": _by_kind(self.ambiguities),
             "skipped": self.skipped,
             "notes": self.notes,
             "largest_error": {"absolute": self.absolute_error, "relative": self.relative_error},
@@ -107,12 +107,12 @@ class Report:
 
     def as_text(self) -> str:
         lines = [f"{self.new} against {self.old}: {self.counts}"]
-        for kind, (group, first) in (self.differences | self.doubts).items():
-            title = f"Ambiguous, {kind}" if kind in self.doubts else kind
+        for kind, (group, first) in (self.differences | self.ambiguities).items():
+            title = f"Ambiguous, {kind}" if kind in self.ambiguities else kind
             where = ", ".join(filter(None, [group.sources[0], first.place]))
             lines += ["", f"{title}: {group.count:,}, first at {where}"]
             lines += [f"  old: {first.old}", f"  new: {first.new}"]
-            lines += [f"  {_MEANINGS[kind]}"] if kind in self.doubts else []
+            lines += [f"  {_MEANINGS[kind]}"] if kind in self.ambiguities else []
         for title, groups, most in (("Skipped", self.skipped, _MOST_NAMED), ("Note", self.notes, 3)):
             for reason, group in groups.items():
                 lines += ["", f"{title}, {reason}: {group.count:,}"]

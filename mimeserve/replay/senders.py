@@ -53,7 +53,7 @@ def to_url(url: str) -> Sender:
 
 @contextmanager
 def to_process(model: Path) -> Iterator[Sender]:
-    """Two models in one process could agree only because they share a module, a patch or a seed."""
+    """Loads the model in another process, so that the two models share no module, patch or seed."""
     with ExitStack() as stack:
         try:
             process = ModelProcess(partial(Client, stack.enter_context(open_model(model))))

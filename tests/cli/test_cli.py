@@ -7,7 +7,10 @@ import zipfile
 import numpy as np
 import pytest
 
+from mimeserve.cli.common import load
+from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.version import __version__
+from mimeserve.testing import Client
 from tests.folders import DOUBLING, LINGERING, write
 
 NOISY = """
@@ -102,3 +105,14 @@ def test_a_mistake_gets_a_short_message(mimeserve, tmp_path, arguments, status, 
     assert (result.returncode, result.stdout) == (status, b"")
     assert message in result.stderr.decode()
     assert b"Traceback" not in result.stderr
+
+
+def test_a_load_error_is_left_to_the_command_and_later_ones_are_logged(tmp_path, caplog):
+    handler = "from mimeserve.handler import Handler\nclass Mine(Handler): pass"
+    make_folder(tmp_path, inference="def model_fn(_): raise KeyError('broken')", handler_py=handler)
+    with pytest.raises(LoadError, match="broken"):
+        load(tmp_path)
+    assert "cannot load the model" not in caplog.text
+    with pytest.raises(LoadError, match="broken"):
+        Client(tmp_path)
+    assert caplog.text.count("cannot load the model") == 1

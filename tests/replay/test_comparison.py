@@ -23,7 +23,7 @@ def parquet(**columns):
 def differences(content_type, old, new, comparison=None):
     old, new = (body.encode() if isinstance(body, str) else body for body in (old, new))
     comparison = comparison or Comparison(1e-6, 0)
-    return list(comparison.of_answers(Answer(content_type, old), Answer(content_type, new, 200)))
+    return list(comparison.compare_answers(Answer(content_type, old), Answer(content_type, new, 200)))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def differences(content_type, old, new, comparison=None):
 )
 def test_what_does_not_count(content_type, old, new):
     comparison = Comparison(1e-6, 0)
-    assert (differences(content_type, old, new, comparison), comparison.doubts) == ([], {})
+    assert (differences(content_type, old, new, comparison), comparison.ambiguities) == ([], {})
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_what_does_not_count(content_type, old, new):
 def test_what_may_be_an_id_or_a_label_is_doubted(content_type, old, new, kind):
     comparison = Comparison(1e-6, 0)
     assert differences(content_type, old, new, comparison) == []
-    (doubt,) = comparison.doubts.values()
+    (doubt,) = comparison.ambiguities.values()
     assert doubt.kind == kind and doubt.old != doubt.new
 
 
@@ -79,7 +79,7 @@ def test_what_may_be_an_id_or_a_label_is_doubted(content_type, old, new, kind):
 )
 def test_other_digits_in_what_may_be_a_label_get_a_note(old, new, is_noted):
     comparison = Comparison(1e-6, 0)
-    assert (differences(CSV, old, new, comparison), comparison.doubts) == ([], {})
+    assert (differences(CSV, old, new, comparison), comparison.ambiguities) == ([], {})
     assert ("other digits" in comparison.note) == is_noted
 
 
@@ -188,7 +188,7 @@ def test_tolerances_and_the_largest_error(rtol, atol, count):
     ],
 )
 def test_status_and_content_type(old, new, kinds):
-    assert [each.kind for each in Comparison(0, 0).of_answers(old, new)] == kinds
+    assert [each.kind for each in Comparison(0, 0).compare_answers(old, new)] == kinds
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from mimeserve.batch import job
 from mimeserve.cli import main
-from tests.cli.test_batch import ECHO, InProcess
 from tests.folders import write
 from tests.models import make_folder
 
@@ -28,11 +26,10 @@ FILES = [
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(tmp_path, monkeypatch, batch_in_process):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(job, "Workers", InProcess)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    make_folder(tmp_path / "model", inference=ECHO)
+    make_folder(tmp_path / "model", inference="def model_fn(_): return lambda data: data")
     write(tmp_path, dict.fromkeys([*FILES, "old.csv"], "1,2\n"))
     Path("data/linked").symlink_to("../shared")
     Path("model/linked").symlink_to("../far")

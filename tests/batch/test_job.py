@@ -1,4 +1,4 @@
-"""`mimeserve batch`. Most cases run in this process, with a stand-in for the worker processes alone."""
+"""`mimeserve batch`, from the input files to the output."""
 
 import bz2
 import csv
@@ -7,28 +7,16 @@ import io
 import json
 import lzma
 import os
-import random
-import signal
-import subprocess
-import sys
-import time
 import zipfile
 
-import psutil
 import pytest
-from click.testing import CliRunner
 
-from mimeserve.batch import job
-from mimeserve.batch.records import csv_records
-from mimeserve.cli import main
 from mimeserve.testing import Client
 from tests.models import linear, make_folder
 
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
-ECHO = "def model_fn(_): return lambda data: data"
-COLUMNS = {"handler": {"input": {"columns": {"name": "str", "size": "float64"}}}}
 PLAIN = 'name,size\nZoë,1\n"two\nlines, ""quoted""",2\n007,3\n5" disk,4.5\n'
 RECORDS = [
     {"name": name, "size": size}
@@ -36,47 +24,6 @@ RECORDS = [
 ]
 SEMICOLONS = 'name;size\nZoë;1\n"two\nlines, ""quoted""";2\n007;3\n5" disk;4,5\n'
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
-
-
-class InProcess:
-    def __init__(self, count, load):
-        self.load = load
-
-    def start(self):
-        self.scorer = self.load()
-        return self.scorer.needs()
-
-    def map(self, method, tasks):
-        return (method(self.scorer, task) for task in tasks)
-
-    def finish(self):
-        pass
-
-    kill = finish
-
-
-@pytest.fixture
-def batch(tmp_path, monkeypatch):
-    """Gives the records of the output, or the error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(job, "Workers", InProcess)
-    monkeypatch.setenv("MIMESERVE_KEEP", "")  # so that what --keep sets is undone
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-
-    def run(files, *flags, out="out.jsonl", model=None, inference=ECHO, config=COLUMNS):
-        for name, content in files.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        model = model or make_folder(tmp_path / "model", inference=inference, config=config)
-        arguments = ["batch", str(model), next(iter(files)).partition("/")[0], "-o", out, "--chunk-rows", "2"]
-        result = CliRunner().invoke(main, [*arguments, *flags], catch_exceptions=False)
-        assert not list(tmp_path.rglob(".mimeserve*"))
-        if result.exit_code:
-            assert not (tmp_path / out).exists()
-            return result.output
-        return records(tmp_path / out) if out.endswith(".jsonl") else tmp_path / out
-
-    return run
 
 
 def records(path):
@@ -122,15 +69,6 @@ def test_files_as_people_save_them(batch, name):
     assert batch({name: SAVED[name]}) == RECORDS
 
 
-def test_records_end_where_the_csv_module_ends_them():
-    generator = random.Random(0)
-    for _ in range(2000):
-        lines = ("".join(generator.choices('""a ,\n', k=16)) + '\nx",\nx",\n').splitlines(keepends=True)
-        reader = csv.reader(lines, skipinitialspace=True)
-        starts = [1, *(reader.line_num + 1 for _ in reader)][:-1]
-        assert [number for number, _ in csv_records(map(str.encode, lines), ",", 100, "f")] == starts
-
-
 @pytest.mark.parametrize("out", ["o.csv", "o.tsv", "o.csv.gz", "o.csv.zip", "o.jsonl.zst", "o.parquet"])
 def test_an_output_can_be_read_again(batch, out):
     assert batch({out: batch({"a.csv": PLAIN}, out=out).read_bytes()}) == RECORDS
@@ -141,29 +79,6 @@ def test_types_are_those_of_the_whole_file(batch, tmp_path):
     found = batch({"a.csv": text}, out="o.csv", config=None).read_bytes()
     assert found == Client(tmp_path / "model").post(text, *["text/csv; header=present"] * 2).body
     assert found.startswith(b"n,code,late\n1.0,007,\n")
-
-
-def test_the_decimal_mark_is_that_of_the_whole_file(batch):
-    found = batch({"a.csv": "name;size\na;1,234\nb;2\nc;1,234.5\n"})
-    assert [row["size"] for row in found] == [1234, 2, 1234.5]
-
-
-@pytest.mark.parametrize("rows", [1, 300])
-@pytest.mark.parametrize(
-    ("separator", "usual", "odd"),
-    [(";", "1,5", "1.234"), (";", "1,5", "2.5"), (";", "1.5", "1,234"), (",", "1.5", '"1,234"')],
-)
-def test_a_decimal_mark_that_the_endpoint_doubts(batch, tmp_path, separator, usual, odd, rows):
-    text = f"name{separator}size\n" + f"2.5{separator}{usual}\n" * rows + f"b{separator}{odd}\n"
-    found = batch({"a.csv": text}, "--rejects", "bad.csv", "--chunk-rows", "100")
-    assert "cannot tell the decimal mark" in found
-    assert f"line {rows + 2}" in found
-    assert Client(tmp_path / "model").post(text, "text/csv").json()["type"] == "csv.ambiguous"
-
-
-def test_addresses_are_text(batch):
-    files = {"a.csv": "ip;size\n192.168.100.200;1,5\n"}
-    assert batch(files, config=None) == [{"ip": "192.168.100.200", "size": 1.5}]
 
 
 def test_a_name_that_the_locale_cannot_read(batch, tmp_path):
@@ -247,7 +162,16 @@ def predict_fn(table, _):
 
 def test_rejects(batch, tmp_path):
     text = b'name,size\n\xc3\xa9,1\n"b\nb",x\nc,13\n-d\ne\xff,2\nf,3\n'
-    batch({"a.csv": text}, "--rejects", "bad.csv", "--chunk-rows", "9", inference=PICKY)
+    batch(
+        {"a.csv": text},
+        "--rejects",
+        "bad.csv",
+        "--chunk-rows",
+        "9",
+        "--content-type",
+        "charset=utf-8",
+        inference=PICKY,
+    )
     assert records(tmp_path / "out.jsonl") == [1, 3]
     found = list(csv.DictReader(io.StringIO((tmp_path / "bad.csv").read_text())))
     assert [(each["file"], each["line"], each["type"], each["row"]) for each in found] == [
@@ -259,7 +183,7 @@ def test_rejects(batch, tmp_path):
     assert found[1]["message"] == "unlucky"
 
 
-def test_a_short_row_is_bad_even_in_a_piece_of_its_own(batch, tmp_path):
+def test_a_short_row_is_bad_even_in_a_batch_of_its_own(batch, tmp_path):
     assert batch({"a.csv": "1,2\n3,4\n5\n"}, "--rejects", "bad.jsonl", config=None) == [[1, 2], [3, 4]]
     assert [each["row"] for each in records(tmp_path / "bad.jsonl")] == ["5"]
 
@@ -313,52 +237,3 @@ def test_hooks_that_read_and_write_get_bare_types(batch):
         return body, accept
     """
     assert batch({"a.csv": PLAIN}, out="o.csv", inference=hooks).read_text("utf-8") == PLAIN
-
-
-SLOW = """
-import os, pathlib, time
-
-def model_fn(_):
-    def predict(rows):
-        if rows[0, 0] == -1:
-            os._exit(3)
-        if rows[0, 0] == -2:
-            pathlib.Path("model/started").touch()
-            time.sleep(60)
-        time.sleep(0.1 * (rows[0, 0] == 0))
-        return rows
-    return predict
-"""
-
-
-def start(tmp_path, text):
-    limits = {"max_body_bytes": 5, "max_reply_bytes": 5, "max_elements": 1}
-    make_folder(tmp_path / "model", inference=SLOW, config={"handler": limits})
-    (tmp_path / "a.csv").write_text(text)
-    flags = ["-o", "o.jsonl", "--workers", "2", "--chunk-rows", "3"]
-    command = [sys.executable, "-m", "mimeserve", "batch", "model", "a.csv", *flags]
-    return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True)
-
-
-def test_workers_keep_the_order_and_lift_the_limits(tmp_path):
-    process = start(tmp_path, "".join(f"{row},1\n" for row in range(20)))
-    assert process.communicate(timeout=60)[1] == "Rows scored: 20, in o.jsonl\n"
-    assert records(tmp_path / "o.jsonl") == [[row, 1] for row in range(20)]
-
-
-@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM])
-def test_an_early_end_leaves_nothing(tmp_path, number):
-    (tmp_path / "o.jsonl").write_text("earlier")
-    process = start(tmp_path, "1,1\n" * 9 + ("-2,1\n" if number else "-1,1\n"))
-    family = []
-    while process.poll() is None and not (tmp_path / "model/started").exists():
-        time.sleep(0.02)
-    if number:
-        family = psutil.Process(process.pid).children(recursive=True)
-        (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-    message = process.communicate(timeout=30)[1]  # it ends when no process holds the pipe
-    dead = "Error: a worker ended (exit status 3) while scoring a.csv, lines 10 to 10"
-    assert (process.returncode, message.strip()) == (1, "Aborted!" if number else dead)
-    assert len(family) >= 2 or not number
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "model", "o.jsonl"]
-    assert (tmp_path / "o.jsonl").read_text() == "earlier"

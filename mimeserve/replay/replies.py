@@ -45,7 +45,7 @@ class DecimalCell(float):
 
 
 class Float64(float):
-    """A number that its reply declares as one."""
+    """A number whose dtype in the reply is float64."""
 
 
 def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str) -> object:
@@ -67,7 +67,7 @@ def read_reply(body: bytes, content_type: str, dtypes: list[str], delimiter: str
 
 
 def _rows(body: bytes, options: Options, delimiter: str) -> list[list[object]]:
-    """Not as a request is read, which forgives titles, index columns and numerals such as 007."""
+    """Every cell as written. The request decoder would drop titles and index columns, and read 007 as 7."""
     lines = io.StringIO(to_text(body, options), newline="")
     rows = csv.reader(lines, delimiter=delimiter_param(options) or delimiter, strict=True)
     table = [list(map(_cell, row)) for row in rows]
@@ -91,7 +91,7 @@ def _cell(text: str) -> object:
 
 
 def _arrow_rows(body: bytes, decoder: Serializer, dtypes: list[str]) -> list[list[object]]:
-    """Not as a request is read, which drops pandas' index and makes floats of integers among nulls."""
+    """Every cell as stored. The request decoder drops pandas' index and turns nullable ints to floats."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -101,7 +101,7 @@ def _arrow_rows(body: bytes, decoder: Serializer, dtypes: list[str]) -> list[lis
         else:
             table = (pa.ipc.open_file if body.startswith(b"ARROW1") else pa.ipc.open_stream)(body).read_all()
         table.validate(full=True)
-        columns = [_declared(column.to_pylist(), column.type) for column in table.columns]
+        columns = [_mark_float64(column.to_pylist(), column.type) for column in table.columns]
     except (pa.ArrowException, OSError, OverflowError) as error:
         raise ValueError(error) from error
     dtypes += map(str, table.schema.types)
@@ -123,17 +123,19 @@ def _plain(value: Value, dtypes: list[str]) -> object:
 def _cells(array: Array, dtypes: list[str]) -> Any:
     dtypes.append(array.dtype.name)
     # `tolist` would turn some times into bare integers.
-    return _declared((array.astype(str) if array.dtype.kind in "mM" else array).tolist(), array.dtype.name)
+    return _mark_float64(
+        (array.astype(str) if array.dtype.kind in "mM" else array).tolist(), array.dtype.name
+    )
 
 
 def _with_v2_types(value: Any) -> object:
     with suppress(TypeError, LookupError):
         for output in value["outputs"]:
-            output["data"] = _declared(output["data"], output["datatype"])
+            output["data"] = _mark_float64(output["data"], output["datatype"])
     return value
 
 
-def _declared(cells: Any, dtype: object) -> Any:
+def _mark_float64(cells: Any, dtype: object) -> Any:
     """Marks the floats of NumPy's, Arrow's or V2's float64, or of Arrow's lists of it."""
 
     def mark(cell: object) -> object:
