@@ -49,7 +49,7 @@ def _first_change(send: Callable[[], Answer]) -> Difference | None:
     deadline, first = time.monotonic() + _SECONDS, send()
     for _ in range(_MOST_REPEATS if is_success(first) else 0):
         comparison = Comparison(_TOLERANCE, _TOLERANCE, finds_order=False)
-        change = next(comparison.of_answers(first, send()), None)
+        change = next(comparison.compare_answers(first, send()), None)
         if change or time.monotonic() > deadline:
             return change
     return None
