@@ -12,6 +12,7 @@ from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.version import __version__
 from mimeserve.testing import Client
 from tests.folders import DOUBLING, LINGERING, write
+from tests.models import make_folder
 
 NOISY = """
 import atexit, os
