@@ -1,4 +1,4 @@
-"""jsonschema's validator, at a cost that a client cannot choose."""
+"""jsonschema's validator, at a cost that a client cannot choose. It gives every verdict and every error."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
@@ -9,13 +9,9 @@ import jsonschema
 import referencing
 from jsonschema import ValidationError
 
+from ...serializers.base import is_installed
+
 MOST_ERRORS = 20
-_PYTHON_TYPES: dict[str, set[type]] = {
-    "number": {int, float},
-    "integer": {int},
-    "string": {str},
-    "boolean": {bool},
-}
 
 Errors = Iterator[ValidationError]
 Check = Callable[[Any, Any, Any, Any], Errors]
@@ -25,17 +21,15 @@ Check = Callable[[Any, Any, Any, Any], Errors]
 def make_validator(kind: Any, schema: Mapping[str, Any]) -> Any:
     """A validator of the draft `kind`."""
     stock = kind.VALIDATORS
-    wrappers = {
-        "anyOf": _choice,
-        "oneOf": _choice,
-        "items": _items,
-        "multipleOf": _multiple_of,
-        "uniqueItems": _unique_items,
-    }
+    wrappers = {"anyOf": _choice, "oneOf": _choice, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
     checks = {name: partial(wrapper, stock[name]) for name, wrapper in wrappers.items() if name in stock}
     # A $ref to a schema that names its draft would go back to the stock checks.
     unnamed = {key: value for key, value in schema.items() if key != "$schema"}
     extend: Callable[..., Any] = jsonschema.validators.extend
+    if is_installed("jsonschema_rs") and is_installed("orjson"):
+        from .bulk import bulk_checks
+
+        checks |= bulk_checks(extend(kind, checks)({}), unnamed)
     # With a registry of its own, a $ref is never fetched from the network.
     return extend(kind, checks)(unnamed, registry=referencing.Registry())
 
@@ -58,15 +52,6 @@ def _choice(stock: Check, validator: Any, choices: Any, instance: Any, schema: A
     return stock(_FewErrors(validator), choices, instance, schema)
 
 
-def _items(stock: Check, validator: Any, item_schema: Any, instance: Any, schema: Any) -> Errors:
-    """The stock check takes microseconds for each item, even where only its type is asked for."""
-    if isinstance(instance, list) and isinstance(item_schema, dict) and item_schema.keys() == {"type"}:
-        allowed = _PYTHON_TYPES.get(str(item_schema["type"]), set())
-        if allowed.issuperset(map(type, instance)):
-            return iter(())
-    return stock(validator, item_schema, instance, schema)
-
-
 def _multiple_of(stock: Check, validator: Any, divisor: Any, instance: Any, schema: Any) -> Errors:
     try:
         yield from stock(validator, divisor, instance, schema)
@@ -75,7 +60,7 @@ def _multiple_of(stock: Check, validator: Any, divisor: Any, instance: Any, sche
 
 
 def _unique_items(_stock: Check, validator: Any, is_asked: Any, instance: Any, schema: Any) -> Errors:
-    """The stock check compares every pair of objects."""
+    """The stock check compares every pair of objects, and jsonschema-rs every pair of large integers."""
     if is_asked and isinstance(instance, list) and len(set(map(_identity, instance))) < len(instance):
         yield ValidationError("has an item twice")
 

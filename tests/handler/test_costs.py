@@ -3,10 +3,12 @@
 import copy
 import json
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
+from mimeserve.handler.signatures import bulk
 from tests.models import JSON, NPY, check_error, npy
 
 ONE = "def model_fn(_): return lambda data: 1"
@@ -106,3 +108,13 @@ def test_many_definitions_that_refer_to_each_other(signed):
     client = signed({"json": {"$ref": "#/$defs/T0", "$defs": definitions}})
     assert client.post('{"p1": {"p2": {}}}', JSON).json() == 1
     check_error(client.post('{"p1": {"P 2": 3}}', JSON), 422, "input.schema", "$.p1.p2")
+
+
+def test_a_recursive_choice_is_not_checked_once_for_each_branch(signed):
+    lists = [
+        {"type": "array", "items": {"$ref": "#"}, **rest} for rest in ({"uniqueItems": True}, {"maxItems": 1})
+    ]
+    client, depth = signed({"json": {"anyOf": [{"type": "number"}, *lists]}}), 12
+    with patch.object(bulk, "_all_pass", side_effect=bulk._all_pass) as check:
+        assert client.post("[" * depth + "1,2" + "]" * depth, JSON).json() == 1
+    assert 0 < check.call_count <= depth**2
