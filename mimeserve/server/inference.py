@@ -40,13 +40,14 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
         await call.write(refusal := call.error_chunk(error))
         metrics.record(refusal.status, refusal.error_type, {})
         return Outcome(refusal.error_type, {})
+    watch: asyncio.Handle | asyncio.Task[None]
 
     def start_watching() -> None:
         nonlocal watch
         watch = asyncio.create_task(_withdraw_if_left(call, pool, job))
 
     # The watch for a disconnect starts late, so that a quick reply needs no task.
-    watch: asyncio.Handle | asyncio.Task[None] = asyncio.get_running_loop().call_later(0.01, start_watching)
+    watch = asyncio.get_running_loop().call_later(0.01, start_watching)
     try:
         first = last = await _relay_chunk(job, call)
         while not last.is_last:
