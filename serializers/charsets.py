@@ -31,11 +31,17 @@ def to_text(body: bytes, options: Options, fallback: str | None = None) -> str:
         message = f"unknown charset {quote(charset)}: send utf-8"
         raise RequestError(message, 415, type="media.unknown_charset") from None
     except UnicodeDecodeError as error:
-        if fallback and not charset:
+        if fallback and not charset and utf8_margin(body) < 0:
             return to_text(body, options._replace(params={"charset": fallback}))
         byte = len(mark) + error.start
         found = f"expected {quote(charset or 'utf-8')} text, found the byte 0x{body[byte]:02x}"
         raise unreadable("text.bad_encoding", f"byte {byte}: {found}", byte=byte) from None
+
+
+def utf8_margin(data: bytes) -> int:
+    """UTF-8's accented characters, less its faults. A few broken bytes do not make it another charset."""
+    text = data.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", "ignore")) - 2 * text.count("\ufffd")
 
 
 def to_utf8(text: str) -> bytes:

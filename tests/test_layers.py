@@ -86,3 +86,24 @@ def test_no_files_and_no_folders_import_each_other_in_a_circle():
     graph["mimeserve.handler.models.base"].add("mimeserve.handler.loaders.packages")
     with pytest.raises(CycleError):
         TopologicalSorter(by_folder(graph)).prepare()
+
+
+def source_files():
+    return [path for part in ("mimeserve", "handler", "serializers") for path in (ROOT / part).rglob("*.py")]
+
+
+def test_one_file_touches_the_environment():
+    def touches(path):
+        nodes = ast.walk(ast.parse(path.read_bytes()))
+        return any(
+            getattr(node, "attr", getattr(node, "name", "")) in ("environ", "getenv") for node in nodes
+        )
+
+    assert [path.name for path in source_files() if touches(path)] == ["environment.py"]
+
+
+def test_only_load_and_the_handler_assemble_a_model():
+    users = [
+        path.name for path in source_files() if any(name.endswith(".Assembly") for name in imports(path))
+    ]
+    assert sorted(users) == ["base_handler.py", "service.py"]

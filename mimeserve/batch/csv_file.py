@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from ..serializers.base import Options
+from ..serializers.charsets import utf8_margin
 from ..serializers.errors import Misfit, RequestError
 from ..serializers.formats.csv.cells import decimal_evidence, find_decimal, may_have_decimal_comma
 from ..serializers.formats.csv.layout import first_cells, reader
@@ -87,16 +88,10 @@ class CsvFile:
     def _find_charset(self) -> str:
         with self._source.open() as (stream, _):
             blocks, is_utf8 = read_blocks(stream, self._declared_charset)
-            try:
-                for block in () if is_utf8 else blocks:
-                    block.decode()
-            except UnicodeDecodeError:
-                remedy = "If it is UTF-8 with some broken rows, add --content-type charset=utf-8"
-                log.warning(
-                    "%s is not UTF-8, so it is read as %s. %s", self._source, FALLBACK_CHARSET, remedy
-                )
-                return FALLBACK_CHARSET
-        return "utf-8"
+            if is_utf8 or sum(utf8_margin(block) for block in blocks if not block.isascii()) >= 0:
+                return "utf-8"
+        log.warning("%s is not UTF-8, so it is read as %s", self._source, FALLBACK_CHARSET)
+        return FALLBACK_CHARSET
 
     def _find_decimal(self) -> str:
         delimiter = self._layout.delimiter

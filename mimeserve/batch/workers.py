@@ -8,13 +8,12 @@ from functools import partial
 from itertools import cycle
 from typing import Any, TypeVar
 
+from ..handler.config.environment import export_default
 from ..processes import ModelProcess, ProcessEndedError
 from .files import BatchError
 from .scorer import Needs, Scorer, Task
 
 _T = TypeVar("_T")
-# These limits protect a server from its clients. Here they would only refuse our own batches.
-_LIFTED_LIMITS = ("BODY_BYTES", "DECOMPRESSED_BYTES", "ELEMENTS", "REPLY_BYTES")
 
 
 class Workers:
@@ -61,8 +60,6 @@ def _receive(process: ModelProcess, activity: str) -> Any:
 
 
 def _load(load: Callable[[], Scorer], count: int) -> Scorer:
-    os.environ.update({f"MIMESERVE_MAX_{name}": str(2**40) for name in _LIFTED_LIMITS})
-    os.environ.pop("SAGEMAKER_BATCH", None)
     if count > 1:
-        os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // count, 1)))
+        export_default("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // count, 1)))
     return load()

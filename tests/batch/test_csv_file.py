@@ -54,8 +54,8 @@ def test_random_files_give_the_endpoints_rows(batch, tmp_path, monkeypatch, colu
 
 
 def test_one_late_byte_settles_the_charset_and_is_reported(batch, caplog):
-    found = batch({"a.csv": b"name,size\n\xc3\xa9,1\nb,2\n\xe9,3\n"})
-    assert [row["name"] for row in found] == ["Ã©", "b", "é"]
+    found = batch({"a.csv": b"name,size\na,1\nb,2\n\xe9,3\n"})
+    assert [row["name"] for row in found] == ["a", "b", "é"]
     assert "a.csv is not UTF-8" in caplog.text
 
 

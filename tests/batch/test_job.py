@@ -162,16 +162,7 @@ def predict_fn(table, _):
 
 def test_rejects(batch, tmp_path):
     text = b'name,size\n\xc3\xa9,1\n"b\nb",x\nc,13\n-d\ne\xff,2\nf,3\n'
-    batch(
-        {"a.csv": text},
-        "--rejects",
-        "bad.csv",
-        "--chunk-rows",
-        "9",
-        "--content-type",
-        "charset=utf-8",
-        inference=PICKY,
-    )
+    batch({"a.csv": text}, "--rejects", "bad.csv", "--chunk-rows", "9", inference=PICKY)
     assert records(tmp_path / "out.jsonl") == [1, 3]
     found = list(csv.DictReader(io.StringIO((tmp_path / "bad.csv").read_text())))
     assert [(each["file"], each["line"], each["type"], each["row"]) for each in found] == [

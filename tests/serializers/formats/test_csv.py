@@ -251,3 +251,12 @@ def test_replies(accept, body):
 def test_a_bad_parameter_is_named():
     with pytest.raises(RequestError, match="parameter header: expected 'present' or 'absent'"):
         decode("1", "text/csv; header=maybe")
+
+
+def test_a_broken_byte_does_not_garble_utf8():
+    with pytest.raises(RequestError, match="found the byte 0xff"):
+        read("name\nZoé\nRené\n".encode() + b"a\xff\n", columns={"name": "str"})
+    # In Windows-1252, the last two characters of this name happen to be valid UTF-8.
+    assert read("name\nZoé\n„Gruß“\n".encode("cp1252"), columns={"name": "str"}) == {
+        "name": ["Zoé", "„Gruß“"]
+    }
