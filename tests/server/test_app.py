@@ -5,8 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import cloudpickle
 import pytest
-import torch
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
@@ -44,34 +44,23 @@ def test_a_mounted_model_that_cannot_load(mount):
         assert (client.get(path).status_code, client.get(path).json()["type"]) == (503, "server.load_failed")
 
 
-WAITING_NET = """
-import pathlib, torch
-import timing
-
-class Net(torch.nn.Module):
-    def forward(self, x):
+def waiting_model(flag, number):
+    def model(x):
         if x[0] < 0:
-            timing.wait(pathlib.Path(__file__).with_name("busy"))
-        return x + timing.NUMBER
-"""
+            flag.touch()
+            while flag.exists():
+                time.sleep(0.01)
+        return x + number
+
+    return model
 
 
-TIMING = """
-import time
-NUMBER = {number}
-def wait(flag):
-    flag.touch()
-    while flag.exists():
-        time.sleep(0.01)
-"""
-
-
-def test_two_mounted_models_do_not_hold_each_other_up(tmp_path):
+def test_two_mounted_models_without_code_do_not_hold_each_other_up(tmp_path):
     outer = FastAPI()
     with ExitStack() as stack, ThreadPoolExecutor(2) as pool:
         for number in (1, 2):
-            files = {"model.py": WAITING_NET, "timing.py": TIMING.format(number=number)}
-            torch.save({}, write(tmp_path / str(number), files) / "weights.pt")
+            (folder := tmp_path / str(number)).mkdir()
+            (folder / "model.pkl").write_bytes(cloudpickle.dumps(waiting_model(folder / "busy", number)))
             app = stack.enter_context(closing(create_app(tmp_path / str(number))))
             assert app.wait(60)
             outer.mount(f"/{number}", app)

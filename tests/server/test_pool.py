@@ -22,9 +22,9 @@ def test_a_batch_waits_when_a_delay_is_set(mount):
     with ThreadPoolExecutor(3) as threads:
         sent = []
         for number in range(3):
-            sent.append(threads.submit(client.post, "/ml/invocations", json=[[number, 10]]))
+            sent.append(threads.submit(client.post, "/ml/invocations", json=[[number, 0.5]]))
             time.sleep(0.05)
-    assert [each.result().json() for each in sent] == [[[10, 3]], [[11, 3]], [[12, 3]]]
+    assert [each.result().json() for each in sent] == [[[0.5, 3]], [[1.5, 3]], [[2.5, 3]]]
 
 
 def test_a_mounted_model_that_times_out_is_unhealthy_until_it_returns(tmp_path):

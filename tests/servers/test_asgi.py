@@ -149,7 +149,7 @@ def test_what_waits_is_merged_and_bounded(server, folder):
         while not (folder / "busy").exists() and not blocking.done():
             time.sleep(0.01)
         try:
-            sent = {pool.submit(post, f"[[{number}, 10]]"): number for number in range(5)}
+            sent = {pool.submit(post, f"[[{number}, 0.5]]"): number for number in range(5)}
             refused = next(as_completed(sent))
         finally:
             (folder / "busy").unlink()
@@ -157,7 +157,7 @@ def test_what_waits_is_merged_and_bounded(server, folder):
     busy = refused.result()
     assert (busy.status, busy.json()["type"], busy.headers["Retry-After"]) == (503, "server.busy", "1")
     rows = {number: future.result().json()[0] for future, number in sent.items()}
-    assert [total for total, _ in rows.values()] == [number + 10 for number in rows]
+    assert [total for total, _ in rows.values()] == [number + 0.5 for number in rows]
     assert sorted(size for _, size in rows.values()) == [1, 3, 3, 3]
 
 
