@@ -70,7 +70,8 @@ LATEST := .envs/latest
 LATEST_UV := $(BIN)/uv pip install --quiet --python $(LATEST)/bin/python
 IMPORT_MLFLOW = $(shell grep -rlE --include='test_*.py' '^(import|from) mlflow' tests)
 # The tests of ModelBuilder share a fixture that logs a model to MLflow.
-WITHOUT_MLFLOW = $(addprefix --ignore=,$(IMPORT_MLFLOW)) --ignore-glob='*model_builder*' -k 'not mlflow'
+WITHOUT_MLFLOW = $(addprefix --ignore=,$(IMPORT_MLFLOW)) --ignore-glob='*model_builder*' --ignore=tests/archives/test_bundling.py \
+	-k 'not mlflow'
 
 latest: $(ENVS)
 	$(PYTHON) -m venv --clear $(LATEST)
@@ -147,7 +148,7 @@ real-models: .venv/dev.stamp
 # whatever they are told, so the cluster gets a network that has only loopback.
 ray: .envs/ray.stamp
 	PATH="$$PATH:$(CURDIR)/$(BIN)" unshare --map-root-user --net sh -c \
-		'ip link set lo up && .envs/ray/bin/python -m pytest --disable-warnings tests/servers/on_ray.py $(ARGS)'
+		'ip link set lo up && .envs/ray/bin/python -m pytest --disable-warnings tests/integration/on_ray.py $(ARGS)'
 
 .envs/ray.stamp: | .venv/dev.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/ray
@@ -158,7 +159,7 @@ ray: .envs/ray.stamp
 # Serves SavedModels, in this process and on both servers. TensorFlow is too large for CI.
 tensorflow: .envs/tensorflow.stamp
 	PATH="$$PATH:$(CURDIR)/$(BIN)" .envs/tensorflow/bin/python -m pytest --disable-warnings \
-		tests/handler/models/networks/with_tensorflow.py tests/servers/with_tensorflow.py $(ARGS)
+		tests/handler/models/networks/with_tensorflow.py tests/integration/with_tensorflow.py $(ARGS)
 
 .envs/tensorflow.stamp: | .venv/dev.stamp
 	$(BIN)/python -m venv --clear --without-pip .envs/tensorflow

@@ -19,7 +19,7 @@ from benchmarks.throughput import CLIENTS, DELAY_MS, crowd
 from benchmarks.timing import take_turns
 from benchmarks.workload import JSON
 from mimeserve.archives.packaging import stage
-from tests.servers.support import Server
+from tests.support.servers import Server
 
 MODEL, TARGET = "sentence-transformers/all-MiniLM-L6-v2", 2
 BY_HAND, MERGED = "by_hand", "merged"

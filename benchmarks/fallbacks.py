@@ -11,7 +11,7 @@ from benchmarks.client import latencies
 from benchmarks.report import Report
 from benchmarks.servers import OURS, STOCK
 from benchmarks.workload import FORMATS
-from tests.folders import environment_without
+from tests.support.folders import environment_without
 
 ROUNDS = {1: 200, 1000: 11}
 SPEED_UPS = ("orjson", "simdjson")

@@ -17,7 +17,7 @@ from benchmarks.report import Report
 from benchmarks.servers import ASGI, ENVIRONMENT, HERE, Launched
 from benchmarks.timing import Results, play
 from benchmarks.workload import JSON, save_model
-from tests.servers.support import AsgiServer, Server
+from tests.support.servers import AsgiServer, Server
 
 STOCK = "Stock TorchServe"
 ROUTE = "/predictions/rows"

@@ -14,8 +14,8 @@ from sklearn.datasets import load_sample_image
 from benchmarks.report import Report
 from benchmarks.timing import Contestant, take_turns
 from mimeserve.testing import Client, Reply
-from tests.models import make_folder
-from tests.pictures import MEAN, STD
+from tests.support.models import make_folder
+from tests.support.pictures import MEAN, STD
 
 STEPS = {"resize": 256, "crop": 224, "mean": MEAN, "std": STD}
 BY_HAND, OURS, FAST = "Pillow by hand", "`image`", "`image` with `fast_decode`"

@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.client import LOOPBACK, Connection, Endpoint
 from benchmarks.workload import floats, save_model
-from tests.servers.support import Server, sagemaker_container
+from tests.support.servers import Server, sagemaker_container
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent

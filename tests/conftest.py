@@ -1,4 +1,7 @@
+"""Fixtures that several folders use. They import late, so that the variables below come before any library."""
+
 import os
+import shutil
 
 import pytest
 
@@ -21,7 +24,7 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "server: drives a real server (everything in tests/servers)")
+    config.addinivalue_line("markers", "server: drives a real server (everything in tests/integration)")
 
 
 class _InProcessWorkers:
@@ -45,3 +48,22 @@ class _InProcessWorkers:
 def batch_in_process(monkeypatch):
     """`mimeserve batch` scores in this process, which saves starting a worker."""
     monkeypatch.setattr("mimeserve.batch.job.Workers", _InProcessWorkers)
+
+
+@pytest.fixture(scope="session")
+def sdk_artifacts(tmp_path_factory):
+    """The folder of ModelBuilder artifacts that each major version of the SageMaker SDK wrote."""
+    from tests.support.model_builder import built
+
+    return built(tmp_path_factory)
+
+
+@pytest.fixture(params=[2, 3], ids=["sdk2", "sdk3"])
+def sdk(request, sdk_artifacts):
+    return sdk_artifacts[request.param]
+
+
+@pytest.fixture
+def copy_of(sdk_artifacts, tmp_path):
+    """One of SDK 2.x's artifacts, to change."""
+    return lambda name: shutil.copytree(sdk_artifacts[2] / name, tmp_path / name)

@@ -7,8 +7,8 @@ import torch
 
 from mimeserve.handler.loaders.onnx import choose_providers
 from mimeserve.testing import Client
-from tests.artifacts import WRITERS, linear_folder, sst2_folder
-from tests.models import JSON, NPY, ROWS, SCORES, read
+from tests.support.artifacts import WRITERS, linear_folder, sst2_folder
+from tests.support.models import JSON, NPY, ROWS, SCORES, read
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

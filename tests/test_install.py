@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from mimeserve.cli.torchserve import NO_JAVA, has_java
-from tests.folders import DOUBLING, ROOT, environment_without, source_modules, write
-from tests.servers.support import Endpoint, unavailable
+from tests.support.folders import DOUBLING, ROOT, environment_without, source_modules, write
+from tests.support.servers import Endpoint, unavailable
 
 
 def run(*command, cwd):

@@ -6,7 +6,7 @@ import re
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.folders import ROOT
+from tests.support.folders import ROOT
 
 
 def lines(text):

@@ -14,8 +14,8 @@ from mimeserve.archives.packaging import package
 from mimeserve.handler.config.settings import Settings
 from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
-from tests.folders import ROOT, train_iris
-from tests.models import CSV, JSON, linear, make_folder
+from tests.support.folders import ROOT, train_iris
+from tests.support.models import CSV, JSON, linear, make_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -17,10 +17,10 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 from mimeserve.testing import Client
-from tests import text_models
-from tests.folders import ROOT
-from tests.models import CSV, JSON, ROWS, linear, make_folder
-from tests.sounds import sound_file, tone
+from tests.support import text_models
+from tests.support.folders import ROOT
+from tests.support.models import CSV, JSON, ROWS, linear, make_folder
+from tests.support.sounds import sound_file, tone
 
 FIRST, SECOND = "70ed0d3", "e7df3a4"
 SUFFIXES = (".mar", ".tar.gz")

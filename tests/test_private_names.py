@@ -12,7 +12,7 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
-from tests.artifacts import sst2_folder
+from tests.support.artifacts import sst2_folder
 
 ROOT = Path(__file__).parent.parent
 

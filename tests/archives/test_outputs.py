@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from mimeserve.cli import main
-from tests.folders import write
-from tests.models import make_folder
+from tests.support.folders import write
+from tests.support.models import make_folder
 
 FILES = [
     "data/jan.csv",

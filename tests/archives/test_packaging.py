@@ -10,7 +10,7 @@ from mimeserve.archives.packaging import package, stage
 from mimeserve.archives.sources import open_model
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.version import __version__
-from tests.folders import RECIPE, read, source_modules, write
+from tests.support.folders import RECIPE, read, source_modules, write
 
 MANIFEST = "MAR-INF/MANIFEST.json"
 ADDED = {MANIFEST, "mimeserve_handler.py"}

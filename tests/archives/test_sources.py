@@ -7,7 +7,7 @@ import pytest
 
 from mimeserve.archives.sources import open_model
 from mimeserve.handler.common.errors import LoadError
-from tests.folders import read, write
+from tests.support.folders import read, write
 
 FILE, SYMLINK, HARDLINK, FIFO = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE
 

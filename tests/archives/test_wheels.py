@@ -17,8 +17,8 @@ from mimeserve.archives.sources import open_model
 from mimeserve.cli import main
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests import folders
-from tests.folders import DOUBLING, wheel, write
+from tests.support import folders
+from tests.support.folders import DOUBLING, wheel, write
 
 HERE = f"3.{sys.version_info.minor}"
 OTHER = Target("3.12" if HERE == "3.11" else "3.11", "manylinux_2_28_s390x")

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from mimeserve.cli import main
-from tests.models import make_folder
+from tests.support.models import make_folder
 
 ECHO = "def model_fn(_): return lambda data: data"
 COLUMNS = {"handler": {"input": {"columns": {"name": "str", "size": "float64"}}}}

@@ -9,7 +9,7 @@ import pytest
 
 from mimeserve.batch import csv_file, records
 from mimeserve.testing import Client
-from tests.models import make_folder
+from tests.support.models import make_folder
 
 NAMES = ["a", "b", "007", "Zoë", "€ 5", "two\nlines", 'say "hi"', "x, y; z", "1,5", ""]
 NUMBERS = [["1", "2.5", "-0.25"], ["1", "2,5", "1,234"], ["7", "1.234", "1.234,5"], ["7", "1,234", "1,234.5"]]

@@ -12,7 +12,7 @@ import zipfile
 import pytest
 
 from mimeserve.testing import Client
-from tests.models import linear, make_folder
+from tests.support.models import linear, make_folder
 
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

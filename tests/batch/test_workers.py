@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from tests.models import make_folder
+from tests.support.models import make_folder
 
 SLOW = """
 import multiprocessing, os, pathlib, time

@@ -12,8 +12,8 @@ from sklearn.preprocessing import OneHotEncoder
 from mimeserve.cli.checking import logging_each_once, report
 from mimeserve.handler.common.errors import log
 from mimeserve.testing import Client
-from tests import pictures, text_models
-from tests.models import linear, make_folder
+from tests.support import pictures, text_models
+from tests.support.models import linear, make_folder
 
 COLUMNS = {"handler": {"input": {"columns": {"a": "float32", "b": "float32", "c": "float32"}}}}
 

@@ -11,8 +11,8 @@ from mimeserve.cli.common import load
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.version import __version__
 from mimeserve.testing import Client
-from tests.folders import DOUBLING, LINGERING, write
-from tests.models import make_folder
+from tests.support.folders import DOUBLING, LINGERING, write
+from tests.support.models import make_folder
 
 NOISY = """
 import atexit, os

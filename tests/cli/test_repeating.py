@@ -9,8 +9,8 @@ import pytest
 from mimeserve.cli.checking import report
 from mimeserve.handler.models.base import SAMPLE_TEXT
 from mimeserve.testing import Client
-from tests import text_models
-from tests.models import make_folder
+from tests.support import text_models
+from tests.support.models import make_folder
 
 HOOKS = """
 import itertools, torch

@@ -12,10 +12,10 @@ import sys
 import time
 from contextlib import suppress
 
-from tests.folders import ROOT
 from tests.fuzz.oracle import SIGNATURES, echo_folder
 from tests.fuzz.targets import TARGETS
-from tests.servers.support import AsgiServer
+from tests.support.folders import ROOT
+from tests.support.servers import AsgiServer
 
 NAMES = [*TARGETS, "http"]
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from mimeserve.testing import Client
-from tests.folders import write
+from tests.support.folders import write
 
 COLUMNS = {"a": "int64", "b": {"dtype": "float32", "default": 0}, "city": "str", "day": "datetime"}
 SIGNATURES = {

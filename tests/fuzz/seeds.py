@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from tests.fuzz.targets import CSV, JSON, LINES, NPY
-from tests.sounds import sound_file, tone
+from tests.support.sounds import sound_file, tone
 
 _ROWS = [[1, 2.5, 3], [4, 5, 6]]
 _RECORD = {"a": 1, "b": 0.5, "city": "é", "day": "2024-02-29T10:00:00"}

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from mimeserve.testing import Client
-from tests.models import make_folder
+from tests.support.models import make_folder
 
 
 @pytest.fixture

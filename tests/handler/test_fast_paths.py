@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from mimeserve.serializers.formats.numerals import fast_arrays
 from mimeserve.testing import Client
-from tests.models import make_folder
-from tests.serializers.formats.test_fast_paths import CSV, JSON, LINES, plain_paths
+from tests.serializers.formats.numerals.test_fast_paths import CSV, JSON, LINES, plain_paths
+from tests.support.models import make_folder
 
 WIDTH = 18  # more than the fast path leaves to Python
 NAMES = [f"c{place}" for place in range(WIDTH)]

@@ -10,7 +10,7 @@ import yaml
 from huggingface_hub import snapshot_download
 
 from mimeserve.archives.packaging import stage
-from tests.servers.support import AsgiServer, Server
+from tests.support.servers import AsgiServer, Server
 
 # Configuration, vocabularies and one copy of the weights, and so no code.
 _FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]

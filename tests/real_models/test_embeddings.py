@@ -12,8 +12,8 @@ import openai
 import pytest
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from tests.models import JSON
-from tests.servers.support import AsgiServer
+from tests.support.models import JSON
+from tests.support.servers import AsgiServer
 
 MINILM, MARCO = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 TEXTS = [

@@ -15,8 +15,8 @@ from transformers import pipeline
 
 from mimeserve.serializers.base import is_installed
 from mimeserve.testing import Client
-from tests.models import JSON, check_error
-from tests.sounds import sound_file
+from tests.support.models import JSON, check_error
+from tests.support.sounds import sound_file
 
 PHOTOS = [Path(sklearn.datasets.__file__).parent / "images" / name for name in ("china.jpg", "flower.jpg")]
 SENTENCE = "Please open the window and close the door."

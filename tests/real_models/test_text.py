@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 from mimeserve.archives.packaging import stage
-from tests.models import CSV, JSON
-from tests.servers.support import AsgiServer, Server, sagemaker_container
+from tests.support.models import CSV, JSON
+from tests.support.servers import AsgiServer, Server, sagemaker_container
 
 SQUAD, T5, GPT2 = (
     "distilbert/distilbert-base-cased-distilled-squad",

@@ -9,8 +9,8 @@ import torch
 from PIL import Image, ImageOps
 
 from mimeserve.testing import Client
-from tests.models import make_folder
-from tests.pictures import MEAN, STD, picture
+from tests.support.models import make_folder
+from tests.support.pictures import MEAN, STD, picture
 
 transforms = pytest.importorskip("torchvision.transforms")
 

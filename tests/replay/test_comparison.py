@@ -10,7 +10,7 @@ from mimeserve import encode
 from mimeserve.replay.comparison import Comparison
 from mimeserve.replay.records import Answer
 from mimeserve.replay.report import Latencies
-from tests.models import CSV, JSON, NPY, npy
+from tests.support.models import CSV, JSON, NPY, npy
 
 PARQUET, LINES = "application/vnd.apache.parquet", "application/jsonlines"
 

@@ -8,8 +8,8 @@ import pytest
 
 from mimeserve import encode
 from mimeserve.cli import main, replaying
-from tests.captures import captured
-from tests.models import CSV, JSON, NPY, make_folder
+from tests.support.captures import captured
+from tests.support.models import CSV, JSON, NPY, make_folder
 
 FORMATS = [JSON, CSV, NPY, "application/vnd.apache.parquet"]
 ECHO = """

@@ -16,9 +16,9 @@ from mimeserve.replay.job import replay
 from mimeserve.replay.records import Answer
 from mimeserve.replay.report import Report
 from mimeserve.replay.senders import NoReplyError
-from tests.captures import captured
-from tests.folders import ROOT, write
-from tests.models import CSV, JSON, NPY, linear, make_folder
+from tests.support.captures import captured
+from tests.support.folders import ROOT, write
+from tests.support.models import CSV, JSON, NPY, linear, make_folder
 
 GOOD = captured((JSON, "[1]"), (JSON, "[1]"))
 

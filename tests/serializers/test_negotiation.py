@@ -4,7 +4,7 @@ import pytest
 from mimeserve import RequestError, encode
 from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.media import parse_media_type
-from tests.models import CSV, JSON, NPY
+from tests.support.models import CSV, JSON, NPY
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from fastapi import FastAPI
 from starlette.testclient import TestClient
 
 from mimeserve.asgi import create_app
-from tests.folders import write
+from tests.support.folders import write
 
 
 @pytest.fixture

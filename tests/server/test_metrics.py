@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.server.models import SUMS
+from tests.support.server_models import SUMS
 
 
 def test_metrics(mount):

@@ -10,10 +10,10 @@ import click
 import psutil
 
 from mimeserve.archives.packaging import package
-from tests.models import linear, make_folder
-from tests.servers.support import AsgiServer, Server
 from tests.soak.client import SoakError, await_service, send
 from tests.soak.traffic import MOST_REQUESTS
+from tests.support.models import linear, make_folder
+from tests.support.servers import AsgiServer, Server
 
 CONFIG = {"batchSize": 8, "maxBatchDelay": 2, "handler": {"merge_batches": True}}
 ROUNDS, WARM_UP_ROUNDS = 10, 2

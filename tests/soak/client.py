@@ -7,8 +7,8 @@ from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
 
-from tests.servers.support import Reply
 from tests.soak.traffic import case
+from tests.support.servers import Reply
 
 CONNECTIONS = 16
 

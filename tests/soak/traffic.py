@@ -1,4 +1,4 @@
-"""Numbered requests to the linear model of tests/models.py. No two have the same right answer."""
+"""Numbered requests to the linear model of tests/support/models.py. No two have the same right answer."""
 
 import gzip
 import json
@@ -6,8 +6,8 @@ from random import Random
 
 import numpy as np
 
-from tests.cases import GZIP, LINES, Case
-from tests.models import CSV, JSON, NPY, WEIGHTS, npy, write
+from tests.support.cases import GZIP, LINES, Case
+from tests.support.models import CSV, JSON, NPY, WEIGHTS, npy, write
 
 MOST_REQUESTS = 10_000_000  # up to here, float32 holds every score exactly
 ROW_COUNTS = (1, 1, 1, 1, 2, 2, 3, 5, 8, 13, 40, 200)

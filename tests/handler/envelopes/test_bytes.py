@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.models import CSV, JSON, check_error
+from tests.support.models import CSV, JSON, check_error
 
 MODEL = "import numpy as np, pandas as pd, pyarrow as pa\ndef model_fn(_): return lambda rows: {}"
 

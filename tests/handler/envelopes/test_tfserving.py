@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.models import JSON, check_error
+from tests.support.models import JSON, check_error
 
 ECHO = "def model_fn(_): return lambda data: data"
 SHOW = "def model_fn(_): return repr"

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from mimeserve.testing import Client
-from tests.models import JSON, make_folder
+from tests.support.models import JSON, make_folder
 
 X, Y = load_iris(return_X_y=True)
 ROWS = X[::50]

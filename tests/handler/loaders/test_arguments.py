@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import JSON, ROWS, linear, make_folder
+from tests.support.models import JSON, ROWS, linear, make_folder
 
 NET = """
     import torch

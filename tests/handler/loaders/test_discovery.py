@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import JSON, ROWS, SCORES, linear, make_folder
+from tests.support.models import JSON, ROWS, SCORES, linear, make_folder
 
 SCRIPT = object()
 LENGTH = pickle.dumps(len)

@@ -13,8 +13,8 @@ from sklearn.preprocessing import LabelEncoder, StandardScaler
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.folders import write
-from tests.models import JSON, make_folder
+from tests.support.folders import write
+from tests.support.models import JSON, make_folder
 
 X = np.random.default_rng(0).normal(5, 3, (60, 3))
 Y = X @ [1, 2, 3]

@@ -8,9 +8,9 @@ import pytest
 from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.artifacts import linear_folder
-from tests.folders import write
-from tests.models import CSV, SCORES
+from tests.support.artifacts import linear_folder
+from tests.support.folders import write
+from tests.support.models import CSV, SCORES
 
 FILES = ("saved_model.pb", "variables/variables.index", "assets/words.txt")
 NO_TENSORFLOW = r"tensorflow: install mimeserve\[tensorflow\]"

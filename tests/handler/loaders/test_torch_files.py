@@ -5,8 +5,19 @@ import torch
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.artifacts import NET, WRITERS, linear_folder
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, make_folder, needs_torch, write
+from tests.support.artifacts import NET, WRITERS, linear_folder
+from tests.support.models import (
+    CSV,
+    JSON,
+    NPY,
+    ROWS,
+    SCORES,
+    check_error,
+    linear,
+    make_folder,
+    needs_torch,
+    write,
+)
 
 WEIGHTS = linear().state_dict()
 TWO_CLASSES = NET + "\n    class Block(torch.nn.Module): pass"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mimeserve.testing import Client
-from tests.models import JSON, check_error, linear, needs_torch
+from tests.support.models import JSON, check_error, linear, needs_torch
 
 RAISING = """
 import numpy as np

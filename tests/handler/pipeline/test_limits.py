@@ -11,8 +11,8 @@ import pytest
 
 from mimeserve import encode
 from mimeserve.sagemaker import input_fn
-from tests.cases import GZIP, LINES, form, npz
-from tests.models import CSV, JSON, NPY, check_error, linear, npy, read_settings
+from tests.support.cases import GZIP, LINES, form, npz
+from tests.support.models import CSV, JSON, NPY, check_error, linear, npy, read_settings
 
 ONE = "def model_fn(_): return lambda data: 1"
 NUMBERS = {"input": {"tensor": "float64"}}

@@ -14,8 +14,8 @@ import pytest
 from pyarrow import feather, parquet
 
 from mimeserve import decode, encode
-from tests.cases import LINES
-from tests.models import CSV, JSON, NPY, check_error
+from tests.support.cases import LINES
+from tests.support.models import CSV, JSON, NPY, check_error
 
 NPZ, TENSORS = "application/x-npz", "application/x-safetensors"
 PARQUET, ARROW = "application/vnd.apache.parquet", "application/vnd.apache.arrow.file"

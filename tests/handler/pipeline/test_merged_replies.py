@@ -7,7 +7,7 @@ import pytest
 
 from mimeserve import registry
 from mimeserve.testing import Client
-from tests.models import JSON, make_folder
+from tests.support.models import JSON, make_folder
 
 pytest.importorskip("polars")
 

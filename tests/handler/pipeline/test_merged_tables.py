@@ -6,7 +6,7 @@ import random
 import pandas as pd
 import pytest
 
-from tests.models import CSV, JSON
+from tests.support.models import CSV, JSON
 
 LINES, PARQUET = "application/jsonlines", "application/vnd.apache.parquet"
 PIPELINE = """

@@ -3,12 +3,12 @@ import json
 import pytest
 import torch
 
-from tests.models import CSV, JSON, NPY, linear, npy
+from tests.support.models import CSV, JSON, NPY, linear, npy
 
 MERGE = {"merge_batches": True}
 COUNTING = """
 import torch
-from tests.models import linear
+from tests.support.models import linear
 
 class Counting(torch.nn.Module):
     def __init__(self):

@@ -1,8 +1,8 @@
 import pytest
 
 from mimeserve.testing import Client
-from tests.cases import BODY, each_case
-from tests.models import CSV, JSON, check_error, linear, make_folder
+from tests.support.cases import BODY, each_case
+from tests.support.models import CSV, JSON, check_error, linear, make_folder
 
 
 @pytest.fixture(scope="module")

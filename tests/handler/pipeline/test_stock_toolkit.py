@@ -10,7 +10,7 @@ from sagemaker_pytorch_serving_container.default_pytorch_inference_handler impor
 )
 from ts.context import Context, RequestProcessor
 
-from tests.models import CSV, JSON, NPY, linear, npy
+from tests.support.models import CSV, JSON, NPY, linear, npy
 
 STOCK = {"handler": {"stock_toolkit": True}}
 BODIES = [

@@ -6,7 +6,7 @@ from mimeserve import sagemaker
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.config.folder import Folder
 from mimeserve.handler.usercode.context import Context
-from tests.models import JSON, linear, make_folder
+from tests.support.models import JSON, linear, make_folder
 
 COUNTING = """
 from mimeserve.handler import Handler

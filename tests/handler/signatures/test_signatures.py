@@ -7,7 +7,7 @@ import torch
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.signatures import from_sample
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
+from tests.support.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
 
 TENSOR = {"tensor": {"dtype": "float32", "shape": [-1, 3]}}
 PEOPLE = {"columns": {"age": "int64", "city": "str", "income": {"dtype": "float32", "default": 0}}}

@@ -1,12 +1,12 @@
-"""User code is called once for a request. tests/servers has the same on each server."""
+"""User code is called once for a request. tests/integration has the same on each server."""
 
 import json
 
 import pytest
 
 from mimeserve.testing import Client
-from tests.calls import KINDS, check_one_call_each, make
-from tests.models import JSON
+from tests.support.calls import KINDS, check_one_call_each, make
+from tests.support.models import JSON
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -2,8 +2,8 @@ import pytest
 
 from mimeserve import RequestError, decode
 from mimeserve.handler.common.errors import LoadError
-from tests.cases import BODY
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
+from tests.support.cases import BODY
+from tests.support.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, npy
 
 
 def test_predict_fn_gets_what_the_toolkit_gives(serve):

@@ -5,8 +5,8 @@ import gzip
 import pytest
 
 from mimeserve.handler.usercode import plugins
-from tests.cases import GZIP
-from tests.models import CSV, JSON, NPY, check_error, linear, npy
+from tests.support.cases import GZIP
+from tests.support.models import CSV, JSON, NPY, check_error, linear, npy
 
 TYPES = [CSV, f"{CSV}; charset=utf-8", f"{JSON}; charset=utf-8", NPY, "text/plain", "image/png", None]
 MODEL = "def model_fn(_): return lambda data: data\n"

@@ -11,9 +11,9 @@ import transformers
 from PIL import Image
 
 from mimeserve.testing import Client
-from tests.artifacts import sst2_folder
-from tests.model_builder.artifacts import environment
-from tests.models import CSV, JSON, linear, make_folder
+from tests.support.artifacts import sst2_folder
+from tests.support.model_builder import environment
+from tests.support.models import CSV, JSON, linear, make_folder
 
 PLAIN = "def model_fn(model_dir): return None\n"
 HUGGING_FACE = "import transformers\n" + PLAIN

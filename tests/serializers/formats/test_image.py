@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from mimeserve import encode
-from tests.serializers.bodies import assert_same, read, refusal
+from tests.support.bodies import assert_same, read, refusal
 
 ANY = "application/x-image"
 RGBA = np.random.default_rng(0).integers(0, 256, (6, 8, 4), np.uint8)

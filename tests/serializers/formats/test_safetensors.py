@@ -8,7 +8,7 @@ from safetensors.torch import save
 
 from mimeserve import encode
 from mimeserve.serializers.values.arrays import BFLOAT16
-from tests.serializers.bodies import assert_same, read, refusal
+from tests.support.bodies import assert_same, read, refusal
 
 SAFETENSORS = "application/x-safetensors"
 

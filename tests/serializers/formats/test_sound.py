@@ -11,8 +11,8 @@ from mimeserve import CannotHold, Options, RequestError
 from mimeserve.serializers.formats.sound import Sound, Wav
 from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
-from tests.models import JSON, check_error, make_folder
-from tests.sounds import sound_file, tone
+from tests.support.models import JSON, check_error, make_folder
+from tests.support.sounds import sound_file, tone
 
 AT_16K = Options(sample_rate=16_000)
 KINDS = [("WAV", "PCM_16"), ("WAV", "PCM_24"), ("WAV", "FLOAT"), ("FLAC", None), ("OGG", "VORBIS")]

@@ -9,7 +9,7 @@ import torch
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 from mimeserve import RequestError, encode
-from tests.models import CSV, JSON, NPY, read
+from tests.support.models import CSV, JSON, NPY, read
 
 Pair = collections.namedtuple("Pair", "label score")
 

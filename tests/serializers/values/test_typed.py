@@ -20,7 +20,7 @@ from mimeserve.serializers.formats.catalog import active
 from mimeserve.serializers.registries import Registry
 from mimeserve.serializers.values import from_prediction
 from mimeserve.serializers.values.joining import cut
-from tests.serializers.bodies import refusal
+from tests.support.bodies import refusal
 
 BIG, REFUSED = 2**53 + 1, (406, "media.cannot_hold")
 ARROW, PARQUET = "application/vnd.apache.arrow.stream", "application/vnd.apache.parquet"

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import make_folder
+from tests.support.models import make_folder
 
 random = np.random.default_rng(0)
 ROWS = pd.DataFrame(

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, PowerTransformer, StandardScale
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, NPY, check_error, write
+from tests.support.models import CSV, JSON, NPY, check_error, write
 
 X, Y = np.array([[1.0, 2], [3, 5], [4, 1], [0, 7]]), [1.0, 2, 3, 5]
 PEOPLE = pd.DataFrame({"code": ["007", "7", "007", "010"], "age": [30, 41, 52, 63]})

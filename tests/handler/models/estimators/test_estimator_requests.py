@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mimeserve.testing import Client
-from tests.models import CSV, make_folder
+from tests.support.models import CSV, make_folder
 
 FRAME = pd.DataFrame({"grade": [1, 2, 3, 1], "spend": [60.0, 5, 3, 9]})
 TARGET = [1, 2, 4, 8]

@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from xgboost import XGBRegressor
 
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, make_folder
+from tests.support.models import CSV, JSON, make_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from xgboost import XGBRegressor
 
 from mimeserve.testing import Client
-from tests.models import check_error, make_folder
+from tests.support.models import check_error, make_folder
 
 NPZ = "application/x-npz"
 DENSE = np.random.default_rng(0).integers(-2, 3, (80, 3)).astype(np.float32)

@@ -20,7 +20,7 @@ from xgboost import XGBRegressor
 from mimeserve.cli.checking import report
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, SCORES, check_error, linear, make_folder
+from tests.support.models import CSV, JSON, SCORES, check_error, linear, make_folder
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 

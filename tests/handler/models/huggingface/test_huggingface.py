@@ -10,8 +10,8 @@ from mimeserve.handler.loaders.adapters import adapt
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.values import value_of
 from mimeserve.testing import Client
-from tests.artifacts import sst2_folder
-from tests.models import CSV, JSON, make_folder
+from tests.support.artifacts import sst2_folder
+from tests.support.models import CSV, JSON, make_folder
 
 TEXTS = ["A lovely film", "Dull and far too long"]
 PAIR = {"text": TEXTS[0], "text_pair": TEXTS[1]}

@@ -14,8 +14,8 @@ from sentence_transformers.sentence_transformer.modules import Dense, Dropout, L
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, make_folder
-from tests.sentence_models import SIZE, TEXTS, cross_encoder, edit, embedder, network
+from tests.support.models import CSV, JSON, make_folder
+from tests.support.sentence_models import SIZE, TEXTS, cross_encoder, edit, embedder, network
 
 PAIRS = [["the cat", text] for text in TEXTS if text]
 PROMPTS = {"prompts": {"query": "query : ", "other": "ask the "}, "default_prompt_name": "query"}

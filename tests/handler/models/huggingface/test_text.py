@@ -14,8 +14,8 @@ from mimeserve.handler.models.base import Input
 from mimeserve.serializers.formats.arrow.gate import LEAST_ROWS
 from mimeserve.serializers.values import value_of
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, check_error, make_folder
-from tests.text_models import BY_TASK, LENGTH, save
+from tests.support.models import CSV, JSON, check_error, make_folder
+from tests.support.text_models import BY_TASK, LENGTH, save
 
 LINES, EVENTS = "application/jsonlines", "text/event-stream"
 CLASSIFY, ANSWER, GENERATE = "text-classification", "question-answering", "text-generation"

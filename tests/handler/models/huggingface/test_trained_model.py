@@ -12,9 +12,9 @@ from sentence_transformers import CrossEncoder
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.handler.models.huggingface.test_media import VIT, pillow_processor
-from tests.models import CSV, JSON, check_error, make_folder
-from tests.sentence_models import SIZE, cross_encoder, edit, embedder, network
+from tests.handler.media.huggingface.test_media import VIT, pillow_processor
+from tests.support.models import CSV, JSON, check_error, make_folder
+from tests.support.sentence_models import SIZE, cross_encoder, edit, embedder, network
 
 PAIR, LINES = ["the cat", "a dog"], "application/jsonlines"
 

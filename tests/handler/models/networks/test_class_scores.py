@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, make_folder
+from tests.support.models import CSV, JSON, make_folder
 
 ROWS = [[1.0, -2.0], [-3.0, 0.5], [0.25, 4.0]]
 NAMES = ["cat", "dog", "eel"]

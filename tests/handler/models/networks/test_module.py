@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, needs_torch, npy, read
+from tests.support.models import CSV, JSON, NPY, ROWS, SCORES, check_error, linear, needs_torch, npy, read
 
 
 class Scales(torch.nn.Module):

@@ -2,8 +2,8 @@ import pytest
 from onnx import TensorProto
 
 from mimeserve.testing import Client
-from tests.artifacts import linear_folder, save_onnx
-from tests.models import CSV, JSON, SCORES, check_error, make_folder
+from tests.support.artifacts import linear_folder, save_onnx
+from tests.support.models import CSV, JSON, SCORES, check_error, make_folder
 
 HOOK = """
     import onnxruntime

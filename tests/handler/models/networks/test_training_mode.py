@@ -8,7 +8,7 @@ from torch import nn
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.models import JSON, ROWS, needs_torch
+from tests.support.models import JSON, ROWS, needs_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters have much to say about training mode
 X = torch.tensor(ROWS, dtype=torch.float32)

@@ -13,9 +13,9 @@ from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.models.networks.saved_model import placed_on
 from mimeserve.testing import Client
-from tests.folders import write
-from tests.models import CSV, JSON, check_error, npy
-from tests.saved_models import ROWS, export_keras, save, save_words, signature
+from tests.support.folders import write
+from tests.support.models import CSV, JSON, check_error, npy
+from tests.support.saved_models import ROWS, export_keras, save, save_words, signature
 
 WORDS = {"word": ["café", "007"], "scale": [2, 0.5]}
 RECORDS = [{"word": "café", "scale": 2}, {"word": "007", "scale": 0.5}]

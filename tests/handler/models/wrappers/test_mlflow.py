@@ -15,7 +15,7 @@ from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.models.base import Input
 from mimeserve.serializers.values.table import Table
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, ROWS, SCORES, linear, make_folder, needs_torch
+from tests.support.models import CSV, JSON, ROWS, SCORES, linear, make_folder, needs_torch
 
 QUICK = {"pip_requirements": []}  # inferring them starts another process
 

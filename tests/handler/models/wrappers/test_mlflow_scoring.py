@@ -18,7 +18,7 @@ from mlflow.types.schema import AnyType, Array, Map, Object, Property
 from sklearn.linear_model import Ridge
 
 from mimeserve.testing import Client
-from tests.models import CSV, JSON, check_error, linear, needs_torch
+from tests.support.models import CSV, JSON, check_error, linear, needs_torch
 
 QUICK = {"pip_requirements": []}
 WORDS = ["a", "007", "é ü", "", "true", "1.5"]

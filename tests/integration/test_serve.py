@@ -1,0 +1,385 @@
+"""`mimeserve serve`, run as a user runs it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from mimeserve.archives.packaging import package
+from mimeserve.cli import serving
+from mimeserve.cli.ports import reserve_port
+from mimeserve.cli.serving import sagemaker_properties
+from mimeserve.handler.common.errors import LoadError
+from mimeserve.server.config import ServerConfig
+from tests.support.folders import RECIPE
+from tests.support.servers import Endpoint
+
+DOUBLER = """
+import pathlib, time
+
+def model_fn(model_dir, context):
+    time.sleep(1)
+    pathlib.Path({loaded!r}).touch()
+    return context.system_properties["batch_size"]
+
+def predict_fn(data, batch_size):
+    return {{"doubled": (data * 2).tolist(), "batch_size": batch_size}}
+"""
+
+
+class Command:
+    """One run, whose working and temporary folder starts empty."""
+
+    def __init__(self, home, arguments, env):
+        self.home, self.family = home / "run", []
+        self.home.mkdir()
+        self.stdout, self.stderr = home / "stdout", home / "stderr"
+        with self.stdout.open("w") as stdout, self.stderr.open("w") as stderr:
+            self.process = subprocess.Popen(
+                [Path(sys.executable).with_name("mimeserve"), "serve", *map(str, arguments)],
+                cwd=self.home,
+                env={**os.environ, "TMPDIR": str(self.home), **env},
+                stdout=stdout,
+                stderr=stderr,
+            )
+
+    def until(self, condition):
+        """Wait, noting each process that the command starts."""
+        deadline = time.monotonic() + 180
+        while not condition():
+            assert time.monotonic() < deadline, self.stderr.read_text()
+            self._note_family()
+            time.sleep(0.05)
+        self._note_family()
+
+    def _note_family(self):
+        with suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self.process.pid).children(recursive=True)
+            self.family += [child for child in children if child not in self.family]
+
+    def ready(self):
+        self.until(lambda: "Ctrl-C" in self.stdout.read_text() or self.process.poll() is not None)
+        assert "ready on " in self.stdout.read_text(), self.stderr.read_text()
+        return self.stdout.read_text().split("ready on ")[1].split()[0]
+
+    def curl(self):
+        """Run the first curl line that was printed."""
+        line = next(line for line in self.stdout.read_text().splitlines() if "curl " in line)
+        return json.loads(subprocess.run(line, shell=True, check=True, capture_output=True).stdout)
+
+    def alive(self, named=""):
+        found = []
+        for member in self.family:
+            with suppress(psutil.NoSuchProcess):
+                if member.status() != psutil.STATUS_ZOMBIE and named in " ".join(member.cmdline()):
+                    found.append(member)
+        return found
+
+    def finish(self):
+        """The exit status, after checking that no process and no file is left."""
+        self.until(lambda: self.process.poll() is not None)
+        assert self.alive() == []
+        assert list(self.home.iterdir()) == []
+        return self.process.returncode
+
+
+@pytest.fixture
+def serve(tmp_path):
+    started = []
+
+    def start(*arguments, **env):
+        started.append(Command(tmp_path, ["--port", 0, *arguments], env))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.process.terminate()
+        command.process.wait()
+
+
+@pytest.fixture
+def model(tmp_path):
+    folder = tmp_path / "a model"
+    (folder / "code").mkdir(parents=True)
+    (folder / "code/inference.py").write_text(DOUBLER.format(loaded=str(tmp_path / "loaded")))
+    return folder
+
+
+def test_torchserve_until_ctrl_c(serve, model, tmp_path):
+    (model / "rows.csv").write_text("1,2\n3,4\n")
+    (model / "model-config.yaml").write_text("minWorkers: 1\nmaxWorkers: 1\nhandler: {example: rows.csv}\n")
+    before = sorted(model.rglob("*"))
+    command = serve(model, "--workers", 2)
+    url = command.ready()
+
+    assert (tmp_path / "loaded").exists()
+    assert len(command.alive("model_service_worker")) == 2
+    assert command.curl() == {"doubled": [[2, 4], [6, 8]], "batch_size": 1}
+    assert Endpoint(f"{url}/ping").get().status == 200
+    [java] = command.alive("ModelServer")
+    listening = [each.laddr.ip for each in java.net_connections() if each.status == psutil.CONN_LISTEN]
+    assert [address.removeprefix("::ffff:") for address in listening] == ["127.0.0.1"] * 5
+
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+    assert sorted(model.rglob("*")) == before
+
+
+def test_sagemaker_until_sigterm(serve, model, tmp_path):
+    (model / "example.json").write_text("[[1, 2]]\n")
+    package(model, tmp_path / "model.tar.gz")
+    settings = {"SAGEMAKER_TS_BATCH_SIZE": "4", "SAGEMAKER_TS_MIN_WORKERS": "2"}
+    settings["SAGEMAKER_MAX_PAYLOAD_IN_MB"] = "8"
+    command = serve(tmp_path / "model.tar.gz", "--server", "sagemaker", **settings)
+    # Both the request and its reply are past TorchServe's own limit.
+    large = Endpoint(f"{command.ready()}/invocations").post(str([1000] * 1_100_000), "application/json")
+    assert large.json()["doubled"] == [2000] * 1_100_000
+
+    assert command.curl() == {"doubled": [[2, 4]], "batch_size": 4}
+    assert len(command.alive("model_service_worker")) == 2
+
+    command.process.terminate()
+    assert command.finish() == 0
+
+
+def test_a_server_that_dies_is_reported(serve, model):
+    command = serve(model)
+    command.ready()
+    assert command.curl() == {"status": "Healthy"}  # there is no example to send
+
+    command.alive("ModelServer")[0].kill()
+    assert command.finish() == 1
+    assert "torchserve stopped unexpectedly" in command.stderr.read_text()
+
+
+def test_ctrl_c_while_the_model_loads(serve, model):
+    command = serve(model)
+    command.until(lambda: command.alive("model_service_worker"))
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+    assert "ready on" not in command.stdout.read_text()
+
+
+def test_even_sigkill_leaves_no_process(serve, model):
+    command = serve(model)
+    command.until(lambda: command.alive("model_service_worker"))
+    command.process.kill()
+    command.until(lambda: not command.alive())
+    assert len(command.family) >= 3
+
+
+def test_a_load_error_is_shown(serve, model):
+    (model / "code/inference.py").write_text("def model_fn(model_dir):\n    raise OSError('no weights')\n")
+    command = serve(model)
+    assert command.finish() == 1
+    assert "ready on" not in command.stdout.read_text()
+    last_line = command.stderr.read_text().splitlines()[-1]
+    assert last_line.startswith("Error: cannot load the model: ")
+    assert "no weights" in last_line
+    assert "model_service_worker" not in command.stderr.read_text()
+
+
+def test_a_busy_port_is_explained(serve, model):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        command = serve(model, "--port", port)
+        assert command.finish() == 1
+    assert command.stderr.read_text() == (
+        f"Error: cannot listen on 127.0.0.1 port {port}: Address already in use. "
+        "Choose another with --port or --host\n"
+    )
+
+
+def test_missing_java_is_explained(serve, model, tmp_path):
+    command = serve(model, "--server", "torchserve", JAVA_HOME=str(tmp_path))
+    assert command.finish() == 1
+    assert "needs Java" in command.stderr.read_text()
+
+
+# Each step waits for a file, so that a test decides when it ends.
+GATED = """
+import os, pathlib, time
+
+def gate(name):
+    pathlib.Path({home!r}, f"{{name}}.{{os.getpid()}}").touch()
+    while not pathlib.Path({home!r}, name).exists():
+        time.sleep(0.01)
+
+def model_fn(model_dir):
+    gate("load")
+
+    def predict(data):
+        if isinstance(data, str):
+            gate("predict")
+        return os.getpid()
+
+    return predict
+"""
+ASGI = ("--server", "asgi")
+PROCESSES = pytest.mark.parametrize("workers", [(), ("--workers", 2)], ids=["one worker", "two workers"])
+
+
+@pytest.fixture
+def gated(model, tmp_path):
+    (model / "code/inference.py").write_text(GATED.format(home=str(tmp_path)))
+    return model
+
+
+def test_without_java_the_asgi_server_is_used(serve, gated, tmp_path):
+    (tmp_path / "load").touch()
+    (gated / "example.json").write_text("[1]")
+    package(gated, tmp_path / "gated.mar")
+    command = serve(tmp_path / "gated.mar", JAVA_HOME=str(tmp_path))
+    url = command.ready()
+
+    assert command.stdout.read_text().startswith(
+        "Found no Java, which TorchServe needs: using the ASGI server"
+    )
+    assert [command.curl()] == [worker.pid for worker in command.alive()]
+    statuses = [Endpoint(f"{url}/v2/models/{name}").get().status for name in ("gated", "model", "other")]
+    assert statuses == [200, 200, 404]
+    assert not [each for each in command.alive()[0].memory_maps() if "libtorch" in each.path]
+    assert not [each for each in psutil.Process(command.process.pid).memory_maps() if "numpy" in each.path]
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+
+
+def test_a_missing_extra_is_named(model, monkeypatch):
+    monkeypatch.setattr(serving, "is_installed", lambda name: name != "uvicorn")
+    with pytest.raises(LoadError, match=r"needs uvicorn: install mimeserve\[asgi]"):
+        serving.serve(model, "asgi", ServerConfig(port=0))
+
+
+@PROCESSES
+def test_asgi_from_loading_to_sigterm(serve, gated, tmp_path, workers):
+    port = reserve_port()
+    url = f"http://127.0.0.1:{port}"
+    command = serve(gated, *ASGI, "--port", port, *workers)
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == (2 if workers else 1))
+    paths = ("/ping", "/health", "/v2/health/ready", "/v2/models/model/ready", "/v2/health/live")
+    assert [Endpoint(url + path).get().status for path in paths] == [503, 503, 503, 503, 200]
+    early = Endpoint(f"{url}/invocations").post("[1]")
+    assert (early.status, early.json()["type"], early.headers["Retry-After"]) == (
+        503,
+        "server.not_ready",
+        "1",
+    )
+    assert "ready on" not in command.stdout.read_text()
+
+    (tmp_path / "load").touch()
+    assert command.ready() == url
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(Endpoint(f"{url}/invocations").post, "slow", "text/plain")
+        try:
+            command.until(lambda: list(tmp_path.glob("predict.*")))
+            assert [Endpoint(url + path).get().status for path in paths] == [200] * 5
+            command.process.terminate()
+            command.until(lambda: is_refused(port))
+        finally:
+            (tmp_path / "predict").touch()
+        assert slow.result().status == 200
+    assert command.finish() == 0
+
+
+def is_refused(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def test_asgi_workers_are_replaced_and_counted_together(serve, gated, tmp_path):
+    (tmp_path / "load").touch()
+    command = serve(gated, *ASGI, "--workers", 2, SAGEMAKER_MAX_PAYLOAD_IN_MB="20")
+    url = command.ready()
+    parameters = {"BatchStrategy": "MULTI_RECORD", "MaxConcurrentTransforms": 2, "MaxPayloadInMB": 20}
+    assert Endpoint(f"{url}/execution-parameters").get().json() == parameters
+    invocations = Endpoint(f"{url}/invocations")
+    first = invocations.post("[1]").json()
+    command.until(lambda: b'type=""} 1.0' in Endpoint(f"{url}/metrics").get().body)  # counted after the reply
+
+    (tmp_path / "load").unlink()
+    [victim] = [each for each in command.alive() if each.pid == first]
+    victim.kill()
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == 3)
+    [second] = {invocations.post("[1]").json() for _ in range(10)}  # the one that is loading takes none
+    command.until(lambda: b'type=""} 11.0' in Endpoint(f"{url}/metrics").get().body)
+
+    (tmp_path / "load").touch()
+    [victim] = [each for each in command.alive() if each.pid == second]
+    victim.kill()
+    command.until(lambda: len(list(tmp_path.glob("load.*"))) == 4)
+    assert invocations.post("[1]").json() not in (first, second)
+    counted = b'mimeserve_requests_total{status="200",type=""} 12.0'
+    command.until(lambda: counted in Endpoint(f"{url}/metrics").get().body)
+
+    command.process.kill()
+    command.until(lambda: not command.alive())
+
+
+@PROCESSES
+def test_asgi_ctrl_c_while_the_model_loads(serve, gated, tmp_path, workers):
+    command = serve(gated, *ASGI, *workers)
+    command.until(lambda: list(tmp_path.glob("load.*")))
+    command.process.send_signal(signal.SIGINT)
+    assert command.finish() == 0
+    assert "ready on" not in command.stdout.read_text()
+
+
+@PROCESSES
+def test_asgi_load_error(serve, model, workers):
+    (model / "code/inference.py").write_text("def model_fn(model_dir):\n    raise OSError('no weights')\n")
+    command = serve(model, *ASGI, *workers)
+    assert command.finish() == 1
+    assert "ready on" not in command.stdout.read_text()
+    last_line = command.stderr.read_text().splitlines()[-1]
+    assert last_line == "Error: cannot load the model: model_fn failed: OSError: no weights"
+
+
+def test_the_demo_without_java(tmp_path):
+    demo = [sys.executable, RECIPE / "examples/demo.py"]
+    env = {**os.environ, "JAVA_HOME": str(tmp_path)}
+    shown = subprocess.run(demo, env=env, check=True, capture_output=True, text=True).stdout
+    assert "using the ASGI server" in shown
+    assert "< 400 application/json" in shown
+
+
+@pytest.mark.filterwarnings("ignore:.*pkg_resources", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"SAGEMAKER_MODEL_SERVER_WORKERS": "3", "SAGEMAKER_MODEL_SERVER_TIMEOUT": "7"},
+        {"SAGEMAKER_TS_BATCH_SIZE": "8"},
+        {"SAGEMAKER_TS_MAX_BATCH_DELAY": "5", "SAGEMAKER_TS_RESPONSE_TIMEOUT": "9"},
+        {"SAGEMAKER_TS_MIN_WORKERS": "2", "SAGEMAKER_TS_MAX_WORKERS": "3"},
+    ],
+)
+def test_sagemaker_settings_are_the_containers(env, monkeypatch):
+    from sagemaker_pytorch_serving_container.torchserve import _generate_ts_config_properties
+
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    lines = _generate_ts_config_properties("handler").replace("\\\n", "")
+    lines = lines.replace("enable_model_api=true", "\n")  # the toolkit omits this line's newline
+    theirs = dict(line.split("=", 1) for line in lines.splitlines() if "=" in line)
+    ours = sagemaker_properties(env)
+
+    for key in ("vmargs", "decode_input_request", "default_response_timeout", "default_workers_per_model"):
+        assert str(ours.get(key)) == str(theirs.get(key))
+    models = json.loads(theirs.get("models", "{}"))
+    for versions in models.values():
+        del versions["1.0"]["marName"]
+    assert json.loads(ours.get("models", "{}")) == models
+
+
+def test_a_bad_sagemaker_setting_is_named():
+    with pytest.raises(LoadError, match="SAGEMAKER_TS_BATCH_SIZE: expected a whole number, found 'many'"):
+        sagemaker_properties({"SAGEMAKER_TS_BATCH_SIZE": "many"})
