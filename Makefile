@@ -70,8 +70,8 @@ LATEST := .envs/latest
 LATEST_UV := $(BIN)/uv pip install --quiet --python $(LATEST)/bin/python
 IMPORT_MLFLOW = $(shell grep -rlE --include='test_*.py' '^(import|from) mlflow' tests)
 # The tests of ModelBuilder share a fixture that logs a model to MLflow.
-WITHOUT_MLFLOW = $(addprefix --ignore=,$(IMPORT_MLFLOW)) --ignore-glob='*model_builder*' --ignore=tests/archives/test_bundling.py \
-	-k 'not mlflow'
+WITHOUT_MLFLOW = $(addprefix --ignore=,$(IMPORT_MLFLOW)) --ignore-glob='*model_builder*' \
+	--ignore=tests/archives/test_bundling.py -k 'not mlflow'
 
 latest: $(ENVS)
 	$(PYTHON) -m venv --clear $(LATEST)

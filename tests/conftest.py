@@ -1,4 +1,4 @@
-"""Fixtures that several folders use. They import late, so that the variables below come before any library."""
+"""Fixtures that several folders use. They import late, so that the variables below are set first."""
 
 import os
 import shutil

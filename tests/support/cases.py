@@ -1,4 +1,4 @@
-"""Requests to the bare linear model of tests/support/models.py, each with its answer. Every host gets them all."""
+"""Requests to the bare linear model of models.py, each with its answer. Every host gets them all."""
 
 import gzip
 import io
