@@ -1,4 +1,4 @@
-"""Measure mimeserve against its targets. A full run also writes the results into docs/."""
+"""Measure mimeserve against its targets. A full run also writes the published sections into docs/."""
 
 import argparse
 import os
@@ -9,7 +9,11 @@ from importlib import import_module
 
 from benchmarks.report import Report
 
-SECTIONS = ("http", "throughput", "fallbacks", "handlers", "tables", "batch", "embeddings", "photographs")
+# The figures that a user decides by, which make up the results page.
+PUBLISHED = ("http", "throughput", "fallbacks", "handlers", "tables", "batch", "embeddings", "photographs")
+# These only print their tables, and fail the run on a missed target.
+UNPUBLISHED = ("codecs", "pairs", "wheels", "overheads", "refusals", "memory", "replay")
+SECTIONS = PUBLISHED + UNPUBLISHED
 
 
 def main() -> int:
@@ -23,6 +27,9 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"no section {unknown[0]!r}: choose from {', '.join(SECTIONS)}")
+    if arguments.publish and (unpublished := [name for name in arguments.sections if name in UNPUBLISHED]):
+        parser.error(f"{unpublished[0]!r} is not on the results page: run it without --publish")
+    should_publish = arguments.publish or not (arguments.quick or arguments.sections)
 
     # One model thread for everyone: torch is not imported yet, and each server inherits this.
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -40,7 +47,7 @@ def main() -> int:
         section, start = import_module(f"benchmarks.{name}"), time.monotonic()
         report.begin(section.__doc__)
         section.run(report)
-        if arguments.publish or not (arguments.quick or arguments.sections):
+        if should_publish and name in PUBLISHED:
             publish(report, ROOT / "docs")
         print(f"\n({name} took {time.monotonic() - start:.0f} s)\n", file=sys.stderr)
     verdict = [f"MISSED: {each}" for each in report.missed] or ["Every target that was measured was met."]

@@ -63,3 +63,9 @@ def write_v2(array: Any) -> bytes:
 
 def read_v2(body: bytes) -> Any:
     return json.loads(body)["outputs"][0]["data"]
+
+
+def six_megabytes(array: Any, content_type: str) -> bytes:
+    """A body of about that size, made by repeating the rows of `array`."""
+    rows = len(array) * 6_000_000 // len(write(array, content_type))
+    return write(np.resize(array, (rows, array.shape[1])), content_type)
