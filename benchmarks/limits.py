@@ -56,7 +56,7 @@ def bodies() -> dict[str, tuple[bytes, str]]:
         "number": (b"[" + b"9" * (6 * MB) + b"]", JSON),
         "number at the end": (b"[" + b"0," * (30 * MB) + b"9" * 5000 + b"]", JSON),
         "cell": (b"x" * (60 * MB), "text/csv"),
-        "reply": (b"[2000000]", JSON),
+        "reply": (b"[30000000]", JSON),  # over 300 MB as JSON
     }
 
 
