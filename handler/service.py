@@ -74,7 +74,7 @@ def _load_pipeline(folder: Folder, context: Any, device: Device, overrides: Over
     pipeline = assembly.build(assembly.load_model(device))
     if not overrides.is_codec:
         warm_up(pipeline)
-    answer = _in_turns(pipeline, pipeline) if overrides.host == "local" else pipeline
+    answer = _in_turns(pipeline) if overrides.host == "local" else pipeline
     return Service(info_of(pipeline), answer, pipeline.scope.close, pipeline=pipeline)
 
 
@@ -97,8 +97,7 @@ def _load_handler(folder: Folder, context: Any, device: Device, overrides: Overr
     info = info_of(pipeline, has_own_handle=handler.overrides("handle"))
     if info.has_own_handle:
         hooks = streams.with_criteria(Hooks(handle=lambda own, rows: handler.handle(rows, own)))
-        around_handle = replace(pipeline, hooks=hooks)
-        answer = _in_turns(around_handle, around_handle)
+        answer = _in_turns(replace(pipeline, hooks=hooks))
     else:
         answer = _in_turns(pipeline, handler.answer_requests)
     return Service(info, answer, scope.close, handler.handle, pipeline)
@@ -134,8 +133,9 @@ def _load_stock_handler(
     )
 
 
-def _in_turns(pipeline: Pipeline, once: streams.Turn) -> streams.Turn:
-    """Only user code can stream in TorchServe's ways, so other models are spared the work."""
+def _in_turns(pipeline: Pipeline, once: streams.Turn | None = None) -> streams.Turn:
+    """Repeat the pipeline, or `once` in its place, while user code streams. See `usercode/streams.py`."""
+    once = once or pipeline
     if pipeline.hooks == Hooks():
         return once
 

@@ -1,8 +1,9 @@
-"""Parsing `Content-Type` and `Accept`."""
+"""Media types: parsing `Content-Type` and `Accept`, and the type that a file's name suggests."""
 
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import PurePath
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -13,6 +14,34 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _BARE_MARK = r"(?:(?<=delimiter=)|(?<=decimal=))[;,]"
 _PARAMETER = re.compile(rf";\s*([^\s;=]+)\s*=\s*({_QUOTED}|{_BARE_MARK}|[^;]*)", re.IGNORECASE)
 _RANGE = re.compile(rf"(?:(?<==){_QUOTED}|{_BARE_MARK}|[^,])+", re.IGNORECASE)
+
+_BY_EXTENSION = {
+    ".arrow": "application/vnd.apache.arrow.file",
+    ".arrows": "application/vnd.apache.arrow.stream",
+    ".bmp": "image/bmp",
+    ".csv": "text/csv",
+    ".feather": "application/vnd.apache.arrow.file",
+    ".flac": "audio/flac",
+    ".gif": "image/gif",
+    ".jpeg": "image/jpeg",
+    ".jpg": "image/jpeg",
+    ".json": "application/json",
+    ".jsonl": "application/jsonlines",
+    ".mp3": "audio/mpeg",
+    ".ndjson": "application/jsonlines",
+    ".npy": "application/x-npy",
+    ".npz": "application/x-npz",
+    ".ogg": "audio/ogg",
+    ".parquet": "application/vnd.apache.parquet",
+    ".png": "image/png",
+    ".safetensors": "application/x-safetensors",
+    ".tif": "image/tiff",
+    ".tiff": "image/tiff",
+    ".tsv": "text/tab-separated-values",
+    ".txt": "text/plain",
+    ".wav": "audio/wav",
+    ".webp": "image/webp",
+}
 
 
 class MediaType(NamedTuple):
@@ -59,3 +88,8 @@ def _unquote(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] == '"':
         return re.sub(r'\\(["\\])', r"\1", value[1:-1])
     return value
+
+
+def type_of_file(name: str) -> str | None:
+    """None leaves the format to be recognised by its first bytes."""
+    return _BY_EXTENSION.get(PurePath(name).suffix.lower())

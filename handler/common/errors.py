@@ -6,8 +6,8 @@ import logging
 import re
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from ...serializers.errors import RequestError, last_line
 from .forks import EndForks
@@ -62,17 +62,17 @@ def logged_load() -> Iterator[None]:
 
 
 @contextmanager
-def unlogged_load() -> Iterator[None]:
-    """Keep load errors out of the log inside the block, for a command that prints them itself."""
-
-    def is_other_record(_: logging.LogRecord) -> bool:
-        return not isinstance(sys.exc_info()[1], LoadError)
-
-    log.addFilter(is_other_record)
+def log_filter(keeps: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    log.addFilter(keeps)
     try:
         yield
     finally:
-        log.removeFilter(is_other_record)
+        log.removeFilter(keeps)
+
+
+def unlogged_load() -> AbstractContextManager[None]:
+    """Keep load errors out of the log inside the block, for a command that prints them itself."""
+    return log_filter(lambda _: not isinstance(sys.exc_info()[1], LoadError))
 
 
 def blame(error: BaseException, stage: str, request_id: str) -> RequestError:

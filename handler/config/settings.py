@@ -17,25 +17,17 @@ _PREFIX = "MIMESERVE_"
 _OF_A_SERVICE = re.compile(
     r"\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=)"
 )
-_BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True) | dict.fromkeys(
-    ["false", "0", "no", "off"], False
-)
+_BOOLEANS = dict.fromkeys(["true", "1", "yes", "on"], True)
+_BOOLEANS |= dict.fromkeys(["false", "0", "no", "off"], False)
 _LIMITS = Limits()
-# These are about loading a model and reading a request, which a TorchServe handler does by itself.
-_NOT_FOR_STOCK = (
-    "input",
-    "example",
-    "model_file",
-    "model_class",
-    "task",
-    "envelope",
-    "profile",
-    "hook_input",
-)
-# Any handler may have keys of these names, so they are ours only if they hold what we expect.
-_COMMON_WORDS = ("output", "keep", "logits", "sample_rate", "truncation")
-# These hold what we expect even when they are a handler's own, such as the top_k of sampling.
-_NOT_FOR_HANDLERS = ("image", "top_k")
+# A handler may keep keys of its own under `handler:`, and some of them have a setting's name.
+# These are always the handler's: no value would tell our top_k from the top_k of sampling.
+_LEFT_TO_HANDLERS = {"image", "top_k"}
+# A subclass of our Handler keeps these if their value is text, or does not suit the setting.
+_COMMON_WORDS = {"output", "keep", "logits", "sample_rate", "truncation"}
+# A handler written for TorchServe also loads its model and reads its requests by itself.
+_LEFT_TO_STOCK_HANDLERS = _LEFT_TO_HANDLERS | _COMMON_WORDS | {"model_file", "model_class", "task"}
+_LEFT_TO_STOCK_HANDLERS |= {"input", "example", "envelope", "profile", "hook_input"}
 _ONLY_IN_THE_FILE = ("input", "image")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
@@ -115,24 +107,14 @@ class Settings:
         has_handler: bool = False,
         is_stock: bool = False,
     ) -> "Settings":
-        """A handler may have keys of its own. Those of one written for TorchServe may be named like ours."""
+        """`has_handler` says that the folder has a handler, and `is_stock` that it is one for TorchServe."""
         section = config.get("handler") or {}
-        kinds = {each.name: each.type for each in fields(cls)}
-        if (is_stock or has_handler) and isinstance(section, dict):
-            section = {name: value for name, value in section.items() if name not in _NOT_FOR_HANDLERS}
-        if is_stock:
-            usable = {
-                name: kind for name, kind in kinds.items() if name not in _NOT_FOR_STOCK + _COMMON_WORDS
-            }
-            section = _well_formed(_ours(section, usable), usable) if isinstance(section, dict) else {}
-        elif not isinstance(section, dict):
-            raise LoadError(f"model-config.yaml: handler: expected keys and values, found {section!r}")
-        elif has_handler:
-            section = _ours(section, kinds)
-            doubtful = {name: section.pop(name) for name in _COMMON_WORDS if name in section}
-            section |= _well_formed(
-                {name: each for name, each in doubtful.items() if type(each) is not str}, kinds
-            )
+        if not isinstance(section, dict):
+            if not is_stock:
+                raise LoadError(f"model-config.yaml: handler: expected keys and values, found {section!r}")
+            section = {}
+        if has_handler or is_stock:
+            section = {name: value for name, value in section.items() if _is_ours(name, value, is_stock)}
         given = [(str(name), value, f"model-config.yaml: handler.{name}") for name, value in section.items()]
         for variable, text in environment.variables.items():
             if variable.startswith(_PREFIX) and not _OF_A_SERVICE.match(f"{variable}={text}"):
@@ -141,38 +123,42 @@ class Settings:
                     given.append((name, text, variable))
         values: dict[str, Any] = _size_limits(environment)
         for name, value, source in given:
-            if name not in kinds:
-                close = difflib.get_close_matches(name, kinds, n=1)
+            if name not in _KINDS:
+                close = difflib.get_close_matches(name, _KINDS, n=1)
                 hint = f"Did you mean {close[0]}?" if close else "Keys of your own belong outside `handler:`."
-                raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(kinds)}")
-            values[name] = _setting(name, value, kinds[name], source)
+                raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(_KINDS)}")
+            values[name] = _setting(name, value, source)
         return cls(**values)
 
 
-def _ours(section: Mapping[Any, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
-    for name in section:
-        if name not in kinds and (close := difflib.get_close_matches(str(name).lower(), kinds, 1, 0.85)):
-            text = "mimeserve: model-config.yaml: handler.%s is left to the handler. Did you mean %s?"
-            log.warning(text, name, close[0])
-    return {name: value for name, value in section.items() if name in kinds}
+_KINDS = {each.name: each.type for each in fields(Settings)}
 
 
-def _well_formed(section: Mapping[str, Any], kinds: Mapping[str, object]) -> dict[str, Any]:
-    kept = {}
-    for name, value in section.items():
+def _is_ours(name: str, value: object, is_stock: bool) -> bool:
+    """Whether a key is a setting, and not one of the handler's own. A likely mistake gets a warning."""
+    left = _LEFT_TO_STOCK_HANDLERS if is_stock else _LEFT_TO_HANDLERS
+    source = f"model-config.yaml: handler.{name}"
+    if name in left or (name in _COMMON_WORDS and isinstance(value, str)):
+        return False
+    if name not in _KINDS:
+        if close := difflib.get_close_matches(str(name).lower(), _KINDS.keys() - left, 1, 0.85):
+            log.warning("mimeserve: %s is left to the handler. Did you mean %s?", source, close[0])
+        return False
+    if is_stock or name in _COMMON_WORDS:
         try:
-            kept[name] = _setting(name, value, kinds[name], f"model-config.yaml: handler.{name}")
+            _setting(name, value, source)
         except LoadError as error:
             log.warning("mimeserve: %s, so it is left to the handler", error)
-    return kept
+            return False
+    return True
 
 
-def _setting(name: str, value: object, kind: object, source: str) -> Any:
+def _setting(name: str, value: object, source: str) -> Any:
     """A setting that is off by default may be left blank, or be given the 0 that stands for off."""
-    default, text = getattr(Settings, name, True), "" if value is None else str(value).strip()
+    default, text = getattr(Settings, name), "" if value is None else str(value).strip()
     if not default and (text == "" or (text, default) == ("0", 0)):
         return default
-    return _convert(value, kind, source)
+    return _convert(value, _KINDS[name], source)
 
 
 def _names(value: object, allowed: tuple[str, ...]) -> tuple[str, ...] | None:

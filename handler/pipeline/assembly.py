@@ -19,9 +19,9 @@ from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
-from ..usercode import old_packages, plugins
+from ..usercode import plugins
 from ..usercode.hooks import Hooks
-from ..usercode.import_scope import ImportScope, import_file
+from ..usercode.import_scope import ImportScope, import_file, prepare_old_packages
 from ..usercode.streams import with_criteria
 from .runner import Pipeline
 from .stages.base import Place, Run
@@ -79,7 +79,7 @@ class Assembly:
     def _own_hooks(self) -> Hooks:
         if (program := self._folder.program()) is None:
             return Hooks()
-        old_packages.prepare_for(program)
+        prepare_old_packages(program)
         with self.scope:
             return Hooks.of_module(import_file(program))
 

@@ -3,9 +3,9 @@
 from functools import partial
 
 from . import stock_toolkit
+from .failures import Judge
 from .hooks import huggingface, methods, toolkit
 from .hooks.cortex import SampleHooks
-from .judge import Judge
 from .outputs.presenting import Presenter
 from .outputs.selecting import Selector
 from .stages import model, pairs, streaming

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...serializers.base import Options, whole
 from ...serializers.errors import RequestError
-from ...serializers.extensions import type_of_file
+from ...serializers.media import type_of_file
 from ...serializers.values import ListValue, Table, Text, Value, from_prediction
 from ..common.errors import LoadError, log
 from ..common.messages import Part, Request
@@ -29,13 +29,6 @@ def example_file(folder: Folder, settings: Settings) -> Part | None:
     if settings.example:
         raise LoadError(f"handler.example: there is no file {path}")
     return None
-
-
-def _artifacts_example(pipeline: Pipeline) -> Part | None:
-    # A hook that reads the body has a format of its own, and one that predicts an input of its own.
-    if pipeline.hooks.reads or pipeline.hooks.predicts:
-        return None
-    return _as_body(pipeline.model.example, pipeline)
 
 
 def make_up_example(pipeline: Pipeline) -> Part | None:
@@ -95,17 +88,18 @@ def _written(value: Value, accept: str, pipeline: Pipeline) -> Part | None:
 
 
 def warm_up(pipeline: Pipeline) -> None:
-    example = pipeline.example = example_file(pipeline.folder, pipeline.settings) or _artifacts_example(
-        pipeline
-    )
+    example = example_file(pipeline.folder, pipeline.settings)
+    # The example that an artifact records would not suit a hook that reads the body or predicts.
+    if example is None and not (pipeline.hooks.reads or pipeline.hooks.predicts):
+        example = _as_body(pipeline.model.example, pipeline)
+    pipeline.example = example
     if example is None:
         return
     headers, context = {"content-type": example.content_type}, Context(pipeline.folder)
     # TorchScript profiles its first run, and optimises on the second.
     for _ in range(2):
-        call = Call(
-            Request(example.body, headers, "warm-up", context.for_request(headers, "warm-up")), pipeline
-        )
+        request = Request(example.body, headers, "warm-up", context.for_request(headers, "warm-up"))
+        call = Call(request, pipeline)
         (response,) = pipeline.answer([call])
         response.whole()
         if response.error is not None:

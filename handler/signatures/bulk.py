@@ -24,9 +24,8 @@ def bulk_checks(stock: Any, schema: dict[str, Any]) -> dict[str, Any]:
     """Checks to replace those of the validator `stock`. Empty if jsonschema-rs cannot take the schema."""
     if not _is_json(schema):
         return {}
-    schema |= orjson.loads(
-        orjson.dumps(schema)
-    )  # a part that YAML shares between places becomes one for each
+    # YAML may share one part between several places. The round trip gives each place its own object.
+    schema |= orjson.loads(orjson.dumps(schema))
     parts = dict(_objects(schema, "#"))
     if any(_DISPUTED.intersection(part) for part in parts.values()):
         return {}

@@ -5,6 +5,7 @@ import lock, and the model that holds it has its modules in place. A load takes 
 to a folder that has code.
 """
 
+import collections.abc
 import importlib
 import importlib.util
 import sys
@@ -19,6 +20,7 @@ from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
 from ..common.errors import loading
 from ..config.bundled_wheels import use_bundled_wheels
+from ..config.environment import export_default
 from ..config.folder import Folder
 from .own_files import watch_user_code
 
@@ -115,3 +117,10 @@ def import_file(path: Path) -> ModuleType:
         # Compiled afresh, which leaves no __pycache__ in the folder and never finds a stale one.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module
+
+
+def prepare_old_packages(program: Path) -> None:
+    """`sagemaker_containers` uses a name that Python 3.10 dropped, and needs the pure-Python protobuf."""
+    if b"sagemaker_containers" in program.read_bytes():
+        vars(collections).setdefault("Mapping", collections.abc.Mapping)
+        export_default("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")

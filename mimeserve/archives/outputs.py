@@ -1,13 +1,19 @@
-"""The file that a command writes: never one that it reads, and whole or not at all."""
+"""Writing a command's output file: never over an input, whole or not at all, and with a progress bar."""
 
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import click
+
 from ..handler.common.errors import LoadError
+
+Advance = Callable[[int], None]
+"""Moves the bar by that many bytes."""
 
 
 def find_same(output: Path, paths: Iterable[Path]) -> Path | None:
@@ -63,3 +69,12 @@ def _copy_access(old: Path, new: Path) -> None:
     if new.stat().st_gid != status.st_gid:
         # The new file has another group, which gets only the access that everyone had.
         new.chmod(status.st_mode & 0o707 | (status.st_mode & 0o007) << 3)
+
+
+@contextmanager
+def progress_bar(label: str, size: int, is_shown: bool) -> Iterator[Advance]:
+    if not (size and is_shown):
+        yield lambda _: None
+        return
+    with click.progressbar(length=size, label=label, file=sys.stderr, update_min_steps=size // 200) as bar:
+        yield bar.update

@@ -17,8 +17,7 @@ from ..handler.config import bundled_wheels
 from ..handler.config.folder import Folder
 from . import bundling, contents, validation
 from .contents import Files
-from .outputs import find_same, writing_whole
-from .progress import Advance, progress_bar
+from .outputs import Advance, find_same, progress_bar, writing_whole
 from .requirements import Target
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
 from .wheels import carry

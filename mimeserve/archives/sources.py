@@ -12,9 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..handler.common.errors import LoadError
+from ..handler.config.folder import Folder
 
 MAR_SUFFIX = ".mar"
 TAR_SUFFIXES = (".tar.gz", ".tgz")
+_UNPACKING_ERRORS = (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.error, zlib.error)
+_OF_A_MODEL = ("MAR-INF", "code", "*.py", "model-config.yaml", "serve.pkl")
 
 
 @contextmanager
@@ -49,15 +52,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     unpack = _unpack_zip if archive.name.lower().endswith(MAR_SUFFIX) else _unpack_tar
     try:
         unpack(archive, folder)
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        tarfile.TarError,
-        zipfile.error,
-        zlib.error,
-    ) as error:
+    except _UNPACKING_ERRORS as error:
         raise LoadError(f"cannot unpack {archive}: {error}") from error
 
 
@@ -111,3 +106,21 @@ def _without_wrapper(folder: Path) -> Path:
     if len(entries) == 1 and entries[0].is_dir() and entries[0].name != "code":
         return entries[0]
     return folder
+
+
+def archives_in_store(path: Path) -> list[Path]:
+    """The archives in `path`. There are none unless it is a store: a folder of archives that is no model."""
+    entries = (
+        sorted(each for each in path.iterdir() if not each.name.startswith(".")) if path.is_dir() else []
+    )
+    archives = [each for each in entries if each.is_file() and is_archive(each)]
+    # A folder of nothing but archives is known without importing the loaders, which saves memory.
+    return archives if archives == entries or (archives and not _is_model(path)) else []
+
+
+def _is_model(path: Path) -> bool:
+    from ..handler.loaders.discovery import holds_model
+    from ..handler.usercode.plugins import installed
+
+    has_code = any(any(path.glob(pattern)) for pattern in _OF_A_MODEL) or Folder.at(path).program()
+    return bool(has_code or holds_model(path) or installed())

@@ -10,10 +10,9 @@ from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
 
 from ..archives.outputs import find_same
-from ..serializers.extensions import type_of_file
 from ..serializers.formats.arrow.parquet import MAGIC, Parquet
 from ..serializers.formats.catalog import registry
-from ..serializers.media import MediaType, parse_media_type
+from ..serializers.media import MediaType, parse_media_type, type_of_file
 
 CSV, TSV = "text/csv", "text/tab-separated-values"
 LINES, PARQUET = "application/jsonlines", Parquet.media_type

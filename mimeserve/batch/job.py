@@ -8,8 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from ..archives.outputs import find_same, model_paths, writing_whole
-from ..archives.progress import Advance, progress_bar
+from ..archives.outputs import Advance, find_same, model_paths, progress_bar, writing_whole
 from ..archives.sources import open_model
 from ..serializers.formats.catalog import encode
 from ..serializers.media import MediaType

@@ -10,11 +10,11 @@ import click
 from ..handler.common.errors import LoadError
 from ..handler.common.stopping import exit_despite_threads
 from ..handler.config.version import __version__
-from ..serializers.extensions import type_of_file
+from ..serializers.media import type_of_file
 from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
 from . import packaging, replaying, scoring, serving
-from .common import clean_up_on_signals, load, model_argument, parse_headers, reserve_stdout
+from .common import clean_up_on_signals, header_option, load, model_argument, reserve_stdout
 
 if TYPE_CHECKING:
     from ..testing import Client
@@ -82,9 +82,7 @@ def serve(
 @click.argument("file", type=click.File("rb"))
 @click.option("--content-type", help="The format of FILE.  [default: by its extension]")
 @click.option("--accept", help="The format of the reply, as an Accept header.")
-@click.option(
-    "-H", "--header", "headers", multiple=True, callback=parse_headers, help="'Name: value'; repeatable."
-)
+@header_option
 def invoke(
     model: Path, file: BinaryIO, content_type: str | None, accept: str | None, headers: dict[str, str]
 ) -> None:

@@ -7,8 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from ..archives.sources import archive_stem, open_model
-from ..archives.stores import archives_in_store
+from ..archives.sources import archive_stem, archives_in_store, open_model
 from ..handler.common.errors import LoadError, log
 from ..handler.config.folder import Folder
 from ..server.config import METRICS_FOLDER, ServerConfig

@@ -2,10 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-from ..handler.common.errors import log
+from ..handler.common.errors import log_filter
 from ..handler.common.messages import Part
 from ..handler.service import Info
 from ..handler.signatures import Columns
@@ -25,8 +24,7 @@ _RANDOM_REMEDY = (
 _REQUEST_ID = re.compile(r" \(request [\w-]+\)")
 
 
-@contextmanager
-def logging_each_once() -> Iterator[None]:
+def logging_each_once() -> AbstractContextManager[None]:
     """A broken model fails in the same way for every pair of formats."""
     seen: set[str] = set()
 
@@ -36,11 +34,7 @@ def logging_each_once() -> Iterator[None]:
         seen.add(text)
         return True
 
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
+    return log_filter(is_new)
 
 
 def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 model_argument = click.argument("model", type=click.Path(exists=True, path_type=Path))
 
 
-def parse_headers(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
+def _parse_headers(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> dict[str, str]:
     headers = {}
     for line in lines:
         name, colon, value = line.partition(":")
@@ -24,6 +24,11 @@ def parse_headers(context: click.Context, option: click.Parameter, lines: tuple[
             raise click.BadParameter(f"expected 'Name: value', found {line!r}")
         headers[name.strip()] = value.strip()
     return headers
+
+
+header_option = click.option(
+    "-H", "--header", "headers", multiple=True, callback=_parse_headers, help="'Name: value'; repeatable."
+)
 
 
 def load(model: Path) -> "Client":

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import click
 
 from ..handler.common.stopping import exit_despite_threads
-from .common import clean_up_on_signals, load, parse_headers, reserve_stdout
+from .common import clean_up_on_signals, header_option, load, reserve_stdout
 
 tolerance = click.FloatRange(0, float("inf"), max_open=True)
 
@@ -46,9 +46,7 @@ def _check_url(context: click.Context, option: click.Parameter, url: str | None)
 @click.option("--atol", default=0.0, type=tolerance, help="How far a float may move besides.")
 @click.option("--content-type", help="The format of the requests.  [default: as recorded, or by extension]")
 @click.option("--accept", help="The format to ask for.  [default: that of the recorded reply]")
-@click.option(
-    "-H", "--header", "headers", multiple=True, callback=parse_headers, help="'Name: value'; repeatable."
-)
+@header_option
 @click.option("--allow-skipped", is_flag=True, help="Pass even if some records could not be compared.")
 @click.option("--allow-ambiguous", is_flag=True, help="Pass changes that matter only in an id or a label.")
 @click.option("--json", "as_json", is_flag=True, help="Write the report as JSON.")

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..archives.stores import archives_in_store
+from ..archives.sources import archives_in_store
 from ..handler.common.errors import LoadError
 from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES
 from ..serializers.base import is_installed
-from ..serializers.extensions import type_of_file
+from ..serializers.media import type_of_file
 from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
 from .torchserve import ServerError, TorchServe, has_java

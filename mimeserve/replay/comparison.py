@@ -8,11 +8,16 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+import numpy as np
+
 from ..serializers.errors import json_path, quote, quote_all
 from ..serializers.media import parse_media_type
 from .records import Answer
 from .replies import Float64, Numeral, read_reply
-from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL, is_float32
+
+# How far a float may move by rounding alone.
+FLOAT32_RTOL = 1e-6
+FLOAT64_RTOL = 1e-14
 
 Steps = tuple[int | str, ...]
 _NUMBERS = (Numeral, float)
@@ -138,8 +143,20 @@ class Comparison:
     def _rtol_of(self, old: float, new: float, is_float64: bool) -> float:
         if self.rtol is not None:
             return self.rtol
-        is_narrow = not is_float64 and all(is_float32(each, self.is_printed) for each in (old, new))
+        is_narrow = not is_float64 and all(_is_float32(each, self.is_printed) for each in (old, new))
         return FLOAT32_RTOL if is_narrow else FLOAT64_RTOL
+
+
+def _is_float32(number: float, is_printed: bool) -> bool:
+    """Whether float32 holds it. In text, it may be a float32 that was printed with any number of digits."""
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = np.float32(number)
+    if (exact := float(nearest)) == number:
+        return True
+    if not is_printed:
+        return False
+    digits = len("".join(map(str, Decimal(repr(float(number))).as_tuple().digits)).rstrip("0"))
+    return number in (float(f"{exact:.{digits}g}"), float(np.format_float_scientific(nearest)))
 
 
 def _may_be_two_ids(old: float, new: float) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..serializers.errors import quote
-from ..serializers.extensions import type_of_file
+from ..serializers.media import type_of_file
 
 _HEAD = 2**20
 _CHARSET = re.compile(r"\s*;\s*(?:charset|character-encoding)\s*=[^;]*", re.IGNORECASE)

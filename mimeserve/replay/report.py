@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 
-from .comparison import Difference
-from .tolerance import FLOAT32_RTOL, FLOAT64_RTOL
+from .comparison import FLOAT32_RTOL, FLOAT64_RTOL, Difference
 
 _MOST_NAMED = 20
 _MEANINGS = {

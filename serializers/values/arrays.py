@@ -182,9 +182,7 @@ def _to_text(array: Array, path: Path) -> Array:
     """Text is held as objects: a fixed-width array would pad every cell to the longest."""
     array = array.astype(object, copy=False)
     if not set(map(type, array.ravel().tolist())) <= {str, type(None)}:
-        _refuse_first(
-            array, lambda item: not isinstance(item, str) and not is_missing(item), path, *_NOT_TEXT
-        )
+        _refuse_first(array, _is_not_text, path, "input.not_text", "text")
     return array
 
 
@@ -200,7 +198,8 @@ def _to_dates(array: Array, target: np.dtype[Any], path: Path) -> Array:
         raise Misfit(misfit.type, misfit.problem, _path_to(int(misfit.path[0]), array.shape, path)) from None
 
 
-_NOT_TEXT = ("input.not_text", "text")
+def _is_not_text(item: object) -> bool:
+    return not isinstance(item, str) and not is_missing(item)
 
 
 def is_missing(item: object) -> bool:

@@ -15,16 +15,8 @@ import numpy as np
 from .arrays import Array
 from .base import SCALARS
 
-_IMMUTABLE = (
-    str,
-    bytes,
-    numbers.Number,
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    enum.Enum,
-    uuid.UUID,
-)
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64)
+_IMMUTABLE = (str, bytes, numbers.Number, np.bool_, enum.Enum, uuid.UUID, *_TIMES)
 
 
 def copy_rows(data: Any, start: int, end: int) -> Any:
@@ -54,7 +46,7 @@ def copy_of(data: Any) -> Any:
         return type(data)(data if SCALARS.issuperset(map(type, data)) else map(copy_of, data))
     if type(data) is dict:
         return {key: copy_of(item) for key, item in data.items()}
-    if isinstance(data, (*_IMMUTABLE, np.bool_, np.datetime64)) or type(data).__name__ == "NAType":
+    if isinstance(data, _IMMUTABLE) or type(data).__name__ == "NAType":
         return data
     raise TypeError(f"a {type(data).__name__} may hold more than its own row")
 

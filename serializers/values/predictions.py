@@ -102,9 +102,9 @@ def _from_object(thing: Any) -> object:
 
 
 def _key(key: Any) -> str:
-    return (
-        key if isinstance(key, str) else str(key).lower() if isinstance(key, (bool, np.bool_)) else str(key)
-    )
+    if isinstance(key, (bool, np.bool_)):
+        return str(key).lower()
+    return key if isinstance(key, str) else str(key)
 
 
 def _plain_array(array: Array) -> Array:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3
 import pytest
 
-from mimeserve.archives.stores import archives_in_store
+from mimeserve.archives.sources import archives_in_store
 from mimeserve.cli.serving import serve
 from mimeserve.cli.torchserve import ServerError
 from mimeserve.handler.common.errors import LoadError
