@@ -61,7 +61,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
     _turns: WorkerTurns | None = None
 
     def load_with(self, context: Context, scope: ImportScope, overrides: Overrides) -> Pipeline:
-        """For `load`. TorchServe may also make a subclass by itself, and then calls only `initialize`."""
+        """Called by `load`. If TorchServe makes the subclass itself, it calls only `initialize`."""
         self._scope, self._host_overrides = scope, overrides
         self.initialize(context)
         return self.finish_loading(context)
@@ -74,7 +74,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             context_for_base = copy.copy(context)
             context_for_base.model_yaml_config = copy.deepcopy(context.model_yaml_config or {})
             if assembly.hooks.model_fn or not self._base_loads(manifest):
-                # This sends BaseHandler, once it has chosen the device, to _load_torchscript_model.
+                # With this manifest, BaseHandler picks the device and calls our _load_torchscript_model.
                 context_for_base.manifest = {"model": {"serializedFile": "model.pt"}}
             with assembly.scope:
                 super().initialize(context_for_base)
@@ -114,7 +114,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
             return super()._load_torchscript_model(model_pt_path)
         self._model = self._assembly.load_model(self.device)
         hooks = self._assembly.hooks
-        # BaseHandler calls eval(), which the toolkit leaves to a user who both loads and predicts.
+        # BaseHandler calls eval() on the result. The toolkit does not if hooks both load and predict.
         is_users = hooks.model_fn and (hooks.predict_fn or hooks.transform_fn)
         return self._model.native if type(self._model) is Module and not is_users else _StandIn()
 
@@ -138,7 +138,7 @@ class Handler(BaseHandler):  # type: ignore[misc]
                 assembly.hooks = replace(assembly.hooks, inference=self._as_hook("inference"))
             if assembly.hooks != Hooks() and not self.overrides("handle"):
                 self._turns = WorkerTurns()
-            # Kept before the warm-up, in which a subclass's calls of its base come back here.
+            # Stored before the warm-up, in which a subclass's super() calls reach this method again.
             self._served, self._pipeline = self.model, assembly.build(self._model)
             is_ours = not (self._pipeline.hooks.reads or self.overrides("handle") or ts_envelope.is_loaded())
             if is_ours and self._pipeline.decoder_options.wants == "files":
@@ -240,4 +240,4 @@ class Handler(BaseHandler):  # type: ignore[misc]
 
 
 class _StandIn(torch.nn.Identity):
-    """Takes BaseHandler's `eval` and `compile` in place of a model that should not get them."""
+    """A dummy for BaseHandler to call `eval` and `compile` on, when the real model must be left as it is."""

@@ -55,11 +55,11 @@ class Info:
     # What it gives.
     example_prediction: Value | None = None
     outputs: tuple[str, ...] = ()
-    """Those that a request may ask for."""
+    """The names of the outputs that a request may ask for."""
     selection: Selection | None = None
     """The columns that the settings ask for."""
     keeper: Keeper | None = None
-    """There is none if a reply cannot repeat the request's columns."""
+    """Copies the request's columns into the reply. None if this model does not allow that."""
     gives_embeddings: bool = False
 
     # How a server may call it.

@@ -40,7 +40,7 @@ class Service:
     handle: Callable[[Any, Any], Any] | None = None
     """If a handler serves the folder: its own `handle`, which takes the rows of a TorchServe worker."""
     pipeline: Pipeline | None = None
-    """The stages, of which the toolkit's `input_fn` and `output_fn` each run a half."""
+    """For our `input_fn` and `output_fn` under the toolkit, which each run half of its stages."""
 
 
 def load(

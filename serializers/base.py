@@ -14,7 +14,7 @@ Wants = Literal["any", "numbers", "text", "json", "bytes", "files"]
 
 
 class Held(Protocol):
-    """A value, as far as this level of the package knows it."""
+    """The part of `Value` that the registry needs. `values/` imports this module, so it cannot be named."""
 
     @property
     def data(self) -> object: ...
@@ -47,7 +47,7 @@ class Options(NamedTuple):
     line_per_row: bool = False
     """Batch transform will join the reply to the request line by line."""
     refuses_missing: bool = False
-    """Reading: the model cannot take a row of missing values, so an empty row can only be padding."""
+    """Reading: the model refuses missing values, so an empty row is padding and is skipped."""
     room: int = UNLIMITED
     """Writing: how many bytes the reply may take."""
     keep: tuple[str, ...] = ()

@@ -29,7 +29,7 @@ class Budget:
 
 
 def extent(shape: Iterable[int]) -> int:
-    """The number of elements, where an empty axis does not hide the length of the others."""
+    """The number of elements, counting an empty axis as 1 so that the other axes are still limited."""
     return math.prod(max(length, 1) for length in shape)
 
 

@@ -39,7 +39,7 @@ def to_text(body: bytes, options: Options, fallback: str | None = None) -> str:
 
 
 def utf8_margin(data: bytes) -> int:
-    """UTF-8's accented characters, less its faults. A few broken bytes do not make it another charset."""
+    """Valid non-ASCII characters minus invalid bytes. Below zero, the text is probably not UTF-8."""
     text = data.decode(errors="replace")
     return len(text) - len(text.encode("ascii", "ignore")) - 2 * text.count("\ufffd")
 
@@ -68,7 +68,7 @@ def is_charset(name: str) -> bool:
 
 
 def _codec(charset: str) -> str:
-    # Python remembers every name that it is asked for, so only known ones may reach it.
+    # Python caches every codec name that is looked up, so a client's unknown names must not reach it.
     name = _spell(charset)
     if name not in _known_names() or codecs.lookup(name).name in _NOT_CHARSETS:
         raise LookupError(charset)

@@ -18,13 +18,13 @@ _UNITS = {
     "elements": "elements",
     "reply_bytes": "bytes in the reply",
 }
-# In bytes of digits, which parse far quicker than brackets do.
+# Parsing costs are counted in bytes of digits. One bracket costs as much as 50 of those.
 _SLOW_TO_PARSE, _BRACKET_COST = 8_000_000, 50
-_SAMPLE_STEP = 4999  # a prime, to be out of step with the rows
+_SAMPLE_STEP = 4999  # a prime, so that the samples do not fall at the same place in every row
 _CONTAINERS = (list, dict)
 _STEPS = bytes.maketrans(b'[{]}"', b"\1\1\xff\xff\0")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
-# A part takes time to handle, however empty it is.
+# Each column, chunk or array takes time to handle even if it is empty, so their number is limited.
 MAX_PARTS = 50_000
 MAX_ARRAYS = 10_000
 
@@ -44,7 +44,7 @@ class Limits(NamedTuple):
             raise too_large(name, getattr(self, name), f"{found:,}")
 
     def check_array(self, elements: int, item_size: int) -> None:
-        """For what a header promises, before it is allocated."""
+        """Check the size that a header declares, before the array is allocated."""
         self.check("elements", elements)
         self.check("decompressed_bytes", elements * item_size)
 
@@ -55,7 +55,7 @@ def check_count(found: int, most: int, what: str) -> None:
 
 
 def check_empty_rows(shape: Sequence[int]) -> None:
-    """Rows of no elements take no bytes to send, but as long as any others to answer."""
+    """Limit the shape of an empty array. Its rows take no bytes to send, but still take time to answer."""
     if 0 in shape:
         check_count(math.prod(shape[: shape.index(0)]), MAX_PARTS, "rows with nothing in them")
         check_count(max(shape), MAX_PARTS, "places along an axis of an empty array")
@@ -90,7 +90,7 @@ def _of_type(kind: type, items: list[Any], kinds: set[type]) -> list[Any]:
 
 
 def check_brackets(body: bytes, limits: Limits) -> None:
-    """The depth of JSON in UTF-8, for a body that would take too long to parse first."""
+    """Check the depth of UTF-8 JSON from its brackets, if the body would take long to parse."""
     if len(body) * _BRACKET_COST < _SLOW_TO_PARSE or b"\0" in body[:4]:
         return
     sample = body[::_SAMPLE_STEP]
@@ -118,7 +118,7 @@ def has_long_digits(body: bytes | memoryview, limits: Limits) -> bool:
 
 @cache
 def _digit_probe(limit: int) -> re.Pattern[bytes]:
-    """Reads few bytes: short windows, spaced so that any run past the limit fills one."""
+    """A pattern that samples short windows, spaced so that any run of digits past the limit fills one."""
     window = max(limit // 8, min(limit // 2, 32)) + 1  # if it can be, longer than any usual float
     return re.compile(rb"(?s)(?:.{%d})*?\d{%d}" % (limit + 2 - window, window))
 

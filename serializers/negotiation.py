@@ -29,7 +29,7 @@ def negotiate(accept: str, default: str, encoders: Iterable[Serializer]) -> list
     ranked = []
     for order, encoder in enumerate(encoders):
         match = _most_specific(ranges, encoder)
-        # Java's default header names image/jpeg ahead of */* without meaning it.
+        # Java's default Accept lists image/jpeg before */*, though its clients do not want a picture.
         if match is None or (takes_anything and encoder.media_type.startswith("image/")):
             continue
         vagueness, place, media = match

@@ -81,7 +81,7 @@ class Registry:
         return RequestError(message, 415, type="media.unsupported")
 
     def recognise(self, body: bytes) -> Serializer | None:
-        # Last first: a user's format, or one with magic bytes, is a surer match than JSON's bracket.
+        # Newest first: a user's format, or one with magic bytes, is a surer match than JSON's first bracket.
         return next((each for each in reversed(self._current()) if each.recognises(body)), None)
 
     def guess(self, body: bytes) -> Serializer | None:
@@ -169,7 +169,7 @@ class Registry:
 
 
 def run_decoder(decoder: Serializer, body: bytes, options: Options) -> object:
-    """A million new lists would set off the cycle collector again and again, for nothing."""
+    """Decode a large body with the cycle collector off, which a million new lists would keep triggering."""
     if len(body) < _LARGE or not gc.isenabled():
         return decoder.decode(body, options)
     gc.disable()
@@ -183,7 +183,7 @@ def _encode(offer: Offer, value: Held, options: Options) -> Content:
     serializer, params = offer.serializer, offer.params
     if params:
         options = options._replace(params={**options.params, **params})
-        if params.get("charset", "utf-8").lower() != "utf-8":  # it may take one byte for UTF-8's four
+        if params.get("charset", "utf-8").lower() != "utf-8":  # recoding may shrink it to a quarter
             options = options._replace(room=4 * options.room)
     body = serializer.encode(value if serializer.takes_values else value.data, options)
     if not isinstance(body, bytes):
@@ -209,7 +209,7 @@ def is_built_in(serializer: Serializer) -> bool:
 
 
 def _can_hold(encoder: Serializer, value: Held, options: Options) -> bool:
-    """With no room, a built-in encoder stops as soon as it knows. A user's is not run only to ask."""
+    """Try a built-in encoder with no room, so that it stops early. A user's encoder is assumed to be able."""
     if not is_built_in(encoder):
         return True
     try:

@@ -28,7 +28,7 @@ def require_room(size: int, room: int) -> None:
 
 
 def gather(pieces: Iterable[bytes | memoryview], room: int) -> bytes:
-    """The pieces joined. Only the last may pass the limit, which tells the caller the exact size."""
+    """Join the pieces, or raise `NoRoom`. The last piece may pass the limit, so the exact size is known."""
     body, size = io.BytesIO(), 0
     for piece in pieces:
         if size > room:

@@ -17,12 +17,12 @@ log = logging.getLogger("mimeserve")
 
 _READING_STAGES = ("input_fn", "preprocess", "pre_inference")
 _TORCHSCRIPT_FAILED = "The following operation failed in the TorchScript interpreter"
-# torch has no type for these. They are matched from the start, since a message may go on to quote its input.
+# torch raises a plain RuntimeError for these. Only the start counts, since the rest may quote the input.
 _NO_MEMORY = re.compile(
     r"\[enforce fail at alloc_cpu\.cpp|(CUDA|HIP|MPS backend)( (driver )?error:)? out of memory"
     r"|(CUDA|cuDNN) error: \w+_ALLOC_FAILED|std::bad_alloc"
 )
-# Libraries whose compiled code has types of its own, but none for a lack of memory.
+# These libraries raise their own exception types, so only the message shows a lack of memory.
 _WITH_OWN_TYPES = ("onnxruntime", "xgboost", "lightgbm", "_catboost")
 _FAILED_ALLOCATION = re.compile(r"Failed to allocate memory|bad_alloc|out of memory")
 _QUOTED = re.compile(r"""(?<!\w)b?(['"])(\\.|[^\\])*?(\1|\\?$)""")
@@ -78,7 +78,7 @@ def unlogged_load() -> AbstractContextManager[None]:
 def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
     """What the client is told about an exception in `stage`."""
     pass_on_ctrl_c(error)
-    error = getattr(error, "request_error", error)  # one of ours, dressed as the toolkit's
+    error = getattr(error, "request_error", error)  # a RequestError wrapped in the toolkit's error type
     if isinstance(error, RequestError):
         if _is_error_status(error.status):
             return error
@@ -93,7 +93,7 @@ def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
             if _is_error_status(status):
                 return RequestError(getattr(error, "message", ""), int(status))
         elif stage in _READING_STAGES and isinstance(error, Exception) and not is_out_of_memory(error):
-            # Only its name, since its message often quotes the body.
+            # Log only the exception's type, since its message often quotes the body.
             _log(logging.INFO, error, stage, request_id, type(error).__name__)
             return RequestError(f"{stage}: {_describe(error)}", 400, type="hook.unreadable")
     _log(logging.ERROR, error, stage, request_id, ascii(_describe(error)[:200])[1:-1])
@@ -103,7 +103,7 @@ def blame(error: BaseException, stage: str, request_id: str) -> RequestError:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """By its type, or by what a library itself says: never by the words of a hook or of a client."""
+    """Judged by the exception's type or a library's own message, never by a hook's or a client's text."""
     return any(map(_lacks_memory, filter(None, (error, error.__cause__))))
 
 
@@ -126,7 +126,7 @@ def compiled_failure(error: BaseException) -> str:
 
 
 def is_from_raise(error: BaseException) -> bool:
-    """Whether Python code made it, with `raise` or `assert`, and so chose its words."""
+    """Whether it came from `raise` or `assert` in Python code, where the message could be anything."""
     step = error.__traceback__
     while step and step.tb_next:
         step = step.tb_next
@@ -134,7 +134,7 @@ def is_from_raise(error: BaseException) -> bool:
 
 
 def without_quoted(message: str) -> str:
-    """A library's own words. What it quotes may be the client's."""
+    """The message with its quoted parts emptied, since those may come from the client."""
     return _QUOTED.sub("''", message)
 
 
@@ -148,7 +148,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _log(level: int, error: BaseException, stage: str, request_id: str, summary: str) -> None:
-    """The frames, but not the exception's own text, which may repeat the whole request."""
+    """Log the traceback without the exception's own text, which may repeat the whole request."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     text = "mimeserve: %s failed (request %s)\nTraceback (most recent call last):\n%s%s"
     log.log(level, text, stage, request_id, frames, summary)

@@ -45,7 +45,7 @@ def _report(error: BaseException | None) -> int:
 
 
 def close_in_forks(connection: socket.socket) -> None:
-    """Then a child can neither read a request nor send a piece of a reply, wherever it was forked."""
+    """Close this socket in every forked child, so that none can read a request or write to a reply."""
     _private.add(connection)
 
 

@@ -19,7 +19,7 @@ STREAM_NEXT = "ts_stream_next"
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 RouteKind = Literal["", "invocations", "v1", "v2", "openai"]
-"""The routes whose clients have a dialect of their own."""
+"""The routes whose clients expect their own form of requests and errors."""
 
 
 class Headers(dict[str, Any]):
@@ -60,12 +60,12 @@ class Request:
     """The fields of a form that the host has taken apart already."""
     route: RouteKind = ""
     send_early: Callable[["Response"], bool] | None = None
-    """If the host can stream: sends a piece ahead of the response. It is false once the client has gone.
+    """Set if the host can stream. It sends one piece of the reply, and returns false if the client has gone.
 
     The first piece brings the status and the headers. The response that is returned is then the last piece.
     """
     caller_id: str = ""
-    """The caller's name for it. Unlike `id`, it may repeat, so it is never a key."""
+    """The request id that the caller sent. Unlike `id`, it need not be unique, so it is never a key."""
 
     @property
     def shown_id(self) -> str:
@@ -104,7 +104,7 @@ class Response:
     status: int
     content_type: str
     body: Content
-    """In pieces, it raises a `RequestError` if it fails on the way."""
+    """Bytes, or an iterator of pieces that may raise a `RequestError` while it is read."""
     headers: dict[str, str] = field(default_factory=dict)
     error: RequestError | None = None
     seconds: Mapping[str, float] = field(default_factory=dict)
@@ -126,7 +126,7 @@ class Response:
 
     @property
     def phrase(self) -> str:
-        """Always the standard one: TorchServe's worker dies of most others."""
+        """The standard reason phrase of the status. Most other phrases crash TorchServe's worker."""
         return _PHRASES.get(self.status, "Unknown")
 
 

@@ -31,7 +31,7 @@ def by_halves(
 ) -> list[_Result | None]:
     """The results of a merged batch, with None for each request that must go alone.
 
-    Halving finds a guilty request in a few passes, but is right only if rows do not affect each other.
+    Halving finds the failing request in a few passes, but is right only if rows do not affect each other.
     """
     alone: list[_Result | None] = [None] * len(batch)
     try:
@@ -58,5 +58,5 @@ def with_other_dtype(
         return run(float_type)
     try:
         return run("int64")
-    except Exception as error:  # nothing pointed to int64, so its refusal would mislead
+    except Exception as error:  # int64 was only a guess, so the first refusal is the one to report
         raise refusal if isinstance(error, Misfit) or is_refusal(error) else error from None

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-# SageMaker kills a container 30 seconds after SIGTERM, and ending the processes takes some of them.
+# SageMaker kills a container 30 seconds after SIGTERM, and ending the processes takes a few seconds.
 GRACE_SECONDS = 25
 
 _is_servers_worker = False
@@ -22,7 +22,7 @@ def serve_through_interrupts() -> None:
 
 
 def pass_on_ctrl_c(error: BaseException) -> None:
-    """For code that catches every exception. Ctrl-C reaches only the main thread."""
+    """Raise `error` again if it is a real Ctrl-C, which reaches only the main thread."""
     is_main_thread = threading.current_thread() is threading.main_thread()
     if isinstance(error, KeyboardInterrupt) and is_main_thread and not _is_servers_worker:
         raise error
@@ -40,7 +40,7 @@ def exit_despite_threads(status: int) -> None:
 
 
 def busy(path: str) -> AbstractContextManager[None]:
-    """TorchServe does not tell what is in flight, so a worker shares a lock on this file while it answers."""
+    """Hold a shared lock on this file while answering, so that `serve` can tell when workers are idle."""
     return _locked(_opened(path)) if path else nullcontext()
 
 

@@ -24,11 +24,11 @@ _TRITON_NAME = re.compile(re.escape(TRITON), re.IGNORECASE)
 _MAX_PARTS = 1000
 _PAYLOADS = ("data", "body")
 REPEAT_HEADER = "mimeserve-repeated-field"
-"""Added in TorchServe's worker to a form that has lost a field. It holds the message."""
+"""Set in TorchServe's worker if a repeated field has overwritten another. It holds the error message."""
 
 
 def fields(request: Request, limits: Limits, may_repeat: bool = False) -> Mapping[str, Part] | None:
-    """The fields of a form, or None if the request is not one. If a name may repeat, it gets its number."""
+    """The fields of a form, or None for another body. With `may_repeat`, repeated names are numbered."""
     name, params = parse_media_type(request.content_type)
     if name not in FORMS:
         return None
@@ -53,7 +53,7 @@ def fields(request: Request, limits: Limits, may_repeat: bool = False) -> Mappin
 
 
 def find_repeat(form: str, typed: Iterable[tuple[str, str]], options_may_repeat: bool = False) -> str | None:
-    """What to say of a form, given its fields' names and types, if one field would take another's place.
+    """The error message if one field would overwrite another, given the fields' names and types.
 
     An option is a field that is neither a file nor the payload. A handler that was written for TorchServe
     expects the last of those with one name, and we read none in a URL-encoded form.
@@ -69,7 +69,7 @@ def find_repeat(form: str, typed: Iterable[tuple[str, str]], options_may_repeat:
 
 
 def refuse_repeat(request: Request) -> None:
-    """For a form that TorchServe has taken apart."""
+    """Raise a 400 if a field was overwritten when TorchServe parsed the form."""
     if problem := request.headers.get(REPEAT_HEADER):
         raise unreadable("form.malformed", problem)
 
@@ -146,14 +146,14 @@ def _multipart(body: bytes, boundary: str, as_torchserve: bool = False) -> list[
 
 
 def numbered(name: str, number: int, taken: Container[str]) -> str:
-    """A name of its own for the form's part of this number."""
+    """The part's name, with its number added if that name is taken."""
     while name in taken:
         name += f" (part {number})"
     return name
 
 
 def is_json_from_curl(request: Request) -> bool:
-    """TF Serving's and Triton's manuals send JSON under curl's default type, which is a form's."""
+    """Whether it is JSON labelled as a form. TF Serving's and Triton's manuals send that with curl."""
     is_unnamed = request.route in ("v1", "v2") and request.content_type == _URLENCODED
     return is_unnamed and request.body.lstrip().startswith(b"{")
 
@@ -173,7 +173,7 @@ def json_length(request: Request) -> tuple[str, str] | None:
 
 
 def error_fields(request: Request) -> dict[str, str]:
-    """What KServe's, TF Serving's and Triton's clients read in an error, whether or not the body was read."""
+    """The extra field in which the clients of KServe, TF Serving and Triton look for an error's message."""
     return {"error": "{message}"} if request.route in ("v1", "v2") or json_length(request) else {}
 
 
@@ -193,7 +193,7 @@ def inflate(request: Request, limits: Limits, only_gzip: bool = False) -> bytes:
             return request.body
         message = f"cannot read the Content-Encoding {quote(encoding)}: send gzip, or none"
         raise RequestError(message, 415, type="media.unknown_encoding")
-    # What comes out is a body like any other.
+    # The limit on a body applies to the decompressed body too.
     name = min("body_bytes", "decompressed_bytes", key=lambda name: getattr(limits, name))
     try:
         body = gzip.GzipFile(fileobj=io.BytesIO(request.body)).read(getattr(limits, name) + 1)

@@ -32,9 +32,9 @@ class Index(TypedDict):
 
 
 def use_bundled_wheels(model: Path) -> None:
-    """Put the model's packages at the end of the import path, where they hide nothing."""
+    """Put the model's packages at the end of the import path, so that installed packages win."""
     if (model / INDEX).is_file():
-        _use_once(model.resolve())  # TorchServe knows a folder by a link too
+        _use_once(model.resolve())  # TorchServe may reach the same folder through a symbolic link
 
 
 @cache

@@ -13,8 +13,8 @@ from .environment import Environment
 from .handler_name import HandlerName, handler_name
 
 ENTRY_MARK = "# Written by mimeserve."
-_ENTRY_END = b"import model_fn, transform_fn  # noqa: E402, F401"  # or else somebody has added to it
-# Every version of the SDK's file has these. A user's own hooks may well import the SDK or open serve.pkl.
+_ENTRY_END = b"import model_fn, transform_fn  # noqa: E402, F401"  # any other end is a user's edit
+# ModelBuilder's inference.py has all three in every SDK version. A user's script may have one or two.
 _SDK_PROGRAM = (b"sagemaker.serve.", b"serve.pkl", b"def _run_preflight_diagnostics(")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".cloudpickle", ".joblib", ".pt", ".pth", ".pt2")
 
@@ -37,7 +37,7 @@ def needs_cloudpickle(path: Path) -> bool:
 
 
 def pickle_mentions(path: Path, text: bytes) -> bool:
-    """A search of the bytes, which also sees into torch's zip files, since they are not compressed."""
+    """Whether a pickle file holds `text`. This works for torch's zip files too, which are not compressed."""
     with path.open("rb") as file:
         start = file.read(1)
         if not start or (start != b"\x80" and path.suffix not in _PICKLE_SUFFIXES):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def nodes_of(path: Path) -> list[ast.AST]:
-    """There are none in a file that does not parse."""
+    """Every node of the file's syntax tree, or none if it does not parse."""
     try:
         return list(ast.walk(ast.parse(path.read_bytes())))
     except (SyntaxError, ValueError):

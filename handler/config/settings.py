@@ -13,7 +13,7 @@ from ..common.errors import LoadError, log
 from .environment import Environment
 
 _PREFIX = "MIMESERVE_"
-# Kubernetes gives every pod these for each Service, whose name may be mimeserve or start with it.
+# Kubernetes sets such variables for each Service. Those of one named mimeserve are not our settings.
 _OF_A_SERVICE = re.compile(
     r"\w+_(SERVICE_HOST=|SERVICE_PORT(_\w+)?=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?=)"
 )
@@ -38,7 +38,7 @@ TORCHSERVE_BYTES = 6_553_500
 def _size_limits(environment: Environment) -> dict[str, int]:
     """The defaults that depend on the host. A batch transform job says how large its requests are."""
     payload = environment.max_payload_mb * 2**20
-    # A longer reply kills a TorchServe worker. The process tells, since a toolkit's hook may have no context.
+    # A reply over TorchServe's limit kills its worker. A toolkit's hook has no context, so ask __main__.
     is_worker = str(getattr(sys.modules["__main__"], "__file__", "")).endswith("model_service_worker.py")
     reply = TORCHSERVE_BYTES if is_worker else max(Settings.max_reply_bytes, payload)
     return {

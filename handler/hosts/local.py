@@ -23,7 +23,7 @@ class LocalModel:
         if owns_process and folder.handler:
             os.chdir(folder.path)
         self._context = Context(folder)
-        # Ids look like TorchServe's UUIDs, without a system call for each request.
+        # Request ids look like TorchServe's UUIDs, but a counter saves a system call for each request.
         self._id_prefix, self._numbers = str(uuid.uuid4())[:24], itertools.count()
         self._lock = threading.RLock()  # neither a model nor a hook need be thread-safe
         self.service = load(folder, self._context, None, overrides)

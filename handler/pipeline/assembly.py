@@ -35,7 +35,7 @@ class Overrides:
     variables: Mapping[str, str] = field(default_factory=dict)
     """They are read as if they were in the environment."""
     stages: Mapping[Place, Run] = field(default_factory=dict)
-    """Each is added behind the last stage of its place, unless a hook reads the body."""
+    """Extra stages. Each runs after the last stage of its place, unless a hook reads the body."""
     model: object = ...
     """The object that a toolkit has loaded already."""
     is_codec: bool = False
@@ -130,7 +130,7 @@ class Assembly:
     def _signature_of(self, model: Model) -> Signature | None:
         declared = self._signature
         names = model.signature.specs if isinstance(model.signature, Columns) else {}
-        # A hook that predicts expects what the toolkit gave it, which only the settings may change.
+        # A hook that predicts expects the toolkit's input, so only a declared signature applies to it.
         if self.hooks.predicts:
             return replace(declared, order=tuple(names)) if isinstance(declared, Tensor) else declared
         if isinstance(declared, Columns) and names and (estimator := estimator_in(model)):
@@ -146,6 +146,6 @@ def tune_process(settings: Settings) -> None:
         sys.modules["torch"].set_float32_matmul_precision("high")
     if missing := " and ".join(name for name in ("orjson", "simdjson") if not is_installed(name)):
         log.warning("mimeserve: JSON and CSV are slower without %s: install orjson and pysimdjson", missing)
-    # glibc gives back what is freed beyond twice the largest block that it has seen freed, up to 32 MB, so
-    # each large request would fault its pages in again. After this untouched block, it keeps up to 62 MB.
+    # glibc returns freed memory to the system, so each large request would fault its pages in again. Freeing
+    # one 31 MB block raises its threshold, and it then keeps up to 62 MB. The block is never touched.
     np.empty(31 * 2**20, np.uint8)

@@ -20,14 +20,14 @@ from .stages.unwrap import as_input, unwrap
 
 
 class Stages:
-    """`reading`, `predict` and `writing` are one list, cut so that merged requests can share the middle."""
+    """The stages in three parts, `reading`, `predict` and `writing`. Merged requests share `predict`."""
 
     def __init__(self, setup: Setup, selector: Selector) -> None:
         pictures = None if setup.settings.image is None else PictureStages(setup)
         transform_and_conform = [*_transform(setup, pictures), *_conform(setup, pictures)]
         decoding = _decode(setup)
         preparing = []
-        if decoding:  # setting the kept columns aside ends it, whether it is ours or a hook's
+        if decoding:  # the kept columns are set aside after decoding, whether by us or by a hook
             preparing.append(decoding[-1].blamed_for(selector.prepare))
         if not setup.hooks.reads:
             preparing += transform_and_conform
@@ -39,7 +39,7 @@ class Stages:
             *(_ours("decode", run) for run in (check_size, own_decode, as_input)),
             *transform_and_conform,
         ]
-        """Our reading, for user code that calls it. It opens no envelope."""
+        """The stages for user code that calls our `input_fn` or `preprocess`. They open no envelope."""
 
         predict = _predict(setup)
         self.judge = Judge(predict.run, is_hook=bool(setup.hooks.predicts))
@@ -55,7 +55,7 @@ class Stages:
         """The part of the list that an envelope's samples go through one at a time."""
 
     def add_after(self, place: Place, run: Run) -> None:
-        """One more stage on the way to the model, behind the last of its place."""
+        """Insert a reading stage after the last one that has this place."""
         last = max(index for index, stage in enumerate(self.reading) if stage.place == place)
         self.reading.insert(last + 1, _ours(place, run))
 
@@ -130,7 +130,7 @@ def _encode(setup: Setup, predict: Stage) -> list[Stage]:
         return [*stages, last]
     if hooks.writes:
         return stages
-    # A generator's code runs when it is read, so what reads a prediction is blamed on its maker.
+    # A generator runs only when it is read, so the next stages blame failures on the one that made it.
     maker = stages[-1] if stages else predict
     if hooks.postprocess:
         stages.append(maker.blamed_for(methods.send_if_encoded))

@@ -45,7 +45,7 @@ def make_up_example(pipeline: Pipeline) -> Part | None:
 
 
 def medium_of(pipeline: Pipeline) -> Medium:
-    """What our own stages expect a file to hold."""
+    """Whether our own stages expect a picture, a sound or neither."""
     if pipeline.settings.image is not None:
         return "picture"
     if pipeline.hooks.reads or pipeline.hooks.predicts:

@@ -20,7 +20,7 @@ def respond_to(error: BaseException, call: Call, as_toolkit: bool = False) -> Re
 
     try:
         return respond(call.locate(error) if isinstance(error, Misfit) else error)
-    except BaseException as second:  # a user's exception may break whatever looks at it
+    except BaseException as second:  # even str() of a user's exception may raise
         pass_on_ctrl_c(second)
         return respond(RuntimeError(f"{type(error).__name__} could not be reported: {type(second).__name__}"))
 

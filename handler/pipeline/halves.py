@@ -27,7 +27,7 @@ def write_response(pipeline: Pipeline, prediction: object, request: Request, giv
     call = Call(request, pipeline, input=given)
     try:
         negotiate(request, call)
-        if active not in copy_context():  # or else a pipeline is running, and has seen to them
+        if active not in copy_context():  # a running pipeline has checked the request's outputs already
             pipeline.selector.require_none(call)
         with EndForks():
             response: Response = run_stages(pipeline.stages.writing, prediction, call)

@@ -13,7 +13,7 @@ _BATCHES_PER_TRIAL = 32
 
 
 class Independence:
-    """Runs each of the first requests alone too, and later a sample of them. One difference ends merging."""
+    """Compares merged answers with lone ones, for every request at first and then for a sample."""
 
     def __init__(self) -> None:
         self.is_refuted = False
@@ -25,7 +25,7 @@ class Independence:
 
     def holds(self, values: list[Value], run: Callable[[list[Value]], Value]) -> bool:
         """`run` gives the model's answer to some of `values` together. What it raises is passed on."""
-        # Equal requests prove nothing: they agree even if the model takes the mean of its batch.
+        # Identical requests prove nothing: they agree even if the model takes the mean of its batch.
         tries_all = not self.is_shown and len(set(map(_content, values))) > 1
         if tries_all or self._batches % _BATCHES_PER_TRIAL == 0:
             trials = list(zip(values, cut(run(values), bounds_of(values)), strict=True))

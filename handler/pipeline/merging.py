@@ -26,13 +26,13 @@ class Merger:
         self._keep_native = bool(
             hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
         )
-        """What comes next expects the model's own kind of object, such as a tensor."""
+        """Whether the next stage expects the model's own kind of object, such as a tensor."""
         self._types: dict[Hashable, ResultTypes | None] = {}
-        """For each layout of input. None if its results cannot be shared out."""
+        """The result types for each layout of input. None if such results cannot be split by request."""
         self._is_estimator = bool(estimator_in(model))
         self._is_network = hasattr(innermost(model).native, "forward")
         self._independence = Independence()
-        # A network's sums may change with the size of the batch by more than a test of values allows.
+        # A network's rounding varies with batch size beyond the tolerance, so only its tables are tested.
         self._tested = (Table, ArrayValue, ListValue) if self._is_estimator else (Table,)
 
     def compatible(self, inputs: Sequence[Input | None]) -> list[dict[int, Any]]:
@@ -43,7 +43,7 @@ class Merger:
                 given = None if sent is None or sent.params else sent
                 given = given if self._model.predict_each else given and self._model.for_merging(given)
                 shared = given and (self._model.predict_each or self._layout(given.value))
-            except Exception:  # alone, it fails with its own error and spares the others
+            except Exception:  # it will run alone, and fail there without affecting the others
                 given = shared = None
             key = (given.origin, given.wanted, shared) if given and shared else index  # or a group of its own
             groups.setdefault(key, {})[index] = given
@@ -67,7 +67,7 @@ class Merger:
             return value_of(prediction) if self._keep_native else from_prediction(prediction)
 
         def run_for_all_results(some: list[Value]) -> Value:
-            """Labels alone often agree by chance."""
+            """Ask for probabilities and scores too, since labels alone often agree by chance."""
             results = frozenset(self._model.classifier.results if self._model.classifier else ())
             return from_prediction(self._model.predict(Input(join(some), origin, wanted=results)))
 
@@ -100,7 +100,7 @@ class Merger:
 
     @contextmanager
     def _or_never_again(self, key: Hashable) -> Iterator[None]:
-        """A result that cannot be shared out ends merging for inputs of its layout."""
+        """If the block fails to split a result, stop merging inputs of this layout."""
         try:
             yield
         except Exception:
@@ -108,6 +108,6 @@ class Merger:
             raise
 
     def _layout(self, value: Value) -> Hashable | None:
-        """pandas takes a column's dtype from its cells. An estimator's text and gaps are prepared for it."""
+        """What inputs must share to be merged. That includes cell types, since pandas infers dtypes."""
         shared, alike = layout(value), {str, float} if self._is_estimator else set()
         return shared and (shared, *(frozenset(kinds - alike) for kinds in kinds_of_objects(value)))

@@ -1,9 +1,9 @@
-"""Knowing that a request's share of a merged result has the types that it would have alone.
+"""Checks that a request's share of a merged result has the types that it would have had alone.
 
 A model's code may take a type from all its rows: one missing value makes floats of a column of integers,
 and the categories of a column are the texts in it. So a share has a *doubt* for each way in which its
 type is wider than its own values need. A result that was made alone and is as wide settles that doubt.
-Nothing settles a place at which a share has only missing values: alone, it may not have that column or key.
+A column or key where a share has only missing values is never settled: alone, it might be absent.
 """
 
 import re
@@ -21,7 +21,7 @@ _MOST_SETTLED = 10_000
 _ONLY_MISSING = ("only missing",)
 _PADDING = (0, 1, -1, -100, "", None)
 _WAS_NO_TEXT = re.compile(r"[-+\d][-+\d.eE:T ]*|true|false|none|nan|nat|<na>|-?inf", re.IGNORECASE)
-# Types whose buffers or parameters come from all the rows in ways that no doubt describes.
+# Types whose buffers or parameters depend on all the rows in ways that cannot be checked here.
 _UNKNOWABLE = re.compile(
     r"decimal|categorical|enum|view|union|run_end|sparse|[<(].*dictionary", re.IGNORECASE
 )
@@ -44,7 +44,7 @@ class ResultTypes:
             self._settled |= doubts - {_ONLY_MISSING}
 
     def unsure(self, merged: Value, bounds: Sequence[int]) -> Iterator[int]:
-        """The shares that must be made alone. What is learned meanwhile counts for the later ones."""
+        """The indices of the shares that must run alone. It is lazy, so `learn` can settle later ones."""
         return (place for place, each in enumerate(self._doubts(merged, bounds)) if not each <= self._settled)
 
     def _doubts(self, result: Value, bounds: Sequence[int] | None) -> list[set[Hashable]]:
@@ -80,7 +80,7 @@ def _types_of(value: Value) -> object:
 
 
 class _Doubts:
-    """Goes through a result once. `bounds` say where each share starts, and where the last one ends."""
+    """Collects each share's doubts in one pass. `bounds` holds each share's first row, and then the end."""
 
     def __init__(self, shares: int, is_network: bool) -> None:
         self.of_shares: list[set[Hashable]] = [set() for _ in range(shares)]
@@ -137,7 +137,7 @@ class _Doubts:
                 self._add(
                     (cells.astype(f"{kind}8[{unit}]") == cells) | np.isnat(cells), bounds, (*place, unit)
                 )
-        if place and kind in "biuf":  # a column that only another's value brought, as by get_dummies
+        if place and kind in "biuf":  # get_dummies may have made this column for another request
             self._add(cells == 0, bounds, (*place, "zero"))
 
     def _in_edge(self, edge: Array, bounds: Array, place: Place) -> None:
@@ -155,7 +155,7 @@ class _Doubts:
             self._add(marks, bounds, (*place, "numeral"), texts)
 
     def _in_objects(self, cells: list[Any], bounds: Array, place: Place) -> None:
-        """`tolist` and `to_dict` hide a dtype, but not what it did to the values."""
+        """Plain Python cells have no dtype, but may still show one: 1.0 may have been the integer 1."""
         kinds = set(map(type, cells))
         for doubts, start, end in zip(self.of_shares, bounds, bounds[1:], strict=False):
             own = frozenset(kinds if len(kinds) == 1 and end > start else map(type, cells[start:end]))
@@ -196,7 +196,7 @@ class _Doubts:
             self._in_objects(list(chain.from_iterable(cells)), _starts(lengths)[bounds], place)
 
     def _add(self, marks: Array, bounds: Array, doubt: Place, values: Array | None = None) -> None:
-        """Give the doubt to each share whose cells are all marked. With `values`, each has its own."""
+        """Give the doubt to each share whose cells are all marked. With `values`, one for each value."""
         if not marks.any():
             return
         unmarked = np.diff(_starts(~np.asarray(marks.reshape(len(marks), -1).all(axis=1)))[bounds])

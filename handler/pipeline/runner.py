@@ -22,7 +22,7 @@ from .stages.setup import Setup
 
 @dataclass
 class Pipeline(Setup):
-    """A setup with its stages, ready to answer."""
+    """A loaded model with its settings and stages, ready to answer requests."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -83,7 +83,7 @@ class Pipeline(Setup):
                 call = calls[index]
                 if share is not None:
                     prediction, call.seconds["predict"] = share, seconds
-                else:  # one by one, which also finds a guilty one
+                else:  # run it alone, which also shows whether it failed the batch
                     prediction = self._step("predict", self._predict, results[index], call)
                 results[index] = self._finish(prediction, call)
         return results
@@ -108,7 +108,7 @@ class Pipeline(Setup):
         return response
 
     def _step(self, name: str, step: Run, result: object, call: Call) -> Any:
-        """The step's result, or the response to its failure. A request with its response takes no step."""
+        """The step's result, or the response to its failure. A `Response` is passed through untouched."""
         if type(result) is Response:
             return result
         start = perf_counter()

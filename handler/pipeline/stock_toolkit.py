@@ -17,7 +17,7 @@ from .stages.encode import to_value
 
 
 def flatten_csv(given: Input, call: Call) -> Input:
-    """One row, or one column, is a flat array."""
+    """Read a CSV body of one row or one column as a flat array, as the toolkit does."""
     is_csv = call.body is not None and call.body.decoder.media_type == "text/csv"
     if is_csv and isinstance(given.value, ArrayValue) and 1 in given.value.shape:
         return replace(given, value=ArrayValue(given.value.data.ravel()))
@@ -25,7 +25,7 @@ def flatten_csv(given: Input, call: Call) -> Input:
 
 
 def encode(prediction: Any, call: Call) -> object:
-    """What the toolkit could not write goes on to our own stages."""
+    """Encode as the toolkit does. A prediction that it could not write is left to our own stages."""
     offer = call.offers[0]
     if call.envelope or offer.params or offer.label not in _ENCODERS or isinstance(prediction, Iterator):
         return prediction

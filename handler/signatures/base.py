@@ -1,4 +1,4 @@
-"""What the kinds of signature share."""
+"""The base class of signatures, the spec of one input, and helpers that match inputs by name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,11 +25,11 @@ class Spec:
     default: Any = ...
     optional: bool = False
     nullable: bool = False
-    """Empty text is a missing value, as it must be for CSV to mean what the other formats do."""
+    """Whether empty text counts as a missing value. CSV has no other way to send one."""
     categories: tuple[str | int, ...] | None = None
-    """Set for pandas' category dtype. With none listed, they are those that the request holds."""
+    """Set for pandas' category dtype. If it is empty, the categories are the values in the request."""
     seen: tuple[object, ...] = field(default=(), compare=False)
-    """Values from training. A made-up sample takes one, since the model may refuse all others."""
+    """Values seen in training. A made-up sample uses one of them, since the model may refuse any other."""
 
     @property
     def has_default(self) -> bool:
@@ -79,10 +79,10 @@ class Spec:
 
 
 class TextOrInteger(Spec):
-    """A category of CatBoost's, to which 7 and "7" are the same, and "007" is another. True is 1."""
+    """A categorical column for CatBoost, which takes 7 and "7" for one category, but not "007". True is 1."""
 
     def cast(self, array: Array, path: Path = ()) -> Array:
-        # A missing value has made floats of the integers around it.
+        # A column of integers with a missing value arrives as floats.
         kinds = {float} if array.dtype.kind == "f" and np.isnan(array).any() else {int, bool}
         cells = array.ravel().tolist()
         if not kinds.isdisjoint(map(type, cells)):
@@ -99,11 +99,11 @@ class Signature(ABC):
 
     @abstractmethod
     def conform(self, value: Value, limits: Limits) -> tuple[object, bool]:
-        """What the model gets, and whether `value` was one flat row. Raises a 422, or for defaults a 413."""
+        """The model's input, and whether `value` was one flat row. Raises 422, or 413 for huge defaults."""
 
     @property
     def inputs(self) -> Mapping[str, Spec]:
-        """By name. An input that has none is under the empty one."""
+        """The spec of each input by its name, which is "" for an unnamed input."""
         return {}
 
     @property
@@ -144,11 +144,11 @@ def require_names(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = (
 
 
 def in_order(table: Table, names: Sequence[str]) -> Table | None:
-    """The columns of these names in this order, and any others where they were. None if it lacks some."""
+    """The table with the named columns in this order, and the rest in place. None if a name is missing."""
     found = match_names(names, table.names) if names and table.names else {}
     places = {label: place for place, label in enumerate(table.labels)}
     if len(found) < len(names) or not names:
-        # The others may be made from what was sent, but nobody means a known column to stand for another.
+        # The model may derive the missing columns. But a known column in the wrong place is a mistake.
         is_misplaced = any(places[sent] != names.index(name) for name, sent in found.items())
         if is_misplaced and len(table.columns) == len(names):
             require_names(dict.fromkeys(names, Spec()), table.labels)
@@ -188,5 +188,5 @@ def records_as_columns(specs: Mapping[str, Spec], value: Value, limits: Limits) 
 
 
 def check_filling(specs: Iterable[Spec], rows: int, limits: Limits) -> None:
-    """What a client leaves out costs it nothing to send, and takes up to 8 bytes an element here."""
+    """Limit the memory for defaults: a tiny request may leave out many values, at up to 8 bytes each."""
     limits.check_array(rows * sum(np.size(spec.default) for spec in specs if not spec.is_required), 8)

@@ -1,6 +1,6 @@
-"""jsonschema-rs passes the good stretches of a long list or map, so that jsonschema walks only the rest.
+"""Quicker validation of long lists and maps: jsonschema walks only the items that jsonschema-rs refuses.
 
-It is never asked for errors: it would build them all at once, for millions of items.
+jsonschema-rs is asked only for a verdict. Asked for errors, it would build them for all items at once.
 """
 
 import re
@@ -38,7 +38,7 @@ def bulk_checks(stock: Any, schema: dict[str, Any]) -> dict[str, Any]:
             keywords={"pattern": _Pattern}
             | {name: _borrow(stock, name) for name in ("multipleOf", "uniqueItems")},
         )
-    except Exception:  # draft 3, a $ref that leads nowhere or in a circle, or an old jsonschema-rs
+    except Exception:  # draft 3, or a $ref that leads nowhere or in a circle
         return {}
     judges = {id(part): compiled[pointer].is_valid for pointer, part in parts.items() if pointer in compiled}
 
@@ -59,7 +59,7 @@ def bulk_checks(stock: Any, schema: dict[str, Any]) -> dict[str, Any]:
 
     def additional_properties(validator: Any, inner: Any, instance: Any, part: Any) -> Any:
         if id(inner) in judges and isinstance(instance, dict):
-            # Through a set, as in the stock check, for the errors to come in its order.
+            # jsonschema's own check goes through a set too, so the errors come in the same order.
             names = list({name for name in instance if name not in part.get("properties", ())})
             return walk(validator, inner, [instance[name] for name in names], names)
         return stock.VALIDATORS["additionalProperties"](validator, inner, instance, part)
@@ -74,7 +74,7 @@ def _all_pass(is_valid: Callable[[Any], bool], values: list[Any]) -> bool:
 
 
 def _is_json(value: object) -> bool:
-    """jsonschema-rs takes NaN and infinity for null, and a tuple for a list."""
+    """Whether it is plain JSON. jsonschema-rs would take NaN or infinity for null, and a tuple for a list."""
     with suppress(TypeError):
         return bool(orjson.loads(orjson.dumps(value)) == value)
     return False
@@ -92,7 +92,7 @@ def _objects(value: object, pointer: str) -> Iterator[tuple[str, dict[str, Any]]
 
 
 def _refuse_loops(parts: dict[str, dict[str, Any]]) -> None:
-    """jsonschema-rs passes any value that reaches an endless loop of references."""
+    """Raise if references form an endless loop, where jsonschema-rs would accept any value."""
     graph: TopologicalSorter[str] = TopologicalSorter()
     for pointer, part in parts.items():
         if isinstance(target := part.get("$ref"), str):
@@ -101,7 +101,7 @@ def _refuse_loops(parts: dict[str, dict[str, Any]]) -> None:
 
 
 class _Pattern:
-    """The keyword with Python's regular expressions, as jsonschema has it."""
+    """The keyword `pattern` for jsonschema-rs, with Python's regular expressions as in jsonschema."""
 
     def __init__(self, _part: object, pattern: str, _path: object) -> None:
         self._search = re.compile(pattern).search

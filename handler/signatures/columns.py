@@ -79,7 +79,7 @@ class Columns(Signature):
             raise Misfit("input.shape", f"expected rows by columns, found the shape {list(array.shape)}")
         elif array.ndim == 1 and len(self.specs) == 1:
             unnamed = array[None]
-        else:  # not a list of columns, since there may be millions too many
+        else:  # kept as one array, since the request may have millions of columns
             unnamed, row = np.atleast_2d(array).T, row if array.ndim == 2 else ()
         names = list(self.specs)
         if len(unnamed) != len(names) and self.takes_fewer_unnamed:

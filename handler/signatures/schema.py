@@ -21,7 +21,7 @@ _Spellings = dict[tuple[Any, ...], dict[str, str]]
 
 
 class _Rule:
-    """What one part of a schema asks of `_complete`."""
+    """The key names and the defaults that one subschema declares, for `_complete` to apply."""
 
     def __init__(self, part: Mapping[str, Any]) -> None:
         required = part.get("required")  # a flag in draft 3
@@ -33,7 +33,7 @@ class _Rule:
         self.items: list[_Rule] = []
 
     def respell(self, record: dict[str, Any], spellings: _Spellings) -> None:
-        """`spellings` keeps what is worked out, for other records with the same keys."""
+        """Rename the record's keys to the schema's spelling. `spellings` caches that for each set of keys."""
         keys = tuple(record)
         if (spelling := spellings.get((self, keys))) is None:
             spelling = self._match(keys)

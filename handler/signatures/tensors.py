@@ -83,7 +83,7 @@ class Tensors(Signature):
 
     @property
     def _lone(self) -> str | None:
-        """The input that an unnamed array can only be meant for."""
+        """The name of the only required input, or of the only input, which an unnamed array is taken for."""
         required = [name for name, spec in self.specs.items() if spec.is_required] or list(self.specs)
         return required[0] if len(required) == 1 else None
 
@@ -113,7 +113,7 @@ class Tensors(Signature):
             return records_as_columns(self.specs, value, limits), {}
         if value.names and (not lone or match_names(self.specs, value.names)):
             keys, columns = require_names(self.specs, value.names), value.fields() or {}
-            # A column is never a flat row.
+            # A column holds one value for each row, so it must not be read as one flat row.
             shapes = {name: (-1, 1) if len(self.specs[name].shape or ()) == 2 else (-1,) for name in keys}
             return {
                 name: ArrayValue(columns[key].read_array().reshape(shapes[name]))
@@ -147,7 +147,7 @@ def fit(array: Array, spec: Spec, path: Path) -> tuple[Array, bool]:
         return array.reshape(-1, 1), array.ndim == 0
     if spec.fits((1, *array.shape)):
         return array[None], True
-    # CSV has no flat arrays, so a column stands for one, and so does a row of numbers.
+    # CSV always has two axes, so a single column, or a single row of numbers, counts as a flat array.
     if array.ndim == 2 and spec.fits((array.size,)):
         if array.shape[1] == 1 or (len(array) == 1 and spec.dtype != "str"):
             return array.reshape(-1), False

@@ -1,4 +1,4 @@
-"""jsonschema's validator, at a cost that a client cannot choose. It gives every verdict and every error."""
+"""jsonschema's validator, with replacements for the checks that a crafted request could make very slow."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
@@ -23,7 +23,7 @@ def make_validator(kind: Any, schema: Mapping[str, Any]) -> Any:
     stock = kind.VALIDATORS
     wrappers = {"anyOf": _choice, "oneOf": _choice, "multipleOf": _multiple_of, "uniqueItems": _unique_items}
     checks = {name: partial(wrapper, stock[name]) for name, wrapper in wrappers.items() if name in stock}
-    # A $ref to a schema that names its draft would go back to the stock checks.
+    # Without this, a $ref to the root would see $schema and switch back to jsonschema's own checks.
     unnamed = {key: value for key, value in schema.items() if key != "$schema"}
     extend: Callable[..., Any] = jsonschema.validators.extend
     if is_installed("jsonschema_rs") and is_installed("orjson"):
@@ -48,7 +48,7 @@ class _FewErrors:
 
 
 def _choice(stock: Check, validator: Any, choices: Any, instance: Any, schema: Any) -> Errors:
-    """The stock check keeps an error of some kilobytes for each item that is wrong."""
+    """anyOf or oneOf with few errors kept. jsonschema would keep some kilobytes for each wrong item."""
     return stock(_FewErrors(validator), choices, instance, schema)
 
 
@@ -60,7 +60,7 @@ def _multiple_of(stock: Check, validator: Any, divisor: Any, instance: Any, sche
 
 
 def _unique_items(_stock: Check, validator: Any, is_asked: Any, instance: Any, schema: Any) -> Errors:
-    """The stock check compares every pair of objects, and jsonschema-rs every pair of large integers."""
+    """uniqueItems in linear time. Both packages compare every pair of items in some cases."""
     if is_asked and isinstance(instance, list) and len(set(map(_identity, instance))) < len(instance):
         yield ValidationError("has an item twice")
 
@@ -71,5 +71,5 @@ def _identity(value: Any) -> Hashable:
         return frozenset((name, _identity(item)) for name, item in value.items())
     if isinstance(value, list):
         return tuple(map(_identity, value))
-    # As text, since Python does not salt a number's hash, and a set of numbers that share one is slow.
+    # Hash the text: numbers' hashes are predictable, so a client could make them collide in a set.
     return repr(int(value) if isinstance(value, float) and value.is_integer() else value)

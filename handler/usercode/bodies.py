@@ -25,7 +25,7 @@ _WORKER_DECODED = Environment.read().worker_decodes  # read at import, since the
 
 
 def unpack(request: Request, limits: Limits, only_gzip: bool = True) -> bytes:
-    """The body for user code. If it is unpacked, the context loses the header, so nobody does it again."""
+    """The body for user code. If it is decompressed here, Content-Encoding is removed from the context."""
     if (body := inflate(request, limits, only_gzip)) is not request.body:
         headers = request.context.get_all_request_header(0)
         for name in [name for name in headers if name.lower() == "content-encoding"]:
@@ -138,7 +138,7 @@ def to_response(result: object, label: str | None, accept: str, options: Options
 
 
 def only_item(items: object) -> object:
-    """What `postprocess` returned. Handlers often dump their own JSON, which must not be quoted again."""
+    """The one item that `postprocess` returned. JSON text is parsed, so that it is not encoded twice."""
     if isinstance(items, Iterator):
         return items
     if not isinstance(items, (list, tuple)) or len(items) != 1:
@@ -151,7 +151,7 @@ def only_item(items: object) -> object:
 
 
 def _label(accept: str, body: bytes) -> str:
-    """The toolkit echoes Accept, which is a type only when it names exactly one."""
+    """The Content-Type of a reply that has none. The toolkit repeats Accept, but that may list several."""
     ranges = [media for media in parse_accept(accept) if media.weight]
     names = [media.name for media in ranges]
     if len(names) != 1 and body[:1] in (b"[", b"{") and {"application/json", "*/*"} & set(names):
@@ -174,6 +174,6 @@ def apply_context(response: Response, context: Context) -> None:
 
 
 def error_record(error: RequestError, is_event: bool, last_piece: bytes) -> bytes:
-    """What ends a failed stream. Its last piece may have stopped in mid-record, which is then ended first."""
+    """The error record that ends a failed stream. An unfinished record before it is terminated first."""
     form, end = (b"event: error\ndata: %s", b"\n\n") if is_event else (b"%s", b"\n")
     return (b"" if last_piece.endswith(end) else end) + form % error.to_json(error="{message}") + end

@@ -40,7 +40,7 @@ class Exchange:
 
 
 class _NoSocket:
-    """Takes the early pieces of a warm-up, which nobody reads."""
+    """Discards the pieces that a handler streams during the warm-up."""
 
     def sendall(self, frame: bytes) -> None:
         pass
@@ -52,7 +52,7 @@ class _NoMetrics:
 
 
 class Context:
-    """TorchServe's `Context`, for hosts that do not have TorchServe. As a type, it stands for both."""
+    """A replacement for TorchServe's `Context` on other hosts. In annotations, it stands for either."""
 
     stopping_criteria = None
     cl_socket: Any = _NoSocket()

@@ -35,7 +35,7 @@ class Hooks:
     predict_fn: Hook | None = None
     output_fn: Hook | None = None
     transform_fn: Hook | None = None
-    # Cortex's, around each of its samples.
+    # Cortex's hooks, which run before and after each sample.
     pre_inference: Hook | None = None
     post_inference: Hook | None = None
     # A Handler subclass's methods.
@@ -50,7 +50,7 @@ class Hooks:
     @classmethod
     def of_module(cls, module: ModuleType) -> "Hooks":
         found = {name: getattr(module, name, None) for name in _PARAMETERS}
-        # Hooks imported from mimeserve.sagemaker ask for what the pipeline does anyway.
+        # Hooks imported from mimeserve.sagemaker are our own stages, so they count as absent.
         own = {name: fn for name, fn in found.items() if fn and getattr(fn, "__module__", "") != _OUR_HOOKS}
         if "transform_fn" in own and (beside := own.keys() & {"input_fn", "predict_fn", "output_fn"}):
             raise LoadError(
@@ -73,7 +73,7 @@ class Hooks:
 
     @property
     def shapes_reply(self) -> bool:
-        """A hook makes the prediction, or has it on its way to the reply."""
+        """Whether a hook makes the prediction, or can change it before the reply is written."""
         return self.predicts or self.writes or bool(self.postprocess)
 
     @property

@@ -52,7 +52,7 @@ class ImportScope:
 
     def __exit__(self, *_: object) -> None:
         active.reset(_entered.pop()[1])
-        if _entered:  # its code has called another model
+        if _entered:  # one model's code has called another, so restore the caller's modules
             _entered[-1][0]._put_in_place()
         _import_lock.release()
 
@@ -92,7 +92,7 @@ class ImportScope:
 def open_scope(folder: Folder, is_shared: bool = False) -> ImportScope:
     """A folder's scope. It is shared with the host if that has imported the folder's script already."""
     use_bundled_wheels(folder.path)
-    if is_installed("transformers"):  # which must open no files but the script's own
+    if is_installed("transformers"):  # its pipelines open paths, and may open only the script's own
         watch_user_code(_entered_paths)
     paths, current, formats = folder.import_paths, ImportScope.current, active.get()
     if is_shared and current and current.formats is formats and paths in ([], current.paths):
@@ -120,7 +120,7 @@ def import_file(path: Path) -> ModuleType:
 
 
 def prepare_old_packages(program: Path) -> None:
-    """`sagemaker_containers` uses a name that Python 3.10 dropped, and needs the pure-Python protobuf."""
+    """Let a script import `sagemaker_containers`, which needs `collections.Mapping` and pure protobuf."""
     if b"sagemaker_containers" in program.read_bytes():
         vars(collections).setdefault("Mapping", collections.abc.Mapping)
         export_default("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")

@@ -24,7 +24,7 @@ from ..common.messages import Request
 from ..common.transport import inflate
 
 _LONGEST_PATH, _MOST_REMEMBERED = 4096, 10_000
-_COARSE_CLOCK = 5  # Linux stamps files by it, and it lags the usual one by some milliseconds
+_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which gives Linux's file times and lags by milliseconds
 _LIMITS = Limits()
 _SOURCES = ("*.py", "*/*.py", "*.yaml")
 
@@ -32,7 +32,7 @@ _current: ContextVar["Serving | None"] = ContextVar("serving", default=None)
 _running: list["Serving"] = []
 _written_at_load: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
 _written_in_requests: deque[Path] = deque(maxlen=_MOST_REMEMBERED)
-# By a model's folders, once its code has forked: when its latest request began, in shared memory.
+# For each model that has forked, by its folders: when its latest request began, in memory shared with forks.
 _starts: dict[tuple[Path, ...], memoryview] = {}
 _forked_from: list[tuple[Path, ...]] = []
 
@@ -62,13 +62,13 @@ class Serving:
         if len(location) > _LONGEST_PATH:
             return False
         path = _absolute(location)
-        if self._is_alone and path in self.written:  # in a batch, it may hold a neighbour's upload
+        if self._is_alone and path in self.written:  # in a batch, it may be another request's upload
             return True
         is_fresh, is_in_source = self._is_fresh(path), self._is_in_source(location, self._is_shipped(path))
         if is_fresh and is_in_source and self._is_alone:
             return True
         is_known = is_fresh or is_in_source or path in _written_at_load
-        # A forked child may not know what was sent, so it could not tell who has named an earlier upload.
+        # A forked child cannot see later requests, so it cannot rule out that a client named this file.
         is_known |= path in _written_in_requests and not _forked_from
         return is_known and not self._was_sent(path.name)
 
@@ -83,14 +83,14 @@ class Serving:
         return any(path.is_relative_to(_absolute(folder)) for folder in self.folders)
 
     def _is_fresh(self, path: Path) -> bool:
-        """Python does not see what a compiled library or another program, such as ffmpeg, writes."""
+        """Whether the file changed during this request. No audit event shows what C code or ffmpeg writes."""
         with suppress(OSError, ValueError):
             found = path.stat()
             return found.st_ctime_ns >= self.start and found.st_size > 0 and path.is_file()
         return False
 
     def _is_in_source(self, location: str, is_shipped: bool) -> bool:
-        """A file that the folder ships needs only its name there, and any other its whole location."""
+        """Whether the source names it: by its name if the file is in the model folder, or else in full."""
         name = _absolute(location).name if is_shipped else location
         pattern = re.compile(rf"""["'{"/ " if is_shipped else " "}]{re.escape(name)}["'\n]""")
         files = (file for folder in self.folders for each in _SOURCES for file in folder.glob(each))
@@ -100,7 +100,7 @@ class Serving:
         )
 
     def _was_sent(self, name: str) -> bool:
-        """In any charset, and behind the escapes of JSON and of forms."""
+        """Whether a request holds this name, in any charset, even with the escapes of JSON or of a form."""
         for content in self._sent():
             text = content.replace(b"\0", b"").decode(errors="replace")
             text = re.sub(r"\\u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
@@ -123,7 +123,7 @@ def _absolute(location: str | Path) -> Path:
 
 
 def serving_now() -> Serving | None:
-    """A script's thread works for whichever request is running, and its forked child for the latest."""
+    """The current `Serving`. A script's own thread gets the running one, and a forked child the latest."""
     serving = _current.get() or next(iter(_running[-1:]), None)
     start = _starts[_forked_from[-1]][0] if _forked_from else 0
     if start and not (serving and serving.start == start):

@@ -16,7 +16,7 @@ _BATCH_HOOKS = {
     "MaxConcurrentTransforms": "max_concurrent_transforms",
     "MaxPayloadInMB": "max_payload_in_mb",
 }
-# The package spells them as CreateTransformJob does, and a container must not.
+# The package uses CreateTransformJob's spelling, but SageMaker expects another one from a container.
 _STRATEGIES = {"MultiRecord": "MULTI_RECORD", "SingleRecord": "SINGLE_RECORD"}
 _SERVING = ("model_fn", "input_fn", "predict_fn", "output_fn")
 
@@ -27,7 +27,7 @@ def installed() -> list[str]:
 
 
 class Plugins:
-    """Called through the package's own manager, so that order, wrappers and defaults are its own."""
+    """The installed plugins, called through the package's manager to keep its order and its defaults."""
 
     def __init__(self) -> None:
         with loading(f"importing the inference-server plugins {', '.join(installed())}"):
@@ -38,7 +38,7 @@ class Plugins:
 
     @property
     def hooks(self) -> Hooks:
-        # The package's defaults alone would echo each request, and never load the folder's model.
+        # With only the package's default hooks, each request would be echoed and no model loaded.
         if not any(map(self._has, _SERVING)):
             return Hooks()
         return Hooks(
@@ -59,7 +59,7 @@ class Plugins:
         return {key: _STRATEGIES.get(value, value) for key, value in plain.items()}
 
     def _has(self, hook: str) -> bool:
-        """Whether there is more than the package's default."""
+        """Whether a plugin implements the hook. The package's default is always registered too."""
         return len(getattr(self._relay, hook).get_hookimpls()) > 1
 
     def _read(self, context: Context, body: bytes | bytearray | None, content_type: str | None) -> Any:
@@ -71,7 +71,7 @@ class Plugins:
         from werkzeug.datastructures import MIMEAccept
         from werkzeug.http import parse_accept_header
 
-        # As it was sent: other hooks get a default in place of none and of */*.
+        # Plugins get the header as it was sent. Other hooks get a default if it is absent or */*.
         sent = Headers(context.get_all_request_header(0)).get("accept")
         accept = parse_accept_header(sent, MIMEAccept)
         body, media_type = _call(self._relay.output_fn, prediction=prediction, accept=accept)

@@ -1,4 +1,9 @@
-"""TorchServe's two ways to stream: pieces sent to its socket, and further turns until a criterion is met."""
+"""TorchServe's two ways to stream a reply.
+
+A handler may send pieces to the worker's socket while it runs. Or it may set `context.stopping_criteria`, and
+is then called repeatedly for the same request until its criterion is met. Each of those calls is a *turn*,
+and gives one piece.
+"""
 
 import io
 from collections.abc import Callable, Sequence
@@ -12,7 +17,7 @@ from ..common.messages import FRAMING, STREAM_NEXT, Headers, Request, Response, 
 from .bodies import error_record
 from .hooks import Hook, Hooks
 
-# The hooks that return their result as the first item of one of these.
+# For each hook that wraps its result in a sequence, the types of that sequence.
 _HOLDERS: dict[str, type | tuple[type, ...]] = {
     "postprocess": (list, tuple),
     "handle": (list, tuple),
@@ -24,11 +29,11 @@ Turn = Callable[[Sequence[Request]], list[Response]]
 
 
 class StreamClosed(RequestError):
-    """Stops a handler whose pieces nobody will read."""
+    """Raised in a streaming handler to stop it, once nobody will read its pieces."""
 
 
 class Stream:
-    """One request's early pieces. They are gathered if its host cannot send them."""
+    """The pieces of one streamed reply. They are joined into one body if the host cannot stream."""
 
     def __init__(self, request: Request, most_bytes: int) -> None:
         self.request, self._most_bytes = request, most_bytes
@@ -55,7 +60,7 @@ class Stream:
         body = last.whole()
         if last.error and not self.request.send_early:
             return last
-        if last.error:  # too late for its status
+        if last.error:  # the status has been sent already, so the error goes in the body
             is_events = self._first.content_type.startswith("text/event-stream")
             body = error_record(last.error, is_events, self._latest)
         return replace(self._first, body=bytes(self._gathered + body), seconds=last.seconds)
@@ -76,7 +81,7 @@ class Socket:
         self._streams = {stream.request.id: stream for stream in streams}
 
     def close(self) -> None:
-        """Contexts keep their socket, which must not keep their requests' bodies."""
+        """Drop the streams, so that a context which outlives its request does not keep the body in memory."""
         self._streams = {}
 
     def sendall(self, frame: bytes) -> None:
@@ -138,7 +143,7 @@ def answer_in_turns(requests: Sequence[Request], turn: Turn, most_bytes: int) ->
 
 
 def with_criteria(hooks: Hooks) -> Hooks:
-    """`hooks`, changed to note each result on the context, where `judged` finds the last."""
+    """`hooks`, wrapped to store each result on the context, where `judged` applies the criteria to it."""
 
     def noting(name: str, hook: Hook) -> Hook:
         def run(context: Any, *arguments: Any) -> Any:
@@ -158,7 +163,7 @@ def with_criteria(hooks: Hooks) -> Hooks:
 
 
 def judged(request: Request, response: Response) -> Response:
-    """The response to one turn of a request that hooks have answered, marked if it is to have another."""
+    """The response to one turn, marked with `STREAM_NEXT` if the stopping criterion asks for another."""
     context = request.context
     response.headers.pop(STREAM_NEXT, None)
     if context.stopping_criteria and response.error is None:

@@ -94,7 +94,7 @@ def _cloudpickle() -> Files:
 
 
 def _needs_sdk(files: Files) -> bool:
-    """Whether any file may use the SageMaker SDK. A mere mention counts."""
+    """Whether any file may use the SageMaker SDK. Any mention of it counts as a use."""
     for name, path in files.items():
         if name.endswith(".py"):
             if _SDK_IMPORT.search(path.read_bytes()):

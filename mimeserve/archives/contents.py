@@ -137,7 +137,7 @@ def _is_junk_folder(path: Path) -> bool:
 
 
 def _is_earlier_output(name: str, path: Path) -> bool:
-    """Any .mar, and a tarball that starts with a manifest, as ours do. Other tarballs may be data."""
+    """True for a .mar, or a tarball that starts with a manifest as ours do. Other tarballs may be data."""
     if not name.lower().endswith(TAR_SUFFIXES):
         return name.lower().endswith(MAR_SUFFIX)
     try:

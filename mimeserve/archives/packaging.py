@@ -130,7 +130,7 @@ def _write_tar(files: Files, output: Path, advance: Advance) -> None:
 
 
 def _worth_deflating(path: Path) -> bool:
-    """Judge a large file by a sample: float weights shrink by a few percent, and take long to."""
+    """Judge a large file by a sample. Float weights are slow to compress, and shrink by a few percent."""
     size = path.stat().st_size
     if size < LARGE_FILE:
         return True

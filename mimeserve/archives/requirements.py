@@ -37,7 +37,7 @@ class Target:
         return f"Python {self.python} on {self.platform}"
 
     def pip_options(self) -> list[str]:
-        """pip takes a platform literally, though a wheel for an older C library fits too."""
+        """pip matches --platform exactly, so list the tags of older C libraries too, whose wheels fit."""
         family, newest, machine = self._parts()
         names = [f"{family}_{minor}" for minor in range(int(newest), -1, -1)]
         names += [*(old for old, new in _OLD_PLATFORMS.items() if new in names), "linux"]

@@ -64,7 +64,7 @@ def _unpack_zip(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path) -> None:
-    """Make symbolic links last, so that nothing is written through one. Early 3.10s have no tar filters."""
+    """Make symbolic links last, so that nothing is written through one. Tar filters need Python 3.10.12."""
     links: dict[Path, str] = {}
     with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r:") as members:
         for member in members:

@@ -72,7 +72,7 @@ def serve(
 ) -> None:
     """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
     logs = LogConfig(log_level, log_format, log_requests)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     clean_up_on_signals()
     serving.serve(model, server, ServerConfig(host, port, workers, logs))
 

@@ -25,7 +25,7 @@ _REQUEST_ID = re.compile(r" \(request [\w-]+\)")
 
 
 def logging_each_once() -> AbstractContextManager[None]:
-    """A broken model fails in the same way for every pair of formats."""
+    """Drop repeated log messages: a broken model fails in the same way for every pair of formats."""
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -85,7 +85,7 @@ def _reply(info: Info) -> list[str]:
 
 
 def _advice(info: Info) -> list[str]:
-    """About text columns whose missing values would reach the model differently from each format."""
+    """Advice on text columns whose missing values would reach the model differently in each format."""
     specs = info.signature.specs if isinstance(info.signature, Columns) else {}
     names = [
         name
@@ -130,7 +130,7 @@ def _conformed(decoded: object, info: Info) -> Value:
 
 
 def _rewrite(value: Value, serializer: Serializer, info: Info) -> Part | None:
-    """None unless the format gives the same input back: CSV, for one, has no flat arrays."""
+    """The example in another format, or None if that changes it. CSV, for one, has no flat arrays."""
     has_names = bool(value.members() or value.fields())
     params = {"nonfinite": "literal", "header": "present" if has_names else "absent"}
     try:

@@ -39,14 +39,14 @@ def load(model: Path) -> "Client":
 
 
 def reserve_stdout() -> BinaryIO:
-    """Return standard output, and for good send to standard error whatever else prints, C code included."""
+    """Return the real standard output. From now on, whatever else prints, even C code, goes to stderr."""
     reserved = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     return reserved
 
 
 def stop_signals() -> list[signal.Signals]:
-    """What a user, a terminal or a scheduler ends a process with. One that nohup ignores stays ignored."""
+    """The signals that ask a process to end. One that is ignored, as under nohup, stays ignored."""
     names = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
     others = [
         each for each in signal.Signals if each.name in names and signal.getsignal(each) == signal.SIG_DFL
@@ -62,7 +62,7 @@ def clean_up_on_signals() -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """A terminal that closes sends SIGHUP twice, and the second must not cut the clean-up short."""
+    """Raise `KeyboardInterrupt`, unless one is being handled. A closing terminal sends SIGHUP twice."""
     error = sys.exc_info()[1]
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__context__

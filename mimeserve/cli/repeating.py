@@ -14,7 +14,7 @@ from ..replay.records import Answer
 from ..replay.senders import ask
 from ..testing import Client
 
-# Dropout may leave a label as it is many times in a row.
+# With dropout on, a label may still come out the same many times in a row.
 _MOST_REPEATS, _SECONDS = 32, 3
 # Threads, a GPU and TorchScript's optimiser may add the same numbers in another order.
 _TOLERANCE = 1e-5
@@ -56,7 +56,7 @@ def _first_change(send: Callable[[], Answer]) -> Difference | None:
 
 
 def _samples(send: Callable[[], Answer]) -> bool:
-    """Whether it draws from probabilities, as text generation does with do_sample and dropout never does.
+    """Whether the model calls `torch.multinomial`, as text generation with do_sample does. Dropout does not.
 
     The request, the model's files, a pipeline's defaults or a hook may each ask for that, and on any thread.
     """

@@ -95,7 +95,7 @@ def _run_torchserve(model: Path, server: str, config: ServerConfig) -> None:
             env=_size_limits(config),
             on_log=Console().show,
         ) as running:
-            if config.workers:  # the model's own minWorkers outranks the default, but not this call
+            if config.workers:  # the model's minWorkers would override the default, but not this call
                 running.manage("PUT", f"/models/{MODEL_NAME}?min_worker={config.workers}&synchronous=true")
             try:
                 _announce(running.url, folder, "/invocations")

@@ -230,6 +230,6 @@ class TorchServe:
                     time.sleep(0.01)
 
     def _kill_group(self) -> None:
-        """Workers outlive a Java that crashed, but they stay in its process group."""
+        """Kill the process group, which holds any workers that have outlived a crashed Java."""
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(self.process.pid, signal.SIGKILL)

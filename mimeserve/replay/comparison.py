@@ -1,4 +1,4 @@
-"""How two replies differ. Only two finite floats may be close: all else must be equal."""
+"""How two replies differ. Finite floats are compared with a tolerance, and all else must be equal."""
 
 import math
 import re
@@ -148,7 +148,7 @@ class Comparison:
 
 
 def _is_float32(number: float, is_printed: bool) -> bool:
-    """Whether float32 holds it. In text, it may be a float32 that was printed with any number of digits."""
+    """Whether it is a float32, or with `is_printed`, a float32 rounded to any number of digits."""
     with np.errstate(over="ignore", under="ignore"):
         nearest = np.float32(number)
     if (exact := float(nearest)) == number:
@@ -174,7 +174,7 @@ def _is_respelled(old: float, new: float) -> bool:
 
 
 def _is_like_a_label(number: float) -> bool:
-    """It has no exponent, and fewer decimals than the six that C's %f pads a quantity to."""
+    """Whether it may be a code such as 1.10: no exponent, and fewer than the six decimals of C's %f."""
     return bool(re.fullmatch(r"-?\d+(\.\d{1,5})?", repr(number)))
 
 
@@ -203,7 +203,7 @@ def _own_keys(keys: Iterable[object], others: Container[object]) -> str:
 
 
 def _is_in_a_row(path: Steps) -> bool:
-    """The outermost list holds the rows, in an envelope too."""
+    """Whether the path leads into a row. The outermost list holds the rows, even inside an envelope."""
     return any(isinstance(step, int) for step in path)
 
 

@@ -103,7 +103,7 @@ def _payload(part: object) -> Answer | None:
 
 
 def _header(value: object) -> str:
-    """Custom attributes are captured as a list."""
+    """A captured value as a header. Custom attributes are captured as a list."""
     if isinstance(value, list):
         return ",".join(map(_header, value))
     if value is None or (isinstance(value, str) and value.isascii() and value.isprintable()):

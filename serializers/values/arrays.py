@@ -16,12 +16,12 @@ Array = NDArray[Any]
 Path = Sequence[Step]
 
 MAX_DIMENSIONS = 32
-# From here on, a float64 may be the rounded form of another integer.
+# From this magnitude on, float64 cannot hold every integer.
 EXACT_INTEGERS = 2**53
 _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
-# NumPy has no bfloat16, so a marked float32 carries it as far as torch.
+# NumPy has no bfloat16. It is held as float32 with this mark in the dtype, until it becomes a tensor.
 BFLOAT16 = np.dtype(np.float32, metadata={"bfloat16": True})
-_SMALL = 10_000  # up to here, BLAS keeps to one thread
+_SMALL = 10_000  # elements; BLAS uses one thread up to this size
 _NUMBERS = {int, float, bool, type(None)}
 _NUMERAL = re.compile(r" *[+-]?(?:(\d{1,400})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *", re.ASCII)
 
@@ -95,7 +95,7 @@ def cast(array: Array, dtype: str | np.dtype[Any], path: Path = ()) -> Array:
 
 
 def to_numbers(array: Array, path: Path = ()) -> Array:
-    """`array` in a numeric dtype, its own if it has one. Nothing declared it, so text is refused."""
+    """`array` in a numeric dtype, its own if it has one. Unlike `cast`, it refuses numbers in quotes."""
     if array.dtype.kind == "O":
         return _from_objects(array, np.dtype("float64"), path)
     return array if array.dtype.kind in "biufc" else cast(array, "float64", path)
@@ -167,7 +167,7 @@ def _from_objects(array: Array, target: np.dtype[Any], path: Path, reads_quoted:
         except OverflowError:
             low, high = -(2**1023), 2**1023
     else:
-        # Floats are judged apart, so that the integers beside them never pass through one.
+        # Check the floats separately, so that no integer is rounded by passing through a float.
         floats = [0 if type(item) is int else item for item in items]
         cast(np.array(floats, np.float64).reshape(array.shape), target, path)
         low, high = _range(target)

@@ -26,7 +26,7 @@ class Value:
         if holds:
             _KINDS[holds] = cls
 
-    # What it is. A question that suits another kind of value gets None, or nothing.
+    # Inspecting a value. A method that does not apply to its kind returns None or something empty.
 
     data: Any
     """The plain Python object, which is all that the user's code ever sees."""
@@ -80,11 +80,11 @@ class Value:
         return value_of(to_column(self.data))
 
     def map_cells(self, function: Callable[[Array], Array]) -> Array:
-        """`function` of a column's cells. Neither their order nor how often each occurs may matter to it."""
+        """Apply `function` to a column's cells. It must treat each alone: it may get only distinct ones."""
         return function(self.data)
 
     def for_pandas(self) -> object:
-        """A table's column as what a DataFrame is quickest made of."""
+        """A table's column, in the form from which pandas builds a DataFrame fastest."""
         return self.data
 
     def read_number_table(self, names: list[str] | None) -> "Value | None":
@@ -92,7 +92,7 @@ class Value:
         return None
 
     def count_rows(self, flat_is_one: bool) -> int | None:
-        """How many records it is. `flat_is_one` takes a flat list of numbers for one."""
+        """The number of records. With `flat_is_one`, a flat list of numbers counts as one record."""
         return self.shape[0] if self.shape else 1
 
     def drop_names(self) -> "Value":
@@ -110,7 +110,7 @@ class Value:
         return _of_one_type(self)
 
     def as_matrix(self, rows: int | None) -> Array:
-        """Rows by columns. `rows` says which way a flat array lies."""
+        """A 2-D array. A flat array becomes one row if `rows` is 1, and otherwise one column."""
         return rows_by_columns(self.read_array(), rows, self.describe)
 
     def as_columns(self, rows: int | None) -> tuple[Sequence["Value"], list[str] | None]:
@@ -139,7 +139,7 @@ class Value:
 
 
 _KINDS: dict[type, type[Value]] = dict.fromkeys(SCALARS - {str}, Value)
-"""For each plain type, the class that says it `holds` it."""
+"""For each plain type, the subclass that is declared with `holds=` that type."""
 
 
 def value_of(data: object) -> Value:

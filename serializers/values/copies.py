@@ -82,4 +82,4 @@ def _of_pandas(data: Any, start: int, end: int) -> Any:
 def _of_polars(rows: Any) -> Any:
     if rows.dtype.is_numeric() or rows.dtype.is_temporal():
         return rows.gather(np.arange(len(rows)))
-    return type(rows)(rows.name, copy_of(rows.to_list()), rows.dtype)  # gathered text shares its buffers
+    return type(rows)(rows.name, copy_of(rows.to_list()), rows.dtype)  # gather() would share text buffers

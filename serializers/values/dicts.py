@@ -28,7 +28,7 @@ class DictValue(Value, holds=dict):
         return self.held.values()  # type: ignore[no-any-return]
 
     def in_same_form(self, parts: Iterable[object]) -> Any:
-        """Other parts under the same keys."""
+        """A container like `held`, with these parts in place of its own."""
         return dict(zip(self.held, parts, strict=True))
 
     @property

@@ -8,7 +8,7 @@ from ..errors import CannotHold, quote
 
 
 class Numeral:
-    """It is no `float` and no dataclass, so that no writer can round it without asking."""
+    """A number as its original text. It is no `float` or dataclass, so no writer can round it unasked."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -24,7 +24,7 @@ class Numeral:
         number = float(self.text)
         with suppress(decimal.InvalidOperation):  # an exponent of many digits
             sent = decimal.Decimal(self.text)
-            # A float's shortest digits, or as many of its exact ones as printf was asked for.
+            # Accept the float's shortest spelling, or what printf would print with as many digits.
             printed = f"{number:.{len(sent.as_tuple().digits) - 1}e}"
             if sent in (decimal.Decimal(repr(number)), decimal.Decimal(printed)):
                 return number

@@ -116,14 +116,14 @@ def _plain_array(array: Array) -> Array:
 
 
 def _from_unusual_tensor(tensor: Any) -> object:
-    """It is sparse, quantized, or of a float type that NumPy lacks."""
+    """The array of a tensor that is sparse, quantized, or of a float type that NumPy lacks."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
 
 
 def _from_pandas(data: Any) -> Value:
-    is_labelled = len(data) > 0 and data.index.dtype.kind not in "iu"  # by more than row numbers
+    is_labelled = len(data) > 0 and data.index.dtype.kind not in "iu"  # the index is more than row numbers
     if data.ndim == 2:
         if is_labelled or any(name is not None for name in data.index.names):
             data = data.reset_index()

@@ -17,7 +17,7 @@ class SparseValue(Value):
         self.data, self._limits, self._knows_width = data, limits, knows_width
 
     def widened(self, width: int) -> "SparseValue":
-        """With the model's number of columns, if the rows themselves do not tell theirs."""
+        """The rows widened to the model's number of columns. If the body states a width, it must match."""
         matrix = self.data
         if self._knows_width and matrix.shape[1] != width:
             raise Misfit("input.shape", f"expected {width} columns, found {matrix.shape[1]}")

@@ -29,7 +29,7 @@ class TextColumn(ArrayValue):
     @cached_property
     def data(self) -> Array:  # type: ignore[override]
         head = self.texts[:100]
-        if not self.texts.null_count and len(head.unique()) == len(head):  # ids, with nothing to share
+        if not self.texts.null_count and len(head.unique()) == len(head):  # all distinct, so nothing to share
             return np.asarray(self.texts.to_numpy(zero_copy_only=False, writable=True))
         return self.convert(lambda distinct: distinct)
 
@@ -42,7 +42,7 @@ class TextColumn(ArrayValue):
         return bool(self.texts.null_count < len(self.texts))
 
     def map_cells(self, function: Callable[[Array], Array]) -> Array:
-        with suppress(Misfit):  # its place is among the distinct cells, and the whole column gives the row
+        with suppress(Misfit):  # its path counts distinct cells, so repeat on all to find the row
             return self.convert(function)
         return super().map_cells(function)
 
@@ -95,7 +95,7 @@ def _pandas_arrow_text() -> Any:
 
 
 def in_arrow(column: Value) -> Value:
-    """A long column of text as pandas 3 is about to hold it, which spares each later check a loop."""
+    """Move a long text column into Arrow's memory, as pandas 3 would. Later checks then need no loop."""
     if isinstance(column, TextColumn) or column.shape[0] < LEAST_ROWS or column.data.dtype != object:
         return column
     if not sys.modules.get("pandas") or _pandas_arrow_text() is None:

@@ -41,7 +41,7 @@ class Column(ArrayValue):
 
         if self.library == "pyarrow":
             return self._source
-        if self.library == "polars":  # it would write the addresses of objects
+        if self.library == "polars":  # to_arrow() would write the addresses of Python objects
             return _array_to_arrow(self.data) if self.type_name == "Object" else self._source.to_arrow()
         if self.type_name != "category":
             return pa.array(self._source)
@@ -51,7 +51,7 @@ class Column(ArrayValue):
         return pa.DictionaryArray.from_arrays(codes, to_arrow_column(categories), ordered=cells.ordered)
 
     def categories(self) -> tuple[list[object], Array] | None:
-        """If it has any, with each row's place among them."""
+        """The categories and each row's code among them, or None if the column is not categorical."""
         if self.type_name == "category":
             return list(map(repr, self._source.array.categories)), self._source.array.codes
         if not self.type_name.startswith("dictionary"):
