@@ -11,7 +11,7 @@ from .common import retries
 from .common.messages import Part
 from .config.folder import Folder
 from .config.settings import Settings
-from .models.base import Medium
+from .media.huggingface.base import Medium
 from .models.estimators.estimator import estimator_in
 from .models.huggingface.sentences import Embedder
 from .pipeline.examples import make_up_example, medium_of

@@ -11,7 +11,7 @@ from ...serializers.values.arrays import Path
 from ...serializers.values.base import SCALARS
 from ...serializers.values.names import fold
 from ..models.base import Sent
-from ..models.networks.saved_model import DEFAULT
+from ..models.networks.saved_model import DEFAULT, SavedModel
 from ..models.parameters import bad_parameters
 from .base import Envelope, Members, Target, malformed, member, replace_bytes
 from .kserve import KServe
@@ -75,7 +75,7 @@ def _choose_signature(envelope: Envelope) -> None:
     name = member(envelope.document, "signature_name")
     if name in (None, "", DEFAULT):
         return
-    if envelope.target.model.has_named_signatures:
+    if isinstance(envelope.target.model, SavedModel):
         envelope.params = {**envelope.params, "signature_name": name}
     elif name not in ("serve", "predict"):  # what exporters call the default
         raise bad_parameters(f"the model has no signature {quote(name)}: set signature_name to {DEFAULT!r}")

@@ -11,6 +11,7 @@ from ..common.transport import JSON_LENGTH, TRITON, TRITON_LENGTH, triton_as_jso
 from ..models.classifier import Result
 from ..signatures import Columns
 from .base import Envelope, Members, Target, malformed, member, read_params
+from .mlflow import logged_model
 from .v2_tensors import datatype, named_parts, outputs_of, read_tensor, to_binary
 
 _UNNAMED = "output-0"
@@ -52,8 +53,9 @@ class V2(Envelope):
             self.wanted = results
         self.names_result = not self._asked.keys().isdisjoint(self.target.outputs)
         # The protocol's own parameters lie beside the model's.
-        sent = _parameters(self.document, ())
-        self.params = {name: sent[name] for name in self.target.model.declared_params if name in sent}
+        sent, logged = _parameters(self.document, ()), logged_model(self.target)
+        if logged:
+            self.params = {name: sent[name] for name in logged.described.parameter_names if name in sent}
         arrays, rest = {}, memoryview(self.tail)
         for index, (name, item) in enumerate(self._named("inputs").items()):
             path = ("inputs", index)

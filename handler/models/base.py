@@ -17,7 +17,6 @@ from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ...serializers.values.sparse import SparseValue
 from ..signatures import Signature
-from ..usercode.hooks import Hooks
 from .classifier import METHODS, Classifier, Result
 from .dtype_hints import suggest_dtype
 from .holding import libraries_in
@@ -35,7 +34,6 @@ Arrays = Array | dict[str, Array]
 
 
 SAMPLE_TEXT = "This is a good text."
-Medium = Literal["", "picture", "sound"]
 
 
 class Sent(NamedTuple):
@@ -57,7 +55,7 @@ class Input:
     wanted: frozenset[Result] = frozenset()
     """What to ask of `Model.classifier`. With any, the prediction is a dict of arrays under these names."""
     is_streamed: bool = False
-    """The client asks for pieces, and `Model.can_stream`. The prediction is then an iterator of them."""
+    """The client asks for a stream and the model can give one, so the prediction is an iterator."""
     one_by_one: bool = False
     """`value` lists pictures that go to the model singly, since their sizes differ or it takes no batch."""
 
@@ -65,6 +63,15 @@ class Input:
     def rows(self) -> int | None:
         """How many records the client sent. A flat list of numbers is one."""
         return self.value.count_rows(flat_is_one=self.origin in ("untyped", "client"))
+
+
+class ReplyStyle(NamedTuple):
+    """The reply that an artifact's usual clients expect."""
+
+    media_type: str = ""
+    params: Mapping[str, str] = MappingProxyType({})
+    raw_text: bool = False
+    """Text is not quoted, even as application/json."""
 
 
 class Model:
@@ -77,36 +84,14 @@ class Model:
     # Its input, as far as the artifact knows it.
     signature: Signature | None = None
     example: object = None
-    medium: Medium = ""
-    """What the files hold, for a model that takes files."""
     wants: Wants = "any"
     """What decoders should make of a body if there is no signature."""
-    text_columns: frozenset[str] = frozenset()
-    """For a model of texts, the names that their columns may have, folded."""
-    text_may_be_bytes = False
-    """Its `str` inputs take bytes too, so the setting `raw_bytes` holds in spite of its signature."""
-    has_named_signatures = False
-    """A request may choose one with the parameter `signature_name`."""
-    declared_params: frozenset[str] = frozenset()
-    """The keyword parameters that the artifact says it takes."""
 
-    # Its reply, as the artifact's usual clients expect it.
-    reply_type = ""
-    reply_params: Mapping[str, str] = MappingProxyType({})
+    # Its output.
+    reply_style = ReplyStyle()
     output_name: str | None = None
     """What the artifact calls its only output, which the prediction does not say."""
-    raw_text = False
-    """Text is not quoted, even as application/json."""
-    keeps_prediction = False
-    """The envelope needs the very object that `predict` returns."""
     classifier: Classifier | None = None
-    find_classes: Callable[[], Array | None] | None = None
-    """Only a converted estimator has it. Its outputs are a label, and then a number for each of these."""
-    is_transformers_pipeline = False
-    """Such a model ranks and names its own labels."""
-    lists_findings = False
-    """It answers each row with as many records as it finds, such as the objects in a picture."""
-    can_stream = False
 
     # The stages that it brings.
     transform: Callable[[Input], Input] | None = None
@@ -118,15 +103,11 @@ class Model:
 
     They have no parameters. Where it gives None, that request runs alone.
     """
-    hooks = Hooks()
-    """Used where the folder has none of the same name."""
 
     # What the load sets.
     loader = "model_fn"
     """How it was loaded, for `mimeserve check`."""
     limits = Limits()
-    truncates = False
-    """Text past the model's length is cut, unless the request says otherwise."""
 
     def __init__(self, native: Any, device: Device = None) -> None:
         self.native = native
@@ -146,10 +127,6 @@ class Model:
 
     def use_signature(self, signature: Signature | None) -> None:
         """Learn the signature in force, which the settings may have changed."""
-
-    def signature_for(self, params: Mapping[str, object]) -> Signature | None:
-        """The signature that a request's parameters choose, if it is not the one in force."""
-        return None
 
     def methods(self) -> dict[str, Result]:
         """The methods that a request may ask for by name, and the result that each gives."""
@@ -211,13 +188,9 @@ class Model:
             return None
         if hint := suggest_dtype(error, value):
             return hint
-        if not self.is_argument_check(error) or (is_in_hook and not is_from_model(error)):
+        if not is_argument_check(error) or (is_in_hook and not is_from_model(error)):
             return None
         return RequestError(f"the model refused {_describe(value)}: {last_line(error)}", type="model.refused")
-
-    def is_argument_check(self, error: Exception) -> bool:
-        """A plain callable may hold a model of any library."""
-        return is_argument_check(error)
 
 
 class Wrapper(Model):

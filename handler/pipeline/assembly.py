@@ -18,6 +18,8 @@ from ..loaders.discovery import load_model
 from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
+from ..models.huggingface.base import TransformersPipeline
+from ..models.wrappers.model_builder import BuilderModel
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import plugins
 from ..usercode.hooks import Hooks
@@ -94,7 +96,7 @@ class Assembly:
             else:
                 model = load_model(Deployment(self._folder, self._settings, device, self.hooks))
             self._run("model_warmup_fn", model_dir, model.native)
-        if model.is_transformers_pipeline:
+        if isinstance(model, TransformersPipeline):
             refuse_locations(model.native, self.scope.paths)
         return model
 
@@ -106,7 +108,9 @@ class Assembly:
         if not self.hooks.predicts:
             self._prepare(model)
         tune_process(self._settings)
-        hooks = with_criteria(self.hooks).with_defaults(model.hooks)
+        hooks = with_criteria(self.hooks)
+        if isinstance(model, BuilderModel):
+            hooks = hooks.with_defaults(model.hooks)
         signature = self._signature_of(model)
         pipeline = Pipeline(model, hooks, self._settings, self.scope, signature, self._folder, self._plugins)
         if not self._overrides.is_codec:
@@ -123,7 +127,9 @@ class Assembly:
                 f"the model is a {found}, which is not callable and has no predict: add a predict_fn"
             )
         with loading("preparing the model"):
-            model.limits, model.truncates = self._settings.limits, self._settings.truncation
+            model.limits = self._settings.limits
+            if isinstance(model, TransformersPipeline):
+                model.truncates = self._settings.truncation
             model.prepare()
             model.use_signature(self._signature_of(model))
 

@@ -14,7 +14,7 @@ from ..common.errors import LoadError, log
 from ..common.messages import Part, Request
 from ..config.folder import Folder
 from ..config.settings import Settings
-from ..models.base import Medium
+from ..media.huggingface.base import MediaPipeline, Medium
 from ..usercode.context import Context
 from .runner import Pipeline
 from .stages.base import Call
@@ -50,7 +50,9 @@ def medium_of(pipeline: Pipeline) -> Medium:
         return "picture"
     if pipeline.hooks.reads or pipeline.hooks.predicts:
         return ""
-    return pipeline.model.medium or ("sound" if takes_sounds(pipeline) else "")
+    if isinstance(pipeline.model, MediaPipeline):
+        return pipeline.model.medium
+    return "sound" if takes_sounds(pipeline) else ""
 
 
 def _picture(pipeline: Pipeline) -> Part | None:
@@ -72,7 +74,7 @@ def _as_body(sample: object, pipeline: Pipeline) -> Part | None:
     value = from_prediction(sample)
     if keep := pipeline.settings.keep:
         value = pipeline.selector.keeper.join(value, keep)
-    is_text = isinstance(value, Text) and pipeline.model.raw_text
+    is_text = isinstance(value, Text) and pipeline.model.reply_style.raw_text
     accept = "text/plain" if is_text else "application/json;nonfinite=literal, application/octet-stream"
     if isinstance(value, Table) and pipeline.signature is None:
         value = ListValue(value.to_records())

@@ -12,6 +12,7 @@ from ..common import retries
 from ..common.forks import EndForks
 from ..models.base import Input, innermost
 from ..models.estimators.estimator import estimator_in
+from ..models.wrappers.mlflow import MLflowModel
 from .independence import Independence
 from .result_types import ResultTypes
 from .stages.setup import Setup
@@ -23,9 +24,8 @@ class Merger:
     def __init__(self, setup: Setup) -> None:
         model, hooks = setup.model, setup.hooks
         self._model = model
-        self._keep_native = bool(
-            hooks.output_fn or hooks.postprocess or model.present or model.keeps_prediction
-        )
+        is_mlflow_object = isinstance(model, MLflowModel) and model.flavor != "pytorch"
+        self._keep_native = bool(hooks.output_fn or hooks.postprocess or model.present or is_mlflow_object)
         """Whether the next stage expects the model's own kind of object, such as a tensor."""
         self._types: dict[Hashable, ResultTypes | None] = {}
         """The result types for each layout of input. None if such results cannot be split by request."""

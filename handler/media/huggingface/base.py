@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from ....serializers.errors import Misfit, RequestError, Step, quote
 from ....serializers.limits import MAX_ARRAYS, check_count
 from ....serializers.values import ArrayValue, ListValue, Value, from_prediction
 from ....serializers.values.arrays import Array
-from ...models.base import Input, Model
-from ...models.huggingface.inputs import open_inputs
+from ...models.base import Input
+from ...models.huggingface.base import TransformersPipeline, open_inputs
 from ...models.parameters import bad_parameters, refusing_parameters, require_known
 from ..attachments import attachments
 from .locations import is_own_file
+
+Medium = Literal["", "picture", "sound"]
 
 
 class Parameter(NamedTuple):
@@ -63,8 +65,8 @@ class Item:
     """Those of its own record."""
 
 
-class MediaPipeline(Model, ABC):
-    is_transformers_pipeline = True
+class MediaPipeline(TransformersPipeline, ABC):
+    medium: Medium
     parameters: Mapping[str, Parameter]
     defaults: Mapping[str, object] = MappingProxyType({})
     """Parameters from the settings."""

@@ -32,6 +32,8 @@ _UNPLACED = (
 class XGBoost(Estimator):
     """A Booster, or one of its scikit-learn wrappers."""
 
+    refuses_missing = False
+
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         is_bare = native is booster_of(native)
         config = json.loads(native.save_config())["learner"] if is_bare else {}
@@ -44,9 +46,6 @@ class XGBoost(Estimator):
     def _describe(self) -> tuple[list[str], list[Feature]]:
         count, names = columns_of(self.native)
         return names, features.describe(self.native, count)
-
-    def refuses_missing(self) -> bool:
-        return False
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -116,6 +115,8 @@ class CatBoost(Estimator):
 
 
 class LightGBM(Estimator):
+    refuses_missing = False
+
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device, method)
         self._unplaced = [] if self.has_categories else booster_of(native).pandas_categorical or []
@@ -137,9 +138,6 @@ class LightGBM(Estimator):
         if self._unplaced and hasattr(data, "dtypes") and all(each.kind in "biuf" for each in data.dtypes):
             raise Misfit("model.refused", _UNPLACED)
         return data
-
-    def refuses_missing(self) -> bool:
-        return False
 
 
 class LightGBMBooster(LightGBM):

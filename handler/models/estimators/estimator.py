@@ -64,22 +64,24 @@ class Estimator(Model):
         count = len(names) or getattr(reader, "n_features_in_", 0)
         return names, features.describe(self.native, int(count)) if isinstance(count, Integral) else []
 
-    def refuses_missing(self) -> bool:
-        """Whether it refuses the row that empty cells would make. It is asked only once."""
-        return self._fails_on_blank_row
-
     @cached_property
-    def _fails_on_blank_row(self) -> bool:
+    def refuses_missing(self) -> bool:
+        """Whether it refuses a row of empty cells."""
         if not self.features:
             return False
-        blanks = [_blank(each) for each in self.features]
+        blanks = Table(list(map(_blank, self.features)), self.names or None)
+        error = self._error_on(lambda: self._from_table(blanks))
+        return isinstance(error, ValueError) and "nan" in str(error).lower()
+
+    def _error_on(self, make_input: Callable[[], object]) -> Exception | None:
+        """What it raises for a made-up input."""
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self.function(self._from_table(Table(blanks, self.names or None)))
+                self.function(make_input())
         except Exception as error:
-            return isinstance(error, ValueError) and "nan" in str(error).lower()
-        return False
+            return error
+        return None
 
     def methods(self) -> dict[str, Result]:
         found = super().methods()
@@ -104,13 +106,8 @@ class Estimator(Model):
             return False
         from scipy.sparse import csr_matrix
 
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self.function(csr_matrix(([1.0], ([0], [0])), shape=(1, len(self.features))))
-        except Exception:
-            return False
-        return True
+        row = csr_matrix(([1.0], ([0], [0])), shape=(1, len(self.features)))
+        return self._error_on(lambda: row) is None
 
     def refine(self, outer: Signature | None, is_sample: bool = False) -> Signature | None:
         own = self.by_name
@@ -159,10 +156,8 @@ class Estimator(Model):
             if self.has_categories:
                 return self._arranged(Table(list(value.data.T)))
             if value.data.dtype == object or any(each.is_objects for each in self.features):
-                columns = self._with_missing_marked(
-                    self.with_trained_values(Table(list(value.data.T)))
-                ).columns
-                return stack([column.astype(object) for column in columns], axis=1)
+                table = self._with_missing_marked(self.with_trained_values(Table(list(value.data.T))))
+                return stack([column.astype(object) for column in table.columns], axis=1)
         return super().to_native(value)
 
     def to_frame(self, table: Table) -> Any:
@@ -231,9 +226,8 @@ def _spec_of(feature: Feature) -> Spec:
 def _blank(feature: Feature) -> Array:
     if feature.dtype == "str":
         return np.array([""], object)
-    return (
-        np.array(["NaT"], feature.dtype) if feature.dtype and not feature.is_numeric else np.array([np.nan])
-    )
+    is_time = feature.dtype and not feature.is_numeric
+    return np.array(["NaT"], feature.dtype) if is_time else np.array([np.nan])
 
 
 def _documents(value: Value) -> Array:

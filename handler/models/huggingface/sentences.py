@@ -11,7 +11,7 @@ from ....serializers.values import value_of
 from ....serializers.values.arrays import Array
 from ..base import SAMPLE_TEXT, Input
 from ..parameters import bad_parameters, require_known
-from .inputs import open_inputs
+from .base import open_inputs
 from .text.items import Item, Items, Job, Pairs
 from .text.lengths import too_long
 from .text.padding import in_batches

@@ -8,9 +8,9 @@ from typing import Any
 
 from ....serializers.errors import Misfit, RequestError, last_line, quote
 from ....serializers.values import Table
-from ..base import SAMPLE_TEXT, Device, Input, Model
+from ..base import SAMPLE_TEXT, Device, Input
 from ..parameters import bad_parameters, refusing_parameters, require_known
-from .inputs import open_inputs
+from .base import TransformersPipeline, open_inputs
 from .text.items import Item, Items, Job, is_bare_pair
 from .text.lengths import Lengths, too_long
 from .text.padding import ignores_padding, in_batches
@@ -47,8 +47,7 @@ def task_family(task: str) -> str:
     return "translation" if task.startswith("translation_") else _ALIASES.get(task, task)
 
 
-class TextPipeline(Model):
-    is_transformers_pipeline = True
+class TextPipeline(TransformersPipeline):
     may_take_pairs = False
     """It may be a cross-encoder, to which a list of two texts is one pair."""
 
@@ -57,6 +56,7 @@ class TextPipeline(Model):
         self._task = task_family(native.task or "")
         self._items = Items(self._task)
         self.text_columns = self._items.column_names
+        """The names that a column of texts may have, folded."""
         self.can_stream = self._task in _GENERATING
         self.lists_findings = self._task == "token-classification"
         if self._task == "text-classification":

@@ -1,7 +1,7 @@
 """Calling an onnxruntime session."""
 
 import re
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +30,14 @@ class Session(Model):
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
         self.signature = signature_of(self._specs)
-        if len(self._outputs) > 1 and self._outputs[0] in ("label", "output_label"):
-            self.find_classes = cache(self._stored_classes)
+        self.is_converted_classifier = len(self._outputs) > 1 and self._outputs[0] in (
+            "label",
+            "output_label",
+        )
+        """Its outputs are a label, and then a number for each class."""
 
-    def _stored_classes(self) -> Array | None:
+    @cached_property
+    def stored_classes(self) -> Array | None:
         """Where skl2onnx leaves them in the graph, which a session does not show."""
         if self.file is None or not is_installed("onnx"):
             return None

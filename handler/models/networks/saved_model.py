@@ -44,9 +44,6 @@ class StringSpec(Spec):
 class SavedModel(Model):
     """`native` is what `tf.saved_model.load` returns. It owns the variables that its signatures read."""
 
-    has_named_signatures = True
-    text_may_be_bytes = True
-
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {
@@ -63,6 +60,7 @@ class SavedModel(Model):
             raise LoadError("the SavedModel has no signature: save it with signatures=, or add a predict_fn")
 
     def signature_for(self, params: Mapping[str, object]) -> Signature | None:
+        """The signature that the parameter `signature_name` chooses, unless it is the default."""
         name = self._chosen(params)
         return None if name == self._default else signature_of(self._specs[name])
 

@@ -28,14 +28,14 @@ class MLflowModel(Wrapper):
         super().__init__(inner)
         self.described, self.flavor = described, flavor
         self.signature = inner.refine(described.signature())
-        self.wants, self.keeps_prediction = inner.wants, flavor != "pytorch"
+        self.wants = inner.wants
         has_text = flavor == PYFUNC and any(each["type"] == "string" for each in described.inputs.values())
         if has_text or described.parameter_names:
             self.transform = self._read_bare
 
     def prepare(self) -> None:
         super().prepare()
-        self.is_called, self.declared_params = True, frozenset(self.described.parameter_names)
+        self.is_called = True
 
     def _read_bare(self, given: Input) -> Input:
         """What has no envelope: CSV, or a request to a language model, whose parameters lie beside it."""

@@ -10,7 +10,7 @@ from ....serializers.errors import Misfit, quote
 from ....serializers.values import Json, ListValue, Value, from_prediction, value_of
 from ...signatures import Signature, from_sample
 from ...usercode.hooks import Hook, Hooks
-from ..base import Input, Model, Wrapper
+from ..base import Input, Model, ReplyStyle, Wrapper
 from ..estimators.estimator import Estimator
 
 Kind = Literal["custom", "array", "tensor", "frame", "text", "bytes", "json"]
@@ -22,11 +22,12 @@ _KINDS: dict[str, Kind] = {
     "str": "text",
     "bytes": "bytes",
 }
-_REPLY_TYPES = {
-    "array": "application/x-npy",
-    "tensor": "tensor/pt",
-    "frame": "text/csv",
-    "bytes": "application/octet-stream",
+_REPLY_STYLES = {
+    "array": ReplyStyle("application/x-npy"),
+    "tensor": ReplyStyle("tensor/pt"),
+    "frame": ReplyStyle("text/csv", {"header": "present"}),
+    "bytes": ReplyStyle("application/octet-stream"),
+    "text": ReplyStyle(raw_text=True),
 }
 
 
@@ -41,12 +42,11 @@ class BuilderModel(Wrapper):
             input_fn=_reader(schema.custom_input_translator) if self._takes == "custom" else None,
             output_fn=_writer(schema.custom_output_translator) if self._gives == "custom" else None,
         )
+        """Used where the folder has none of the same name."""
         # MLflow's signature is declared, and so says more than a sample can.
         self._describe_input(declared=inner.signature if holds == "MLflow" else None)
-        self.reply_type = _REPLY_TYPES.get(self._gives, "")
-        self.reply_params = {"header": "present"} if self._gives == "frame" else {}
+        self.reply_style = _REPLY_STYLES.get(self._gives, ReplyStyle())
         self.present = self._with_names if self._gives == "frame" else None
-        self.raw_text = self._gives == "text"
 
     def _describe_input(self, declared: Signature | None) -> None:
         sample = self._sample_input

@@ -12,9 +12,12 @@ from ....serializers.values.names import fold
 from ...common.errors import LoadError
 from ...common.messages import Request
 from ...config.settings import OUTPUTS
+from ...media.huggingface.base import MediaPipeline
 from ...models.base import Input, innermost
 from ...models.classifier import Classifier, Result
+from ...models.huggingface.base import TransformersPipeline
 from ...models.networks.class_scores import ClassScores, LabelledScores, unavailable
+from ...models.networks.onnx import Session
 from ..stages.base import Call, Selection
 from ..stages.setup import Setup
 from .keeping import Keeper, is_one_record
@@ -34,8 +37,9 @@ _COMMA_IN_LIST = re.compile(r'\b(output|keep)\s*=([^;,"]*,\s*[^\s;,/*][^;,/]*)(?
 class Selector:
     def __init__(self, setup: Setup) -> None:
         self._hooks, self._settings = setup.hooks, setup.settings
-        self._ranks_itself = setup.model.is_transformers_pipeline and not setup.hooks.predicts
-        if takes_setting := self._ranks_itself and setup.model.medium:  # its loader has passed top_k on
+        self._ranks_itself = isinstance(setup.model, TransformersPipeline) and not setup.hooks.predicts
+        takes_setting = self._ranks_itself and isinstance(setup.model, MediaPipeline)
+        if takes_setting:  # its loader has passed top_k on
             self._settings = replace(setup.settings, top_k=0)
         self.keeper = Keeper(setup)
         self.source = None if takes_setting else _source(setup)
@@ -170,7 +174,7 @@ def _source(setup: Setup) -> Classifier | ClassScores | None:
     if not setup.hooks.predicts:
         if setup.model.classifier:
             return setup.model.classifier
-        if find_classes := innermost(setup.model).find_classes:
-            return LabelledScores(bool(logits), setup.class_names, find_classes)
+        if isinstance(session := innermost(setup.model), Session) and session.is_converted_classifier:
+            return LabelledScores(bool(logits), setup.class_names, lambda: session.stored_classes)
     is_classifier = logits is not None or setup.settings.top_k or setup.settings.image is not None
     return ClassScores(logits, setup.class_names) if is_classifier else None

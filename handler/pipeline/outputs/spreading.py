@@ -8,6 +8,7 @@ import numpy as np
 from ....serializers.limits import MAX_PARTS, check_count
 from ....serializers.values import ListValue, Table, Value
 from ....serializers.values.arrays import Array, to_column
+from ...models.huggingface.base import TransformersPipeline
 from ..stages.setup import Setup
 
 
@@ -16,7 +17,7 @@ def spread(prediction: Value, rows: int | None, setup: Setup) -> Value:
     if not isinstance(prediction, ListValue) or not _is_of_records(prediction.data):
         return prediction
     model = setup.model
-    if not model.is_transformers_pipeline or setup.hooks.predicts:
+    if not isinstance(model, TransformersPipeline) or setup.hooks.predicts:
         return ListValue(_unwrapped(prediction.data))
     answers = prediction.json()
     if rows == 1 and all(isinstance(each, dict) for each in answers):  # a lone text's answers are in no list

@@ -6,6 +6,7 @@ from ....serializers.limits import MAX_PARTS, check_count
 from ....serializers.values import ArrayValue, value_of
 from ....serializers.values.sparse import SparseValue
 from ...models.base import Input
+from ...models.networks.saved_model import SavedModel
 from .base import Call
 
 
@@ -17,7 +18,7 @@ def conform(given: Input, call: Call) -> Input:
             return replace(given, origin="user")
     if setup.decoder_options.wants != "json":
         check_count(len(given.value.members() or ()), MAX_PARTS, "names")
-    if given.params and setup.request_chooses_signature:
+    if given.params and isinstance(setup.model, SavedModel) and not setup.hooks.predicts:
         signature = setup.model.signature_for(given.params) or signature
     if signature is None:
         # The model gets a flat row as it came. Only a reply that we make a table has a batch axis to drop.

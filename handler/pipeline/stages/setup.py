@@ -13,7 +13,9 @@ from ...envelopes import Target
 from ...models.base import Model
 from ...models.classifier import Result
 from ...models.estimators.estimator import estimator_in
+from ...models.huggingface.texts import TextPipeline
 from ...models.networks.class_scores import NAMES_FILE
+from ...models.networks.saved_model import SavedModel
 from ...signatures import Signature
 from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope
@@ -39,14 +41,13 @@ class Setup:
         # In the model's own formats, so that an input_fn that calls `decode` gets sparse rows too.
         if model.absent_is_missing and any(type(each) is Npz for each in self.formats.decoders):
             self.formats.register(SparseNpz(), replace=True)
-        self.reply_type = self.environment.default_accept or model.reply_type
+        self.reply_type = self.environment.default_accept or model.reply_style.media_type
         """The format of a reply when the client takes any."""
-        self.sends_raw_text = model.raw_text and settings.raw_text
-        self.request_chooses_signature = model.has_named_signatures and not hooks.predicts
+        self.sends_raw_text = model.reply_style.raw_text and settings.raw_text
         self.hook_input = HookInput(self.folder, model, hooks, settings, is_declared=not self.is_undeclared)
         self.decoder_options = self._decoder_options()
         options = settings.encoder_options(self.environment)
-        self.encoder_options = options._replace(params={**options.params, **model.reply_params})
+        self.encoder_options = options._replace(params={**options.params, **model.reply_style.params})
         has_sample_hooks = bool(hooks.pre_inference or hooks.post_inference)
         outputs: dict[str, Result] = {} if hooks.shapes_reply or has_sample_hooks else model.methods()
         if model.output_name and not hooks.predicts:
@@ -67,7 +68,8 @@ class Setup:
     @property
     def model_streams(self) -> bool:
         """The model can answer in pieces, and no hook expects its whole answer."""
-        return self.model.can_stream and not (self.hooks.reads or self.hooks.shapes_reply)
+        can_stream = isinstance(self.model, TextPipeline) and self.model.can_stream
+        return can_stream and not (self.hooks.reads or self.hooks.shapes_reply)
 
     def _decoder_options(self) -> Options:
         settings, hooks = self.settings, self.hooks
@@ -75,21 +77,22 @@ class Setup:
         options = self.signature.options if self.signature else Options(wants=wants)
         if self.model.wants == "files" or settings.image is not None:
             options = Options(wants="files")
-        if settings.raw_bytes and self.model.text_may_be_bytes:
+        if settings.raw_bytes and isinstance(self.model, SavedModel):  # its strings take bytes too
             options = Options(wants="bytes")
         options = self.hook_input.options(options) if hooks.predicts else options
+        if isinstance(self.model, TextPipeline) and not (self.signature or hooks.predicts):
+            options = options._replace(text_columns=self.model.text_columns)
         return options._replace(
             limits=self.limits,
             sample_rate=settings.sample_rate,
             line_per_row=self.environment.is_batch_transform,
             refuses_missing=self._refuses_missing(),
-            text_columns=frozenset() if self.signature or hooks.predicts else self.model.text_columns,
         )
 
     def _refuses_missing(self) -> bool:
         """An estimator is asked. The dtypes that were inferred from it may be stricter than it is."""
         estimator = None if self.hooks.predicts else estimator_in(self.model)
-        if estimator and estimator.refuses_missing():
+        if estimator and estimator.refuses_missing:
             return True
         is_inferred = estimator and self.signature == estimator.signature and self.settings.input is None
         return bool(self.signature and not is_inferred and self.signature.refuses_missing)
