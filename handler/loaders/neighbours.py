@@ -1,6 +1,7 @@
 """What lies beside a model that no setting has named, and may be a part of it or the real one."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ..config.folder import pickle_mentions
@@ -8,6 +9,9 @@ from . import boosters, pytorch, saved_model
 from .pickle_contents import pickled_class
 
 _NETWORKS = (".onnx", ".ort", ".pt2", ".safetensors", ".h5", ".hdf5", ".keras", ".tflite", ".pb")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+# Keras writes these attributes first. The weights files of Keras 3 have only groups named vars.
+_KERAS = re.compile(rb"(keras_version|model_config|layer_names|\0vars)\0")
 _ESTIMATORS = (".skops", ".pmml", ".model")
 _TRANSFORMERS = tuple(
     f"sklearn.{each}" for each in ("preprocessing", "compose", "impute", "decomposition", "feature_")
@@ -50,7 +54,7 @@ def _beside(chosen: Path, root: Path) -> list[Path]:
 
 def _is_rival(path: Path, chosen: Path) -> bool:
     is_graph = saved_model.recognises(path)
-    if not (is_graph or path.is_file()):
+    if not (is_graph or path.is_file()) or (path.suffix in (".h5", ".hdf5") and _is_hdf5_data(path)):
         return False
     # A network is often converted from what lies beside it, or saved beside its checkpoints.
     is_network = chosen.is_dir() or chosen.suffix in (*_NETWORKS, ".pt", ".pth")
@@ -65,6 +69,14 @@ def _is_rival(path: Path, chosen: Path) -> bool:
     if path.suffix in _ESTIMATORS:
         return not chosen.is_dir()  # where it is a tokenizer's
     return bool(pickled_class(path)) or (not is_network and bool(pytorch.kind_of(path)))
+
+
+def _is_hdf5_data(path: Path) -> bool:
+    """Whether it is an HDF5 file that Keras did not write."""
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(2**20)
+        return head.startswith(_HDF5) and not _KERAS.search(head)
+    return False
 
 
 def _is_transformer(path: Path) -> bool:

@@ -83,3 +83,12 @@ def test_a_transformer_is_not_served_beside_a_model_that_no_loader_reads(tmp_pat
     joblib.dump(SCALER, write(tmp_path, {name: content}) / "scaler.pkl")
     with pytest.raises(LoadError, match=name):
         Client(tmp_path)
+
+
+@pytest.mark.parametrize("keras_name", [b"keras_version", b"model_config", b"layer_names", b"vars"])
+def test_an_hdf5_file_is_a_second_model_only_if_keras_wrote_it(tmp_path, keras_name):
+    model = save(tmp_path / "model.pkl")
+    hdf5 = b"\x89HDF\r\n\x1a\n\0\0%s\0"
+    check_answers(write(tmp_path, {"train.h5": hdf5 % b"features"}), model.predict)
+    with pytest.raises(LoadError, match=r"several models.*net\.h5"):
+        Client(write(tmp_path, {"net.h5": hdf5 % keras_name}))
