@@ -46,6 +46,8 @@ class Envelope:
 
     name: ClassVar[str]
     keys: ClassVar[tuple[str, ...]]
+    error_key = ""
+    """The key under which its clients look for an error's message."""
     has_dtypes = False
     is_per_sample = False
     """`open` returns samples that go to the model one at a time."""
@@ -97,7 +99,7 @@ class Envelope:
 
     def error_fields(self, status: int) -> dict[str, str]:
         """What this dialect's clients read in an error. `{message}` stands for the message."""
-        return {}
+        return {self.error_key: "{message}"} if self.error_key else {}
 
 
 def malformed(path: Path, expected: str, found: object) -> RequestError:

@@ -10,6 +10,7 @@ from .mlflow import logged_model
 class HuggingFace(Envelope):
     name = "huggingface"
     keys = ("inputs",)
+    error_key = "error"
 
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
@@ -26,6 +27,3 @@ class HuggingFace(Envelope):
         self.params = read_params(self.document, "parameters")
         self.asks_for_stream = member(self.document, "stream") is True
         return self.document["inputs"]
-
-    def error_fields(self, status: int) -> dict[str, str]:
-        return {"error": "{message}"}

@@ -8,11 +8,9 @@ from .mlflow import Mlflow
 class KServe(Mlflow):
     name = "kserve"
     keys = ("instances",)
+    error_key = "error"
 
     def open(self) -> Value:
         value = super().open()
         self.params = {**self.params, **read_params(self.document, "parameters")}
         return value
-
-    def error_fields(self, status: int) -> dict[str, str]:
-        return {"error": "{message}", **super().error_fields(status)}

@@ -41,7 +41,7 @@ class Mlflow(Envelope):
     def _read(self) -> Value:
         value = self.document[self.key]
         self.params = read_params(self.document, "params")
-        logged, signature = logged_model(self.target), self.target.signature
+        logged = logged_model(self.target)
         if self.key == "dataframe_split":
             self.path = (self.key, "data")
             return read_split(value, [self.key], self.target)
@@ -53,7 +53,9 @@ class Mlflow(Envelope):
         if self.key == "instances" and value.members() is None and not is_cell:
             return stack_by_key(require_list(value, self.path, "rows or objects"), self.target)
         is_record = (members := value.members()) is not None and all(map(_is_cell, members.values()))
-        is_table = isinstance(signature, Columns) or (logged and logged.described.has_unnamed_columns)
+        is_table = isinstance(self.target.signature, Columns) or (
+            logged and logged.described.has_unnamed_columns
+        )
         # To MLflow one record is a table, and the reply has one row.
         return ListValue([value.data]) if (is_record or is_cell) and is_table else value
 
@@ -73,7 +75,8 @@ class Mlflow(Envelope):
         return not logged.described.has_tensors if logged.described.inputs else self.key in FRAME_KEYS
 
     def error_fields(self, status: int) -> dict[str, str]:
-        return {"error_code": "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR"}
+        code = "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR"
+        return {**super().error_fields(status), "error_code": code}
 
 
 class MlflowCsv(Mlflow):

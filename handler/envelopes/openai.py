@@ -6,6 +6,7 @@ import numpy as np
 
 from ...serializers.errors import quote_all, unreadable
 from ...serializers.values import Value, value_of
+from ...serializers.values.arrays import Array
 from ..models.huggingface.sentences import Embedder
 from .base import Envelope, malformed, member
 
@@ -36,12 +37,7 @@ class OpenAi(Envelope):
         vectors = prediction.read_array()[:, : self._dimensions]
         if self._dimensions and self._model.normalises:
             vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-        rows = [
-            base64.b64encode(row.astype("<f4").tobytes()).decode()
-            if self._format == "base64"
-            else row.tolist()
-            for row in vectors
-        ]
+        rows = map(_as_base64, vectors) if self._format == "base64" else vectors.tolist()
         tokens = self._model.count_tokens(self._texts, self.params)
         reply = {
             "object": "list",
@@ -50,6 +46,10 @@ class OpenAi(Envelope):
             "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
         }
         return value_of(reply)
+
+
+def _as_base64(vector: Array) -> str:
+    return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
 def _texts(sent: object) -> list[str]:

@@ -20,6 +20,7 @@ from .kserve import KServe
 class TfServing(Envelope):
     name = "tfserving"
     keys = ("inputs",)
+    error_key = "error"
 
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
@@ -31,9 +32,6 @@ class TfServing(Envelope):
 
     def wrap(self, prediction: Value) -> Value:
         return DictValue({"outputs": replace_bytes(_as_tensors(prediction).data, _as_b64)})
-
-    def error_fields(self, status: int) -> dict[str, str]:
-        return {"error": "{message}"}
 
 
 class TfServingRows(KServe):

@@ -20,6 +20,7 @@ _UNNAMED = "output-0"
 class V2(Envelope):
     name = "v2"
     keys = ("inputs",)
+    error_key = "error"
     has_dtypes = True
 
     @classmethod
@@ -139,9 +140,6 @@ class V2(Envelope):
             response.body = b"".join([document, *self._binary])
             sized = f"{TRITON};{TRITON_LENGTH}={length}"
             response.content_type = sized if self._takes_triton else "application/octet-stream"
-
-    def error_fields(self, status: int) -> dict[str, str]:
-        return {"error": "{message}"}
 
 
 def _parameters(holder: Members, path: Path) -> dict[str, Json]:

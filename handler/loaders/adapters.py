@@ -15,7 +15,7 @@ from ..models.estimators.features import first_step
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel
-from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
 
 
@@ -48,7 +48,7 @@ def adapt(native: Any, device: Device) -> Model:
 
 
 def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
-    flavor = pyfunc.metadata.flavors.get(PYFUNC, {}).get("loader_module", "").removeprefix("mlflow.")
+    flavor = flavor_inside(pyfunc.metadata.flavors)
     if flavor in ("sklearn", "xgboost", "lightgbm", "catboost"):
         with suppress(Exception):  # the wrapper predicts all the same, and older ones do not give it up
             return PyFunc(pyfunc, device, adapt_estimator(pyfunc.get_raw_model(), device))
@@ -59,15 +59,12 @@ def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
 
 def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
     """The XGBoost model inside, if it has categories, which MLflow's own wrapper cannot give it."""
-    config = pyfunc.metadata.flavors.get(PYFUNC, {})
-    flavor = config.get("loader_module", "").removeprefix("mlflow.")
-    if (
-        flavor not in ("xgboost", "sklearn")
-        or pyfunc.metadata.get_params_schema()
-        or not hasattr(pyfunc, "get_raw_model")
-    ):
+    flavors = pyfunc.metadata.flavors
+    if (flavor := flavor_inside(flavors)) not in ("xgboost", "sklearn"):
         return None
-    inner = adapt_estimator(pyfunc.get_raw_model(), device, config.get("predict_fn"))
+    if pyfunc.metadata.get_params_schema() or not hasattr(pyfunc, "get_raw_model"):
+        return None
+    inner = adapt_estimator(pyfunc.get_raw_model(), device, flavors[PYFUNC].get("predict_fn"))
     if not inner.has_categories:
         return None
     model = MLflowModel(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)

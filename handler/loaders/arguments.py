@@ -21,7 +21,7 @@ _TRAINING_ONLY = re.compile(
     r"(^|_)(lr|learning_rate|batch_size|epochs?|steps|decay|momentum|betas?|optim\w*|scheduler|warmup|patience"
     r"|seed|workers|loss|criterion|smoothing|dropout|dir|path|instantiator)($|_)"
 )
-_WHERE_IT_RAN = ("device", "pretrained")
+_ENVIRONMENT = ("device", "pretrained")  # these describe the training run, and are passed only if required
 _REMEDY = "Write a model_fn, or set handler.model_class to a function that takes nothing and makes the module"
 
 
@@ -32,38 +32,39 @@ def trained_arguments(kind: Callable[..., Any], checkpoint: Mapping[Any, Any], p
         return {}
     name = getattr(kind, "__name__", "the class")
     files = list(_files(path))
-    own = [(str(key), found) for key, value in checkpoint.items() if (found := _as_mapping(value))]
-    records = [each for each in (*own, *files) if _ARGUMENTS.fullmatch(each[0].partition(".")[0])]
+    saved = [(str(key), found) for key, value in checkpoint.items() if (found := _as_mapping(value))]
     # A class may take all its settings as one object, which the checkpoint has under the same name.
-    given = {key: checkpoint[key] for key, _ in own if key in defaults and _SETTINGS.search(key)}
+    given = {key: checkpoint[key] for key, _ in saved if key in defaults and _SETTINGS.search(key)}
     unused = {}
-    for place, record in records:
-        for key, value in record.items() if place not in given else ():
-            is_wanted = key in defaults or (takes_any and not _TRAINING_ONLY.search(str(key)))
-            if is_wanted and (key not in _WHERE_IT_RAN or defaults.get(key) is inspect.Parameter.empty):
+    for place, record in (*saved, *files):
+        if place in given or not _ARGUMENTS.fullmatch(place.partition(".")[0]):
+            continue
+        for key, value in record.items():
+            if key in _ENVIRONMENT and defaults.get(key) is not inspect.Parameter.empty:
+                continue
+            shapes_model = not _TRAINING_ONLY.search(str(key))
+            if key in defaults or (takes_any and shapes_model):
                 given.setdefault(key, value)
-            elif not (_TRAINING_ONLY.search(str(key)) or key in _WHERE_IT_RAN):
+            elif shapes_model:
                 unused[key] = place
+    # The rest keep their defaults, which is safe only if no record suggests other values.
     left = {
         key: default
         for key, default in defaults.items()
-        if not (key in given or key in _WHERE_IT_RAN or _TRAINING_ONLY.search(key))
+        if not (key in given or key in _ENVIRONMENT or _TRAINING_ONLY.search(key))
         and default is not inspect.Parameter.empty
     }
     for place, record in [(path.name, checkpoint), *files]:
         for key, value in _settings_in(record):
             if key in left and not _is_same(value, left[key]):
-                raise LoadError(
-                    f"{place} records {key}={value!r}, and {name} has the default {left[key]!r}. {_REMEDY}"
-                )
+                problem = f"{place} records {key}={value!r}, and {name} has the default {left[key]!r}"
+                raise LoadError(f"{problem}. {_REMEDY}")
     if any(_SETTINGS.search(key) and default is None for key, default in left.items()):
-        unused |= {key: place for place, each in (*own, *files) if _SETTINGS.search(place) for key in each}
+        unused |= {key: place for place, each in (*saved, *files) if _SETTINGS.search(place) for key in each}
     if unused and left:
         key, place = next(iter(unused.items()))
-        raise LoadError(
-            f"{place} records {key}, which {name} does not take, and nothing gives its {', '.join(left)}. "
-            + _REMEDY
-        )
+        problem = f"{place} records {key}, which {name} does not take"
+        raise LoadError(f"{problem}, and nothing gives its {', '.join(left)}. {_REMEDY}")
     return given
 
 
@@ -100,10 +101,7 @@ def _read(path: Path) -> object:
     class Reader(yaml.SafeLoader):
         """It reads the tuples that `yaml.dump` writes too."""
 
-    def read_tuple(reader: Reader, node: Any) -> tuple[object, ...]:
-        return tuple(reader.construct_sequence(node))
-
-    Reader.add_constructor("tag:yaml.org,2002:python/tuple", read_tuple)
+    Reader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.FullLoader.construct_python_tuple)
     return yaml.load(path.read_bytes(), Reader)
 
 
@@ -129,10 +127,5 @@ def _settings_in(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[st
 
 def _is_same(recorded: object, default: object) -> bool:
     """As text, since a file has made lists of tuples, and safetensors has made text of everything."""
-
-    def spelled(value: object) -> str:
-        return str(list(value) if isinstance(value, tuple) else value)
-
-    return (isinstance(recorded, (int, float)) and recorded == default) or spelled(recorded) == spelled(
-        default
-    )
+    first, second = (str(list(each) if isinstance(each, tuple) else each) for each in (recorded, default))
+    return first == second or (isinstance(recorded, (int, float)) and recorded == default)

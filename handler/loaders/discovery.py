@@ -87,7 +87,7 @@ def _choose(deployment: Deployment) -> Path:
     root, manifest, settings = deployment.folder.path, deployment.folder.manifest, deployment.settings
     if settings.model_file:
         if not (root / settings.model_file).exists():
-            found = _names(_candidates(root))
+            found = ", ".join(path.name for path in _candidates(root)) or "no model"
             raise LoadError(f"model_file names {settings.model_file}, which is not in {root}; found {found}")
         return root / settings.model_file
     named: Path = root / manifest.get("serializedFile", "model.pt")
@@ -119,10 +119,6 @@ def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
         return found
     saved = [root] if saved_model.recognises(root) else list(filter(saved_model.recognises, visible))
     return list(filter(boosters.recognises, visible)) or saved
-
-
-def _names(paths: list[Path]) -> str:
-    return ", ".join(path.name for path in paths) or "no model"
 
 
 def _loader_of(path: Path, loaders: tuple[Loader, ...] = _SEARCHED) -> Loader | None:

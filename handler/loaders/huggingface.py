@@ -1,6 +1,5 @@
 """A folder written by `save_pretrained`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from ..models.base import Device
 from ..models.huggingface.texts import TASKS, TextPipeline, task_family
 from .base import Deployment
 from .lora import refuse_other_adapters
-from .pretrained import OFFLINE, asked_task, load_network
+from .pretrained import OFFLINE, asked_task, load_network, read_config
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 PATTERNS = (*WEIGHTS, *(f"*/{pattern}" for pattern in WEIGHTS))
@@ -68,7 +67,7 @@ def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Dev
 
 
 def _infer_task(path: Path) -> str:
-    architectures = json.loads((path / "config.json").read_bytes()).get("architectures") or []
+    architectures = read_config(path / "config.json").get("architectures") or []
     for task, (_, endings) in TASKS.items():
         if any(name.endswith(endings) for name in architectures):
             return task

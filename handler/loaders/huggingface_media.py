@@ -1,6 +1,5 @@
 """A folder written by `save_pretrained`, with a processor of pictures or sound."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from ..models.base import Model
 from . import huggingface, sentences
 from .base import Deployment
 from .lora import refuse_other_adapters
-from .pretrained import OFFLINE, asked_task, load_network
+from .pretrained import OFFLINE, asked_task, load_network, read_config
 
 PATTERNS = ()
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -38,17 +37,14 @@ def recognises(path: Path) -> bool:
 def load(path: Path, deployment: Deployment) -> Model:
     if sentences.recognises(path) and not sentences.is_served_as_pipeline(path, deployment):
         return sentences.load(path, deployment)
-    config = json.loads((path / "config.json").read_bytes())
-    task = asked_task(deployment) or _infer_task(path, config.get("architectures") or [])
+    task = asked_task(deployment) or _infer_task(path)
     if task not in _OF_PICTURES and task not in _OF_SOUND:
         return huggingface.load(path, deployment)
     from ..models.tensors import default_device
 
     refuse_other_adapters(path, deployment)
     device = deployment.device or default_device()
-    model = (
-        _of_pictures(path, task, device) if task in _OF_PICTURES else _of_sound(path, task, device, config)
-    )
+    model = (_of_pictures if task in _OF_PICTURES else _of_sound)(path, task, device)
     if top_k := deployment.settings.top_k:
         if "top_k" not in model.parameters:
             raise LoadError(f"the setting top_k would go unused, since {task} does not rank labels")
@@ -57,7 +53,8 @@ def load(path: Path, deployment: Deployment) -> Model:
     return model
 
 
-def _infer_task(path: Path, architectures: list[str]) -> str:
+def _infer_task(path: Path) -> str:
+    architectures = read_config(path / "config.json").get("architectures") or []
     has_rate = any(b'"sampling_rate"' in file.read_bytes() for file in path.glob("*processor_config.json"))
     for task, (_, parts) in (_OF_SOUND if has_rate else _OF_PICTURES).items():
         if any(part in name for part in parts for name in architectures):
@@ -81,19 +78,18 @@ def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
     return kind(_pipeline(path, task, network, device, image_processor="AutoImageProcessor"), device)
 
 
-def _of_sound(path: Path, task: str, device: Any, config: dict[str, Any]) -> MediaPipeline:
+def _of_sound(path: Path, task: str, device: Any) -> MediaPipeline:
     import soundfile  # noqa: F401  # so that it is missed now, and not at the first request
     import soxr  # noqa: F401
 
     from ..media.huggingface.sounds import Ctc, SoundClassifier, SoundPipeline, Whisper
 
-    kind: type[SoundPipeline]
-    parts, kind, name = {"feature_extractor": "AutoFeatureExtractor"}, SoundClassifier, _OF_SOUND[task][0]
+    kind: type[SoundPipeline] = SoundClassifier
+    parts, name = {"feature_extractor": "AutoFeatureExtractor"}, _OF_SOUND[task][0]
     if task == _SPEECH:
-        parts["tokenizer"] = "AutoTokenizer"
-        kind, name = (
-            (Whisper, "AutoModelForSpeechSeq2Seq") if config["model_type"] == "whisper" else (Ctc, name)
-        )
+        kind, parts["tokenizer"] = Ctc, "AutoTokenizer"
+        if read_config(path / "config.json")["model_type"] == "whisper":
+            kind, name = Whisper, "AutoModelForSpeechSeq2Seq"
     return kind(_pipeline(path, task, load_network(path, name, task, _UNREAD), device, **parts), device)
 
 

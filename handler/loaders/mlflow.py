@@ -10,7 +10,7 @@ from ..config.environment import export_default
 from ..config.folder import Folder
 from ..config.settings import Settings
 from ..models.base import Device, Model
-from ..models.wrappers.mlflow import PYFUNC, MLflowModel
+from ..models.wrappers.mlflow import PYFUNC, MLflowModel, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
 from . import pytorch
 from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
@@ -68,7 +68,7 @@ def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
 def _default_flavor(flavors: dict[str, Any]) -> str:
     if PYFUNC not in flavors:
         return next(iter(flavors), PYFUNC)
-    own = flavors[PYFUNC].get("loader_module", "").removeprefix("mlflow.")
+    own = flavor_inside(flavors)
     return own if own in ("sklearn", "pytorch") and own in flavors else PYFUNC
 
 

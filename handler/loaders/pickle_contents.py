@@ -6,7 +6,6 @@ import io
 import lzma
 import pickle
 import zlib
-from contextlib import suppress
 from pathlib import Path
 
 _HEAD = 2**20
@@ -22,10 +21,9 @@ _DATA = (
 def pickled_class(path: Path) -> str:
     """The first class or function in a pickle that is more than data, if any. None of it is run."""
     try:
-        with suppress(Exception):  # it is no pickle, or joblib's arrays have interrupted it
-            _Inspector(io.BytesIO(_head(path))).load()
-    except _Found as found:
-        return str(found)
+        _Inspector(io.BytesIO(_head(path))).load()
+    except Exception as error:  # any other means that it is no pickle, or that joblib's arrays interrupt it
+        return str(error) if isinstance(error, _Found) else ""
     return ""
 
 
@@ -42,8 +40,8 @@ def _head(path: Path) -> bytes:
     return head if head.startswith((pickle.PROTO, b"ccopy_reg\n")) else b""
 
 
-class _Found(BaseException):
-    pass
+class _Found(Exception):
+    """Ends the reading at the first class that is not data."""
 
 
 class _Anything(dict[object, object]):

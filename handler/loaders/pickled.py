@@ -1,6 +1,7 @@
 """An estimator or a callable, saved by pickle, cloudpickle or joblib."""
 
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,8 @@ def unpickle(path: Path) -> Any:
     """Any suffix may hide joblib's format. Other files need no joblib, and load faster without it."""
     with path.open("rb") as file:
         if file.peek(1)[:1] == pickle.PROTO:
-            try:
+            with suppress(_NeedsJoblib):
                 return _PlainUnpickler(file).load()
-            except _NeedsJoblib:
-                pass
     import joblib
 
     return joblib.load(path)

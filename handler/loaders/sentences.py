@@ -140,9 +140,8 @@ def _activation_name(path: Path) -> str | None:
 
 def _pipeline(path: Path, task: str, deployment: Deployment) -> Any:
     """It is what hooks get as the model."""
-    return huggingface.load(
-        path, deployment._replace(settings=replace(deployment.settings, task=task))
-    ).native
+    settings = replace(deployment.settings, task=task)
+    return huggingface.load(path, deployment._replace(settings=settings)).native
 
 
 def _preparation(pipeline: Any, options: dict[str, Any], config: dict[str, Any]) -> Preparation:

@@ -45,19 +45,16 @@ def suggest_dtype(error: Exception, value: Value) -> RequestError | None:
         return None
     columns = {}
     with suppress(Misfit):
-        columns = {
-            name: part.read_array() for name, part in (value.fields() or value.members() or {}).items()
-        }
+        parts = value.fields() or value.members() or {}
+        columns = {name: part.read_array() for name, part in parts.items()}
     suspects = [name for name, column in columns.items() if _may_be(dtype, column)]
     if not suspects and str(error).startswith("Can only use .dt"):  # sent as numbers, or all missing
         suspects = [name for name, column in columns.items() if column.dtype.kind != "M"]
     if not suspects:
         return None
     which = quote_all(suspects) if len(suspects) == 1 else f"one or more of {quote_all(suspects)}"
-    cure = _CURE.format(which, dtype)
-    return RequestError(
-        f"the model refused a column's dtype: {cure}. {last_line(error)}", type="model.refused"
-    )
+    message = f"the model refused a column's dtype: {_CURE.format(which, dtype)}. {last_line(error)}"
+    return RequestError(message, type="model.refused")
 
 
 def require_text(frame: Any, names: list[str], own_steps: list[Any]) -> None:

@@ -1,7 +1,7 @@
 """Recognising a library's check of its arguments among the exceptions that a model raises."""
 
 import re
-from types import TracebackType
+from traceback import walk_tb
 
 from ...serializers.errors import RequestError, last_line
 from ..common.errors import is_from_raise, is_out_of_memory, without_quoted
@@ -33,9 +33,7 @@ _AFTER_TRACEBACK = re.compile(r"^[\w.]+: ", re.MULTILINE)
 
 def is_about_input(error: Exception) -> bool:
     """False for one that has been judged already, or that names a lack of memory."""
-    has_own_status = isinstance(error, RequestError) or bool(
-        vars(error).keys() & {"error_code", "status_code"}
-    )
+    has_own_status = isinstance(error, RequestError) or vars(error).keys() & {"error_code", "status_code"}
     return not (has_own_status or is_out_of_memory(error))
 
 
@@ -60,16 +58,16 @@ def is_from_library(error: Exception) -> bool:
 
 def modules_of(error: Exception) -> list[str]:
     """The module of each frame that the exception has passed through, ending where it was raised."""
-    return [str(step.tb_frame.f_globals.get("__name__")) for step in _steps(error)]
+    return [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
 
 
 def is_argument_check(error: Exception) -> bool:
     """Whether a library refused what it was given, as opposed to failing, or the model's own code raising."""
     if isinstance(error, _NOT_ABOUT_INPUT):
         return False
-    steps, raised_in, text = _steps(error), modules_of(error)[-1], without_quoted(last_line(error))
+    raised_in, text = modules_of(error)[-1], without_quoted(last_line(error))
     if isinstance(error, ValueError) and raised_in.startswith("sklearn."):
-        in_transform = any(step.tb_frame.f_code.co_name == "transform" for step in steps)
+        in_transform = any(frame.f_code.co_name == "transform" for frame, _ in walk_tb(error.__traceback__))
         if in_transform or raised_in == "sklearn.utils.validation":
             return True
     # An exported program checks its guards with torch's own `_assert`.
@@ -79,11 +77,3 @@ def is_argument_check(error: Exception) -> bool:
     if "values to unpack" in text:  # a module taking its input's shape apart, or else a slip anywhere
         is_library &= is_from_model(error)
     return is_library and bool(_ARGUMENT.search(text) or _DTYPE.search(text))
-
-
-def _steps(error: Exception) -> list[TracebackType]:
-    steps, step = [], error.__traceback__
-    while step is not None:
-        steps.append(step)
-        step = step.tb_next
-    return steps

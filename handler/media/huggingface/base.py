@@ -113,9 +113,8 @@ class MediaPipeline(TransformersPipeline, ABC):
             is_one = sent.is_one
             for file in sent.files:
                 with file.blamed():
-                    items.append(
-                        Item(self.preprocess(self.from_file(file.content, decoded), processed), file.path)
-                    )
+                    array = self.from_file(file.content, decoded)
+                    items.append(Item(self.preprocess(array, processed), file.path))
         else:
             arrays, is_one = self.from_numbers(value)
             check_count(len(arrays), MAX_ARRAYS, "items")

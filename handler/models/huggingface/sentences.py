@@ -1,5 +1,6 @@
 """The two kinds of sentence-transformers model: texts to vectors, and pairs of texts to scores."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -43,7 +44,7 @@ def _as_sent(given: Input) -> Input:
     return Input(value_of(data), "untyped", params)
 
 
-class _SentenceModel(TextPipeline):
+class _SentenceModel(TextPipeline, ABC):
     """It reads requests as a pipeline does, and calls the pipeline's network by itself."""
 
     PARAMETERS = ("prompt", "prompt_name", "truncation")
@@ -53,8 +54,8 @@ class _SentenceModel(TextPipeline):
         self._preparation = preparation
         self.predict_each = self._predict_each
 
-    def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor":
-        raise NotImplementedError
+    @abstractmethod
+    def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor": ...
 
     def predict(self, given: Input) -> Any:
         return super().predict(_as_sent(given))
@@ -94,11 +95,8 @@ class _SentenceModel(TextPipeline):
         return prompts.get(str(name or self._preparation.default_prompt), "")
 
     def _tokenize(self, items: Sequence[Item], params: Params) -> list[Tokens]:
-        prompt, most, cuts = (
-            self._prompt(params),
-            self._preparation.most_tokens,
-            params.get("truncation", True),
-        )
+        prompt, cuts = self._prompt(params), params.get("truncation", True)
+        most = self._preparation.most_tokens
         rows = [
             [each.content] if isinstance(each.content, str) else [*each.content.values()] for each in items
         ]

@@ -56,15 +56,10 @@ class Forward:
             (value,) = value.parts
         texts = value.read_array()
         takes_one = self.annotations[self.required[0]] == "str"
-        if (
-            texts.ndim > 1
-            or (takes_one and texts.size != 1)
-            or not all(type(each) is str for each in texts.ravel().tolist())
-        ):
-            raise Misfit(
-                "input.not_text",
-                f"expected {'a text' if takes_one else 'a list of texts'}, found {quote(value.json())}",
-            )
+        are_texts = all(type(each) is str for each in texts.ravel().tolist())
+        if texts.ndim > 1 or (takes_one and texts.size != 1) or not are_texts:
+            expected = "a text" if takes_one else "a list of texts"
+            raise Misfit("input.not_text", f"expected {expected}, found {quote(value.json())}")
         return str(texts.item()) if takes_one else list(texts.ravel().tolist())
 
     def fits(self, named: Mapping[str, object]) -> bool:

@@ -15,6 +15,7 @@ from .graph_inputs import feed, require_equal_lengths, signature_of
 
 _TENSOR = re.compile(r"(?:optional\()?tensor\((u?int(?:8|16|32|64)|bool|float16|float|double|string)\)\)?")
 _DTYPES = {"float": "float32", "double": "float64", "string": "str"}
+_LABELS = ("label", "output_label")  # what skl2onnx calls a classifier's first output
 
 
 class Session(Model):

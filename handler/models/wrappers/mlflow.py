@@ -18,6 +18,11 @@ _LANGUAGE_KEYS = ("messages", "prompt", "input")
 _REFUSALS = ("Failed to enforce schema", "Failed to validate data against type hint")
 
 
+def flavor_inside(flavors: dict[str, Any]) -> str:
+    """The flavor that the `python_function` flavor wraps."""
+    return str(flavors.get(PYFUNC, {}).get("loader_module", "")).removeprefix("mlflow.")
+
+
 class MLflowModel(Wrapper):
     """A flavor's model, with the signature and the parameters that were logged beside it."""
 
@@ -110,7 +115,8 @@ class PyFunc(Model):
             return self._raw.predict(replace(given, params={}))
         value = given.value
         # Objects may be nested input, which only MLflow's schema can arrange.
-        is_nested = isinstance(value, DictValue) or (isinstance(value, ListValue) and self._has_schema)
+        has_schema = isinstance(value, ListValue) and self.native.metadata.signature is not None
+        is_nested = isinstance(value, DictValue) or has_schema
         data = value.data if given.origin == "user" or is_nested else self.to_native(value)
         try:
             return self.native.predict(data, params=dict(given.params) or None)
@@ -118,10 +124,5 @@ class PyFunc(Model):
             if type(error).__name__ != "MlflowException" or not any(map(str(error).__contains__, _REFUSALS)):
                 raise
             problem = last_line(ValueError(str(error).rpartition("rror: ")[2]))
-            raise RequestError(
-                f"the model's schema refused the input: {problem}", type="model.refused"
-            ) from None
-
-    @property
-    def _has_schema(self) -> bool:
-        return self.native.metadata.signature is not None
+            message = f"the model's schema refused the input: {problem}"
+            raise RequestError(message, type="model.refused") from None

@@ -116,8 +116,7 @@ def _cast_columns(frame: Any, sent: Sent | None, described: MLmodel) -> Any:
         is_placed = logged.get("name") is None and position < frame.shape[1]
         label = frame.columns[position] if is_placed else name
         if label in frame and (spec := column_spec(logged)):
-            column = frame[label].to_numpy()
-            column = _cast(spec, column, name)
+            column = _cast(spec, frame[label].to_numpy(), name)
             frame[label] = _to_bytes(column, sent, name) if logged["type"] == "binary" else column
     return frame
 
@@ -125,13 +124,10 @@ def _cast_columns(frame: Any, sent: Sent | None, described: MLmodel) -> Any:
 def _check_losses(document: Any, described: MLmodel) -> None:
     """MLflow's casts would make 1 of 1.9, and true of any text."""
     columns = _by_key(document) if isinstance(document, list) else document
+    if not isinstance(columns, dict):
+        return
     for name, logged in described.inputs.items():
-        if (
-            isinstance(columns, dict)
-            and name in columns
-            and (spec := column_spec(logged))
-            and spec.is_numeric
-        ):
+        if name in columns and (spec := column_spec(logged)) and spec.is_numeric:
             cells = columns[name] if isinstance(columns[name], list) else [columns[name]]
             _cast(spec, to_column(cells), name)
             if spec.dtype == "bool" and str in map(type, cells):

@@ -54,12 +54,8 @@ class Csv(Serializer):
         params, columns = options.params, options.columns
         if params and not all((name, value.lower()) in _USUAL_PARAMS for name, value in params.items()):
             return None
-        if (
-            options.keep
-            or options.text_columns
-            or options.wants == "text"
-            or (columns and not all(map(_may_be_number, columns.values())))
-        ):
+        has_text = options.text_columns or options.wants == "text"
+        if options.keep or has_text or (columns and not all(map(_may_be_number, columns.values()))):
             return None
         if _may_have_numerals_for_names(body, options):
             return None

@@ -20,12 +20,8 @@ def dump(value: Value, options: Options) -> bytes:
     decimal = decimal_param(options) or "."
     delimiter = delimiter_param(options) or (";" if decimal == "," else ",")
     has_header = header_param(options) and not options.line_per_row
-    if (
-        isinstance(value, ArrayValue)
-        and value.data.dtype.kind in "biuf"
-        and not has_header
-        and decimal != delimiter
-    ):
+    is_plain = not has_header and decimal != delimiter
+    if is_plain and isinstance(value, ArrayValue) and value.data.dtype.kind in "biuf":
         matrix = value.as_matrix(options.rows)
         options.require_line_per_row(len(matrix))
         if matrix.size * WIDEST_NUMBER <= options.room:

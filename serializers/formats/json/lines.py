@@ -33,10 +33,8 @@ class JsonLines(Serializer):
             if records := read_lines(body, options):
                 return records
         check_brackets(body, options.limits)
-        if (
-            options.wants != "json"
-            and (numbers := fast_read.read_rows(body, options, bracketed=True)) is not None
-        ):
+        numbers = None if options.wants == "json" else fast_read.read_rows(body, options, bracketed=True)
+        if numbers is not None:
             return numbers
         rows = parse_lines(_text(body, options), options)
         if options.wants == "json" or isinstance(rows[0], (dict, str)):
@@ -67,11 +65,11 @@ class JsonLines(Serializer):
         return RequestError(message, misfit.status, type=misfit.type, location={"line": line, "path": path})
 
     def encode(self, value: object, options: Options) -> bytes:
-        refuse_bytes(value_of(value))
-        if options.rows != 1 and (body := dump_lines_at_once(value_of(value), options)):
-            options.require_line_per_row(value_of(value).shape[0])
+        refuse_bytes(held := value_of(value))
+        if options.rows != 1 and (body := dump_lines_at_once(held, options)):
+            options.require_line_per_row(held.shape[0])
             return body
-        rows, whole = value_of(value).split_rows(), value_of(value).data
+        rows, whole = held.split_rows(), held.data
         if rows is None or (options.rows == 1 and len(rows) != 1):
             rows = [whole]
         options.require_line_per_row(len(rows))

@@ -58,10 +58,8 @@ def _of_table(table: Value, options: Options, has_fields: bool) -> Array:
     if not has_fields or len({each.dtype for each in columns.values()}) == 1:
         return one_array(map(value_of, columns.values()), axis=1)
     require_room(sum(data_size(each, options) for each in columns.values()), options.room)
-    arrays = [fixed_width(each) if each.dtype.kind == "O" else each for each in columns.values()]
-    return np.rec.fromarrays(
-        arrays, dtype=[(name, each.dtype) for name, each in zip(columns, arrays, strict=True)]
-    )
+    arrays = {name: fixed_width(each) for name, each in columns.items()}
+    return np.rec.fromarrays([*arrays.values()], dtype=[(name, each.dtype) for name, each in arrays.items()])
 
 
 def read_array(body: bytes, options: Options) -> Array:

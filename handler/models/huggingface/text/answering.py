@@ -30,9 +30,8 @@ class Answering(Pipeline):  # type: ignore[misc]
             inputs = {name: params.pop(name) for name in ("question", "context")}
         params.pop("batch_size", None)
         options = self._sanitize_parameters(**params)
-        replies = [
-            self.run_single(item, *options) for item in (inputs if isinstance(inputs, list) else [inputs])
-        ]
+        items = inputs if isinstance(inputs, list) else [inputs]
+        replies = [self.run_single(item, *options) for item in items]
         return replies[0] if len(replies) == 1 else replies
 
     def _sanitize_parameters(
@@ -101,8 +100,7 @@ def _best_spans(starts: torch.Tensor, ends: torch.Tensor, choice: _Choice) -> li
     """The likeliest first and last tokens, given each token's chance to be either."""
     spans = torch.outer(starts, ends).triu().tril(min(choice.longest, len(ends)) - 1).flatten()
     # Spans that widen to the same words are one answer, so more are taken than were asked for.
-    scores, places = spans.topk(
-        min(2 * choice.top_k + 10 if choice.whole_words else choice.top_k, len(spans))
-    )
+    count = 2 * choice.top_k + 10 if choice.whole_words else choice.top_k
+    scores, places = spans.topk(min(count, len(spans)))
     pairs = zip(scores.tolist(), places.tolist(), strict=True)
     return [(score, place // len(ends), place % len(ends)) for score, place in pairs if score]

@@ -56,12 +56,8 @@ class Lengths:
         params = dict(job.params)
         # A model_fn may have made the pipeline with parameters.
         preset = self._pipeline._preprocess_params
-        known = {
-            **preset,
-            **preset.get("tokenizer_kwargs", {}),
-            **preset.get("tokenizer_params", {}),
-            **params,
-        }
+        nested = {**preset.get("tokenizer_kwargs", {}), **preset.get("tokenizer_params", {})}
+        known = {**preset, **nested, **params}
         cuts = known.get("truncation") not in (None, False, "do_not_truncate")
         if isinstance(length := known.get("max_length"), int):  # to which a tokenizer cuts without being told
             if self._task == "text-classification" and known.get("truncation") is None:
@@ -98,15 +94,12 @@ class Lengths:
         if isinstance(item.content, dict):
             return self._tokens(*item.content.values())
         if self._task == "zero-shot-classification":
-            labels, template = (
-                params["candidate_labels"],
-                params.get("hypothesis_template", "This example is {}."),
-            )
+            labels = params["candidate_labels"]
+            template = params.get("hypothesis_template", "This example is {}.")
             labels = [each.strip() for each in labels.split(",")] if isinstance(labels, str) else labels
             return max(self._tokens(item.content, str(template).format(label)) for label in labels)
-        return self._tokens(
-            (params.get("prefix") or getattr(self._pipeline, "prefix", "") or "") + item.content
-        )
+        prefix = params.get("prefix") or getattr(self._pipeline, "prefix", "") or ""
+        return self._tokens(prefix + item.content)
 
     def _count_chat(self, job: Job) -> int:
         chat = self._tokenizer.apply_chat_template(job.argument, add_generation_prompt=True, return_dict=True)
@@ -130,9 +123,8 @@ class Lengths:
             return item
         if not cuts:
             raise too_long(room, count, (*item.path, "question"))
-        return Item(
-            {"question": question[: tokens.token_to_chars(room - 1).end], "context": context}, item.path
-        )
+        end = tokens.token_to_chars(room - 1).end
+        return Item({"question": question[:end], "context": context}, item.path)
 
 
 def windows(tokenizer: Any, length: int | None, overlap: int | None) -> tuple[int, int]:

@@ -41,9 +41,8 @@ class Seq2Seq(Pipeline):  # type: ignore[misc]
         **generate_kwargs: Any,
     ) -> tuple[Params, Params, Params]:
         if stop_sequence:
-            generate_kwargs["eos_token_id"] = self.tokenizer.encode(stop_sequence, add_special_tokens=False)[
-                0
-            ]
+            stop_ids = self.tokenizer.encode(stop_sequence, add_special_tokens=False)
+            generate_kwargs["eos_token_id"] = stop_ids[0]
         if len(words := self.task.split("_")) == 4 and not (src_lang or tgt_lang):  # translation_en_to_de
             src_lang, tgt_lang = words[1::2]
         reading = {"truncation": truncation, "src_lang": src_lang, "tgt_lang": tgt_lang}
