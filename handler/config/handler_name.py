@@ -60,7 +60,7 @@ def _may_be_handler(path: Path, importers: tuple[Path, ...] = ()) -> bool:
     defined = {getattr(node, "asname", None) or getattr(node, "name", "") for node in nodes}
     used = {getattr(node, field, None) for node in nodes for field in ("name", "id", "attr")}
     has_base = any(name.endswith("Handler") for name in used if name)
-    # What a call returns under this name is more often a file's handle.
+    # `handle = open(...)` is a file and not a handler, so the results of calls do not count.
     aliases = [
         node for node in nodes if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Call)
     ]
@@ -74,7 +74,7 @@ def _may_be_handler(path: Path, importers: tuple[Path, ...] = ()) -> bool:
 
 
 def _inherited_modules(nodes: list[ast.AST]) -> Iterator[str]:
-    """Those from which a base class, or every name, is imported."""
+    """The modules from which a base class is imported, or everything with `import *`."""
     bases = [ast.unparse(base) for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases]
     wanted = {"*", *bases, *(base.rpartition(".")[0] for base in bases)}
     for node in nodes:

@@ -29,7 +29,7 @@ class Target:
     signature: Signature | None
     limits: Limits
     has_sample_hooks: bool
-    """User code runs around each sample, so they cannot go to the model together."""
+    """User code runs around each sample, so samples cannot go to the model together."""
     room: int = UNLIMITED
     """How many bytes the reply may take."""
     route: RouteKind = ""
@@ -53,9 +53,9 @@ class Envelope:
     """`open` returns samples that go to the model one at a time."""
     asks_for_stream = False
     wanted: frozenset[Result] = frozenset()
-    """What it asks of the model's classifier."""
+    """The results that the request asks of the model's classifier."""
     names_result = False
-    """It asks for one of the model's own results by name, which no setting may replace with another."""
+    """The request names one of the model's results, which the setting `output` must not replace."""
     returned: object = None
     """The prediction before it became a value. None if the reply has lost its batch axis."""
 
@@ -87,7 +87,7 @@ class Envelope:
         return self.document[self.key]
 
     def select(self, prediction: Value) -> Value:
-        """The outputs that it asks for, in whatever format the reply is."""
+        """The outputs that the request asks for. It applies to every format of reply."""
         return prediction
 
     def wrap(self, prediction: Value) -> Value:
@@ -108,7 +108,7 @@ def malformed(path: Path, expected: str, found: object) -> RequestError:
 
 
 def member(holder: Members, key: str, absent: object = None) -> Any:
-    """As plain JSON."""
+    """The member `key` as plain JSON, or `absent`."""
     return holder[key].json() if key in holder else absent
 
 

@@ -43,7 +43,7 @@ class Cortex(Envelope):
             return True
         except Misfit as misfit:
             index = next((step for step in misfit.path[:1] if isinstance(step, int)), 0)
-        try:  # a fault is told as its sample alone tells it, and before the model has run on the others
+        try:  # check the bad sample alone, so that its error has the right path before the model runs
             signature.conform(ArrayValue(array[index]), limits)
             return False
         except Misfit as misfit:

@@ -16,7 +16,7 @@ from .openai import OpenAi
 from .tfserving import TfServing, TfServingRows
 from .v2 import V2
 
-# The first to claim a document has it.
+# They are tried in this order, and the first whose `claims` is true reads the document.
 ENVELOPES: dict[str, type[Envelope]] = {
     each.name: each for each in (V2, TfServing, HuggingFace, KServe, Mlflow, AzureMl, Cortex)
 }

@@ -27,7 +27,7 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
     check_count(len(names), MAX_PARTS, "columns in a table")
     labels: list[str] | None = list(map(str, names))
     if names == list(range(len(names))) and "0" not in target.names:
-        labels = None  # pandas' stand-in for no names
+        labels = None  # pandas numbers the columns of a frame that has no names
     if rows.shape[1:] == (len(names),) and (table := rows.read_number_table(labels)) is not None:
         return table
     plain = rows.json()
@@ -46,6 +46,6 @@ def read_split(value: Value, path: Path, target: Target) -> Value:
 
 
 def stack_by_key(rows: Value, target: Target) -> Value:
-    """Objects of lists are named arrays, and objects of single values are left to be a table."""
+    """Stack records of lists into named arrays. Records of single values stay as they are."""
     has_lists = not target.signature and any(each.is_list for each in (rows.first_record() or {}).values())
     return DictValue(fields) if has_lists and (fields := rows.fields()) else rows

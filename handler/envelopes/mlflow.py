@@ -41,7 +41,7 @@ class Mlflow(Envelope):
     def _read(self) -> Value:
         value = self.document[self.key]
         self.params = read_params(self.document, "params")
-        logged = logged_model(self.target)
+        logged, signature = logged_model(self.target), self.target.signature
         if self.key == "dataframe_split":
             self.path = (self.key, "data")
             return read_split(value, [self.key], self.target)
@@ -53,9 +53,7 @@ class Mlflow(Envelope):
         if self.key == "instances" and value.members() is None and not is_cell:
             return stack_by_key(require_list(value, self.path, "rows or objects"), self.target)
         is_record = (members := value.members()) is not None and all(map(_is_cell, members.values()))
-        is_table = isinstance(self.target.signature, Columns) or (
-            logged and logged.described.has_unnamed_columns
-        )
+        is_table = isinstance(signature, Columns) or (logged and logged.described.has_unnamed_columns)
         # To MLflow one record is a table, and the reply has one row.
         return ListValue([value.data]) if (is_record or is_cell) and is_table else value
 
@@ -66,7 +64,7 @@ class Mlflow(Envelope):
             elif logged.flavor == "pytorch" and self._is_frame(logged) and isinstance(prediction, ArrayValue):
                 is_table = self.returned is not None and len(prediction.shape) in (1, 2)
                 prediction = Table.from_output(prediction, None) if is_table else prediction
-        elif isinstance(prediction, Bytes):  # which JSON leaves to be sent as they are
+        elif isinstance(prediction, Bytes):  # bare bytes are sent as they are, with no envelope
             return prediction
         return DictValue({"predictions": replace_bytes(prediction.data, _as_base64)})
 
@@ -107,7 +105,7 @@ def _is_cell(value: Value) -> bool:
 
 
 def _by_position(value: Value, count: int) -> Value:
-    """A schema without names takes the first columns, whatever they are called."""
+    """The first `count` columns. MLflow matches a schema without names by position."""
     table = Table.from_input(value)
     if table is None and len(value.shape) == 2 and value.shape[1] > count:
         table = Table.from_matrix(value.read_array(), None)
@@ -115,7 +113,7 @@ def _by_position(value: Value, count: int) -> Value:
 
 
 def _unflattened(value: Value, target: Target) -> Value:
-    """In a DataFrame, each row of a tensor is one cell, which holds it as a flat list."""
+    """Restore the shapes of tensors sent in a DataFrame, where each cell holds one flattened row."""
     lone = target.names.get("")
     if lone and len(value.shape) == 3 and value.shape[1] == 1 and not lone.fits(value.shape):
         value = Table([to_column(value.read_array()[:, 0].tolist())])
@@ -135,7 +133,7 @@ def _unflattened(value: Value, target: Target) -> Value:
 
 
 def _as_records(returned: Any) -> Value:
-    """MLflow writes a Series as a DataFrame, no index, and each time in full."""
+    """A pandas result as MLflow writes it: always a DataFrame, with no index and with full timestamps."""
     frame = returned.to_frame() if returned.ndim == 1 else returned
     dates = {name: object for name, dtype in frame.dtypes.items() if dtype.kind == "M"}
     return from_prediction(frame.reset_index(drop=True).astype(dates))

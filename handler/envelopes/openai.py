@@ -1,4 +1,4 @@
-"""OpenAI's requests for embeddings. Only their own route has them."""
+"""OpenAI's requests for embeddings, which are read only on the OpenAI route."""
 
 import base64
 

@@ -35,7 +35,7 @@ class TfServing(Envelope):
 
 
 class TfServingRows(KServe):
-    """Without the route or `signature_name`, the request may be MLflow's, whose reply is not split."""
+    """TF Serving's `instances`. Its route or `signature_name` tells it from MLflow's request."""
 
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
@@ -69,7 +69,7 @@ class TfServingRows(KServe):
 
 
 def _choose_signature(envelope: Envelope) -> None:
-    """The default needs no parameter, which would keep the request out of a merged batch."""
+    """Pass `signature_name` on unless it is the default, since requests with parameters are not merged."""
     name = member(envelope.document, "signature_name")
     if name in (None, "", DEFAULT):
         return

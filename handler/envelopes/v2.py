@@ -25,7 +25,7 @@ class V2(Envelope):
 
     @classmethod
     def claims(cls, document: Members, target: Target) -> bool:
-        # Two keys of the three will do, so that a tensor is told which one it lacks.
+        # Two of the three keys are enough, so that the error can name the missing one.
         return len({"name", "shape", "datatype"}.intersection(document["inputs"].first_record() or ())) >= 2
 
     def negotiate(self, request: Request) -> None:
@@ -53,7 +53,7 @@ class V2(Envelope):
         if results - {"prediction"}:
             self.wanted = results
         self.names_result = not self._asked.keys().isdisjoint(self.target.outputs)
-        # The protocol's own parameters lie beside the model's.
+        # `parameters` also holds the protocol's own, so only those that the model declares are passed on.
         sent, logged = _parameters(self.document, ()), logged_model(self.target)
         if logged:
             self.params = {name: sent[name] for name in logged.described.parameter_names if name in sent}
@@ -114,7 +114,7 @@ class V2(Envelope):
 
     def wrap(self, prediction: Value) -> Value:
         arrays = outputs_of(prediction)
-        if list(arrays) == [_UNNAMED] and self._asked:  # `select` has found them all to be its names
+        if list(arrays) == [_UNNAMED] and self._asked:  # `select` has checked that each names this output
             arrays = dict.fromkeys(self._asked, arrays[_UNNAMED])
         outputs, self._binary = [], []
         for name, is_binary in (self._asked or dict.fromkeys(arrays, self._is_binary)).items():
@@ -144,7 +144,7 @@ class V2(Envelope):
 
 def _parameters(holder: Members, path: Path) -> dict[str, Json]:
     parameters = read_params(holder, "parameters", path)
-    # To ignore one of these extensions would be to answer another question.
+    # These extensions change the answer, so they are refused and not ignored.
     for name in ("classification", "shared_memory_region"):
         if parameters.get(name):
             expected = "nothing, since this extension is not supported"

@@ -60,7 +60,7 @@ def _from_binary(data: memoryview, dtype: str, path: Path) -> Array:
 
 
 def _read_strings(data: memoryview, path: Path) -> list[str | bytes]:
-    """Each has its length in front. One that is not UTF-8 stays bytes."""
+    """The items of a BYTES tensor, each after a 4-byte length. One that is not UTF-8 stays bytes."""
     items: list[str | bytes] = []
     end = 0
     while end < len(data):

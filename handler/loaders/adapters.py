@@ -20,7 +20,7 @@ from ..models.wrappers.mlmodel import MLmodel
 
 
 def adapt(native: Any, device: Device) -> Model:
-    """The way to call an object that is already loaded. Its classes are known by name, to import nothing."""
+    """The adapter for a loaded object. Classes are matched by name, so that no framework is imported."""
     classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(native).__mro__}
     is_exported = ("torch", "GraphModule") in classes and hasattr(native, "range_constraints")
     if is_exported or ("torch", "ExportedProgram") in classes:
@@ -50,7 +50,7 @@ def adapt(native: Any, device: Device) -> Model:
 def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
     flavor = flavor_inside(pyfunc.metadata.flavors)
     if flavor in ("sklearn", "xgboost", "lightgbm", "catboost"):
-        with suppress(Exception):  # the wrapper predicts all the same, and older ones do not give it up
+        with suppress(Exception):  # older versions do not expose the raw model, but can still predict
             return PyFunc(pyfunc, device, adapt_estimator(pyfunc.get_raw_model(), device))
     if flavor == "transformers" and hasattr(pyfunc, "get_raw_model"):
         refuse_locations(pyfunc.get_raw_model())
@@ -68,7 +68,7 @@ def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
     if not inner.has_categories:
         return None
     model = MLflowModel(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)
-    model.native = pyfunc  # hooks are written for it
+    model.native = pyfunc  # hooks expect the pyfunc model
     return model
 
 

@@ -13,7 +13,7 @@ from ..common.errors import LoadError, loading
 Record = tuple[str, Mapping[Any, Any]]
 """Where some settings were found, and the settings."""
 
-# By convention these hold the class's own arguments. Any other record may mean something else by a name.
+# Records with these names hold the constructor's arguments. Other records are only checked for conflicts.
 _ARGUMENTS = re.compile(r"hparams|hyper_?param(eter)?s|(model|init)_(args|kwargs|params)")
 _SETTINGS = re.compile(r"param|config|cfg|args|settings|\bopt(ion)?s?\b")
 _TRAINING_STATE = re.compile(r"optim|scheduler|callbacks|loops|scaler|state_dict")
@@ -69,7 +69,7 @@ def trained_arguments(kind: Callable[..., Any], checkpoint: Mapping[Any, Any], p
 
 
 def _parameters(kind: Callable[..., Any]) -> tuple[dict[str, Any], bool]:
-    """The default of each, and whether it takes others too, which it may pass on to its base class."""
+    """Each parameter's default, and whether it takes `**kwargs`. Those are followed to base classes."""
     makers = [vars(each)["__init__"] for each in getattr(kind, "__mro__", ()) if "__init__" in vars(each)]
     defaults: dict[str, Any] = {}
     takes_any = False
@@ -99,7 +99,7 @@ def _read(path: Path) -> object:
     import yaml
 
     class Reader(yaml.SafeLoader):
-        """It reads the tuples that `yaml.dump` writes too."""
+        """A safe loader that also reads the tuples that `yaml.dump` writes."""
 
     Reader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.FullLoader.construct_python_tuple)
     return yaml.load(path.read_bytes(), Reader)
@@ -126,6 +126,6 @@ def _settings_in(record: Mapping[Any, Any], depth: int = 4) -> Iterator[tuple[st
 
 
 def _is_same(recorded: object, default: object) -> bool:
-    """As text, since a file has made lists of tuples, and safetensors has made text of everything."""
+    """Compares as text, since JSON turns tuples into lists and safetensors holds only text."""
     first, second = (str(list(each) if isinstance(each, tuple) else each) for each in (recorded, default))
     return first == second or (isinstance(recorded, (int, float)) and recorded == default)

@@ -1,4 +1,4 @@
-"""The files that XGBoost, LightGBM and CatBoost write. They have any name, so their first bytes tell."""
+"""The files of XGBoost, LightGBM and CatBoost, which are known by their first bytes and not by name."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def kind_of(path: Path) -> str | None:
 
 
 def _xgboost(path: Path) -> Any:
-    """As the class that saved it: a wrapper answers with labels, and stops at the best iteration."""
+    """Load it as the class that saved it, since a wrapper gives labels and stops at the best iteration."""
     import xgboost
 
     content = bytearray(path.read_bytes())  # given a path, XGBoost would go by its suffix
@@ -78,7 +78,7 @@ def _xgboost(path: Path) -> Any:
 def _lightgbm(path: Path) -> Any:
     import lightgbm
 
-    text = path.read_text("utf-8")  # as one kind of line end, which the sizes of its trees count on
+    text = path.read_text("utf-8")  # this turns CRLF into LF, which the recorded tree sizes assume
     if "\nend of trees" not in text:  # LightGBM would read past the end, and take the process down
         raise LoadError(f"{path} is cut short: expected the line 'end of trees'")
     return lightgbm.Booster(model_str=text)

@@ -60,7 +60,7 @@ def _load(path: Path, deployment: Deployment) -> Model:
 
 def _has_hooks(deployment: Deployment) -> bool:
     hooks = deployment.hooks
-    if hooks == Hooks():  # a toolkit calls them by itself
+    if hooks == Hooks():  # the SageMaker toolkit may be calling the hooks itself
         return deployment.folder.program() is not None
     return hooks.reads or hooks.predicts
 
@@ -109,7 +109,7 @@ def _choose(deployment: Deployment) -> Path:
 
 
 def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
-    """A booster or a SavedModel counts only with no other model, as it may be a copy or a part of that."""
+    """The possible models. A booster or a SavedModel may be a copy of another, so it counts only alone."""
     visible = [path for path in sorted(root.iterdir()) if not path.name.startswith((".", "adapter_model."))]
     patterns = set(PATTERNS) - set(boosters.PATTERNS)
     found = [

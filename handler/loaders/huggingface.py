@@ -33,7 +33,7 @@ def load(path: Path, deployment: Deployment) -> TextPipeline:
         class_name = "AutoModelForTextEncoding"  # which adds no decoder
     refuse_other_adapters(path, deployment)
     network = load_network(path, class_name, task)
-    # Such a model translates by its prefix, and with none it would do something else.
+    # A model like T5 needs a prefix for each pair of languages, or it would not translate.
     known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
     if task.startswith("translation_") and known and task not in known:
         raise LoadError(f"task: {path} knows {quote_all(known)}, and not {task}")
@@ -53,7 +53,7 @@ def load(path: Path, deployment: Deployment) -> TextPipeline:
 
 
 def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Device) -> object:
-    """The library's own, or ours for a task that version 5 has dropped."""
+    """The pipeline from transformers, or ours for a task that version 5 has dropped."""
     if not library.__version__.startswith("4."):
         if task == "question-answering":
             from ..models.huggingface.text.answering import Answering

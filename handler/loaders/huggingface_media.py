@@ -69,7 +69,7 @@ def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
 
     try:
         network = load_network(path, _OF_PICTURES[task][0], task, _UNREAD)
-    except LoadError:  # a classifier's files have no pooler, and a random one must not answer
+    except LoadError:  # a classifier's files have no pooler, so drop it rather than use random weights
         network = load_network(path, _OF_PICTURES[task][0], task, rf"{_UNREAD}|^pooler\.")
         network.pooler = None
     if network.main_input_name != "pixel_values":

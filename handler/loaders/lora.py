@@ -22,7 +22,7 @@ def has_adapter(path: Path) -> bool:
 
 
 def adapters_in(root: Path) -> list[Path]:
-    """A trainer's checkpoints are not the model."""
+    """The folders that hold an adapter, apart from a trainer's checkpoints."""
     found = filter(has_adapter, sorted([root, *root.glob("*"), *root.glob("*/**/*")]))  # `*` follows links
     return [each for each in found if not any(map(_CHECKPOINT.fullmatch, each.relative_to(root).parts))]
 
@@ -33,7 +33,7 @@ def require_peft(adapter: Path) -> None:
 
 
 def refuse_other_adapters(path: Path, deployment: Deployment) -> None:
-    """Nothing says whether one in another folder belongs on these weights, unless the model was named."""
+    """Refuse an adapter in another folder, which may belong to these weights, unless `model_file` is set."""
     others = [each for each in adapters_in(deployment.folder.path) if each != path]
     if others and not deployment.settings.model_file:
         raise LoadError(
@@ -67,7 +67,7 @@ def apply_adapter(network: Any, path: Path) -> list[str]:
     network.load_adapter(str(path))
     network.eval()
     saved = load_file(safe) if safe.is_file() else torch.load(pickled, "cpu", weights_only=True)
-    # By value, since both libraries rename weights as they load them.
+    # Weights are compared by value, since both libraries rename them as they load.
     loaded = list(network.state_dict().values())
     lost = [
         name

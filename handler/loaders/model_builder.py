@@ -44,7 +44,7 @@ def load(deployment: Deployment) -> Model:
 
 
 def _find(folder: Folder) -> Path | None:
-    """The stock archiver flattens `code/` into the root, where the name alone could be any pickle's."""
+    """The path of serve.pkl. The stock archiver moves it to the root, where metadata.json identifies it."""
     usual, flattened = folder.path / "code" / "serve.pkl", folder.path / "serve.pkl"
     if usual.is_file():
         return usual
@@ -84,7 +84,7 @@ def _load_xgboost(path: Path, class_name: str) -> Any:
 
 
 def _saved_class(path: Path) -> str:
-    """MODEL_CLASS_NAME belongs to the endpoint, and is not in the artifact."""
+    """The class that the file records, for an endpoint that does not set MODEL_CLASS_NAME."""
     attributes = json.loads(path.read_bytes())["learner"].get("attributes", {})
     if "scikit_learn" not in attributes:
         return "xgboost.Booster"

@@ -1,4 +1,4 @@
-"""What lies beside a model that no setting has named, and may be a part of it or the real one."""
+"""Finding other model files beside the chosen one, which would make the choice a guess."""
 
 import re
 from contextlib import suppress
@@ -65,9 +65,9 @@ def _is_rival(path: Path, chosen: Path) -> bool:
     if chosen.suffix == ".onnx" and chosen.stem == path.stem and not _is_transformer(path):
         return False
     if boosters.recognises(path) and (library := boosters.kind_of(path)) != "pickled":
-        return not (library and pickle_mentions(chosen, f"{library}.".encode()))  # which then holds it
+        return not (library and pickle_mentions(chosen, f"{library}.".encode()))  # then it is a copy
     if path.suffix in _ESTIMATORS:
-        return not chosen.is_dir()  # where it is a tokenizer's
+        return not chosen.is_dir()  # in a pretrained folder, a .model file is the tokenizer
     return bool(pickled_class(path)) or (not is_network and bool(pytorch.kind_of(path)))
 
 

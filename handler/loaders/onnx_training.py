@@ -20,7 +20,7 @@ _TENSOR_NAME, _TENSOR_DATA = 8, (4, 5, 9, 10)
 
 
 def node_in_training(path: Path) -> str | None:
-    """The type of one, in a file that onnxruntime has read."""
+    """The type of the first node in training mode, if any. The file must be valid ONNX."""
     content = np.memmap(path, mode="r").data
     if bytes(content[4:8]) == b"ORTM":  # onnxruntime's own format
         return None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 _HEAD = 2**20
 _UNPACKERS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open, b"]\0\0": lzma.open}
-# What these define is data. A label encoder names the answers, and does not change them.
+# Classes from these modules are data, not models. A label encoder only names the answers.
 _DATA = (
     *("builtins.", "__builtin__.", "copyreg.", "copy_reg.", "_codecs.", "collections.", "datetime."),
     *("decimal.", "pathlib.", "argparse.", "types.", "numpy.", "scipy.sparse.", "pandas.", "pyarrow."),
@@ -45,7 +45,7 @@ class _Found(Exception):
 
 
 class _Anything(dict[object, object]):
-    """Stands for each class of data."""
+    """A stand-in for every class of data, so that none of the pickle's code runs."""
 
     def __init__(self, *arguments: object) -> None:
         pass

@@ -24,7 +24,7 @@ def load(path: Path, deployment: Deployment) -> Model:
 
 
 def unpickle(path: Path) -> Any:
-    """Any suffix may hide joblib's format. Other files need no joblib, and load faster without it."""
+    """Load with pickle, which is faster, or with joblib if the file is in its format, whatever its name."""
     with path.open("rb") as file:
         if file.peek(1)[:1] == pickle.PROTO:
             with suppress(_NeedsJoblib):

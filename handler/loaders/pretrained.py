@@ -20,7 +20,7 @@ def asked_task(deployment: Deployment) -> str | None:
 
 
 def read_config(path: Path) -> Any:
-    """A JSON file, which is empty if it is absent."""
+    """The content of a JSON file, or an empty dict if there is no such file."""
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 

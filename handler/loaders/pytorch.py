@@ -39,7 +39,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     else:
         with path.open("rb") as file:  # given a path, torch insists on the suffix .pt2
             model = Exported(module_on(torch.export.load(file), device), device)
-    require_eval_mode(model.native)  # a predict_fn could not mend it either
+    require_eval_mode(model.native)  # checked here, since it applies with a predict_fn too
     model.loader = kind
     return model
 

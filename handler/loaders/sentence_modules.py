@@ -33,7 +33,7 @@ def not_computed(path: Path, what: str) -> LoadError:
 def read_embedding_modules(
     root: Path, modules: Sequence[tuple[str, Path]]
 ) -> tuple[Pooling, torch.nn.Sequential]:
-    """The pooling and the layers after it. A bare network gets the mean, as it does from the library."""
+    """The pooling and the layers after it. With no modules, it is the library's default pooling."""
     if not modules:
         is_causal = "ForCausalLM" in str(read_config(root / "config.json").get("architectures"))
         return Pooling(["lasttoken" if is_causal else "mean"]), torch.nn.Sequential()
@@ -75,7 +75,7 @@ def _read_layer(kind: str, path: Path) -> torch.nn.Module:
 
 
 def read_activation(name: str, path: Path) -> torch.nn.Module:
-    """Only torch's own, since importing another would run code that the folder names."""
+    """An activation from torch.nn. Importing any other would run code that the folder names."""
     kind = getattr(torch.nn, name.rpartition(".")[2], None) if name.startswith("torch.nn.") else None
     if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
         raise not_computed(path, f"the activation {quote(name)}")

@@ -45,7 +45,7 @@ def recognises(path: Path) -> bool:
 
 
 def is_served_as_pipeline(path: Path, deployment: Deployment) -> bool:
-    """A pipeline's task was asked for, or there are hooks, which were written for what a pipeline answers."""
+    """Whether a pipeline's task was asked for, or hooks expect a pipeline's output."""
     if asked := asked_task(deployment):
         return asked not in TASKS
     hooks = deployment.hooks
@@ -108,7 +108,7 @@ def _load_modules(
 
 
 def _modules(path: Path) -> list[_Module]:
-    """The library's own are known by the class alone, since it has moved them between versions."""
+    """The entries of modules.json. The library's classes go by bare name, as their modules have moved."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):  # another program's file of that name
         listed, modules = read_config(path / "modules.json"), []
         for each in listed:
@@ -128,7 +128,7 @@ def _is_classifier(path: Path) -> bool:
 
 
 def _activation_name(path: Path) -> str | None:
-    """A cross-encoder's, from the place of the newest version to that of the oldest."""
+    """A cross-encoder's activation. Each version of the library records it in another place."""
     config = read_config(path / "config.json")
     name: str | None = (
         read_config(path / "config_sentence_transformers.json").get("activation_fn")
@@ -139,7 +139,7 @@ def _activation_name(path: Path) -> str | None:
 
 
 def _pipeline(path: Path, task: str, deployment: Deployment) -> Any:
-    """It is what hooks get as the model."""
+    """The transformers pipeline, which hooks get as the model."""
     settings = replace(deployment.settings, task=task)
     return huggingface.load(path, deployment._replace(settings=settings)).native
 

@@ -43,7 +43,7 @@ def load(path: Path, deployment: Deployment) -> Model:
             module, loader = saved, "pickled module"
     model = adapt(module, device)
     if isinstance(module, torch.nn.Module):
-        model.prepare()  # a predict_fn gets it ready too
+        model.prepare()  # so that a predict_fn also gets it on the device and in eval mode
     model.loader = loader
     return model
 

@@ -11,7 +11,7 @@ from ...serializers.limits import check_count
 from ...serializers.values import ArrayValue, Bytes, Table, Text, Value, value_of
 
 _MOST_FILES = 10_000
-_WORD = re.compile(r"[a-zA-Z][\w -]{0,23}")  # such as a header or a form's option. No file is so short
+_WORD = re.compile(r"[a-zA-Z][\w -]{0,23}")  # too short for a file: a header or a form's option
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 # The base64 of a JPEG begins with /9j, and that of an MP3 with // or /+.
 _URL_OR_PATH = re.compile(
@@ -26,7 +26,7 @@ class Attachment(NamedTuple):
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Put its place on any error of reading it."""
+        """Add the file's path in the input to any error from reading it."""
         try:
             yield
         except RequestError as error:
@@ -55,7 +55,7 @@ def attachments(value: Value) -> Attachments | None:
 
 
 def _is_numbers(value: Value) -> bool:
-    """Its first cell tells."""
+    """Whether the input is numbers, judged by its first cell."""
     if isinstance(value, ArrayValue) and value.data.dtype.kind in "biufc":
         return True
     if isinstance(value, Table):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Size = tuple[int, int]
 """Height and width."""
-# Where a shape fits several, the first is meant.
+# If a shape fits several layouts, the first is used.
 _LAYOUTS = ("NCHW", "NHWC", "NHW", "CHW", "HWC", "HW")
 _CHOICES: dict[str, tuple[object, ...]] = {
     "interpolation": ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"),
@@ -88,7 +88,7 @@ class ImageSteps:
         return self._fitted(picture, output, size)
 
     def _deep(self, picture: "Picture", file: bytes, output: Budget) -> Array:
-        """Values that are to be rescaled come as floats of 0 to 255, to share a batch with any other."""
+        """Read more than 8 bits a value. Rescaled ones become floats of 0 to 255, to batch with others."""
         from PIL.Image import fromarray
 
         step = white_of(picture, file) / 255 if self.rescale and self.gives_floats else 1
@@ -121,7 +121,7 @@ class ImageSteps:
         return np.atleast_3d(np.asarray(picture.crop((left, top, left + crop_width, top + crop_height))))
 
     def _shrink_in_decoder(self, jpeg: "Picture") -> Size:
-        """By up to 8 times, but never below the size after `resize`, which is returned."""
+        """Have the decoder shrink it up to 8 times, but not below the resized size. Returns that size."""
         order = -1 if is_on_its_side(jpeg) else 1
         size = self._resized(*(jpeg.height, jpeg.width)[::order])
         height, width = size[::order]

@@ -47,7 +47,7 @@ class Pictures:
         return replace(given, value=ListValue(tensors), one_by_one=True)
 
     def _require_prepared(self, value: Value) -> None:
-        """Numbers go to the model as they are, which whoever sends uint8 cannot have meant."""
+        """Refuse uint8 pixels for a model of floats, since arrays skip the steps of the setting `image`."""
         arrays = (each for each in value.outputs("").values() if isinstance(each, ArrayValue))
         if self._steps.gives_floats and any(each.data.dtype == np.uint8 for each in arrays):
             problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"

@@ -225,7 +225,7 @@ def _describe(value: Value) -> str:
 
 
 def _for_estimator(value: Value) -> Value:
-    """An object is a lone named array or columns, unless it holds something else."""
+    """Read a JSON object as one named matrix or as columns, if it is either."""
     members = value.members() or {}
     try:
         arrays = {name: item.read_array() for name, item in members.items()}

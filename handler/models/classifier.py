@@ -19,7 +19,7 @@ METHODS: dict[Result, str] = {
     "probabilities": "predict_proba",
     "score": "decision_function",
 }
-# These call predict_proba and take the argmax. Others, such as SVC, may choose another class.
+# Their `predict` is the argmax of predict_proba. That of others, such as SVC, may differ from it.
 _ARGMAX = ("RandomForestClassifier", "ExtraTreesClassifier", "BaggingClassifier")
 
 

@@ -32,7 +32,7 @@ _AFTER_TRACEBACK = re.compile(r"^[\w.]+: ", re.MULTILINE)
 
 
 def is_about_input(error: Exception) -> bool:
-    """False for one that has been judged already, or that names a lack of memory."""
+    """Whether the input may be at fault: the error has no status yet, and is not a lack of memory."""
     has_own_status = isinstance(error, RequestError) or vars(error).keys() & {"error_code", "status_code"}
     return not (has_own_status or is_out_of_memory(error))
 
@@ -72,8 +72,8 @@ def is_argument_check(error: Exception) -> bool:
             return True
     # An exported program checks its guards with torch's own `_assert`.
     is_library = is_from_library(error) or (raised_in == "torch" and text.startswith("Guard failed"))
-    if isinstance(error, TypeError):  # outside a library, it is a slip in the call itself
+    if isinstance(error, TypeError):  # outside a library, it is a bug in the calling code
         is_library &= raised_in.startswith(_LIBRARIES)
-    if "values to unpack" in text:  # a module taking its input's shape apart, or else a slip anywhere
+    if "values to unpack" in text:  # the input's fault only where a module unpacks its shape
         is_library &= is_from_model(error)
     return is_library and bool(_ARGUMENT.search(text) or _DTYPE.search(text))

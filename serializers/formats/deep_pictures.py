@@ -51,7 +51,7 @@ def _grey(picture: "Picture", body: bytes) -> Array:
 
 
 def _colour(picture: "Picture", body: bytes) -> Array:
-    """Pillow keeps the high byte of each value. Told the other byte order, it keeps the low one."""
+    """Read 16-bit colour in two passes: Pillow keeps the high bytes, or the low ones if told to swap."""
     tags = picture.getexif() if picture.format == "TIFF" else {}
     if picture.mode == "CMYK" or tags.get(_PLANES) == 2 or tags.get(_EXTRA_SAMPLES) in (1, (1,)):
         raise bad_depth("16-bit colour as plain RGB or RGBA", "CMYK, separate planes or premultiplied alpha")

@@ -74,7 +74,7 @@ class _Writable(_Known):
             raise CannotHold("it has no alpha channel, and the prediction has 4 channels")
         if max(pixels.shape) > self.longest_side:
             raise CannotHold(f"it holds at most {self.longest_side:,} pixels a side")
-        require_room(1, options.room)  # only compressing it tells more
+        require_room(1, options.room)  # the real size is known only after compression
         from PIL.Image import fromarray
 
         buffer = io.BytesIO()

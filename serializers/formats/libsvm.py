@@ -56,7 +56,7 @@ class Libsvm(Serializer):
 
 
 def _declared_width(options: Options) -> int:
-    """0 if it is not known."""
+    """The number of columns that the model takes, or 0 if it is not known."""
     return max(options.shape[-1], 0) if options.shape else len(options.columns)
 
 

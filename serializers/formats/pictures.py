@@ -81,7 +81,7 @@ def turned(picture: "Picture") -> "Picture":
 
 
 def bits_of(picture: "Picture", body: bytes) -> int:
-    """Of each value in the file. Pillow's mode does not tell, since it has no deep colour."""
+    """The bits of each value in the file. Pillow's mode does not tell, since it has no deep colour."""
     if picture.format == "TIFF":
         return int(np.max(picture.getexif().get(_BITS, 1)))
     return body[body.index(b"IHDR") + 12] if picture.format == "PNG" else 8
@@ -108,7 +108,7 @@ def spend_on(width: int, height: int, budget: Budget) -> None:
 
 
 def _open(body: bytes, plugin: str, budget: Budget) -> "Picture":
-    """Only the one plugin sees the body."""
+    """Open the picture with the Pillow plugin of its format, and with no other."""
     # These three allocate a canvas on opening.
     if plugin == "Png":
         _check_chunks(body, budget.limits)
@@ -133,7 +133,7 @@ def _open(body: bytes, plugin: str, budget: Budget) -> "Picture":
 
 
 def _check_chunks(png: bytes, limits: Limits) -> None:
-    """Pillow skips the pixels' checksums."""
+    """Check each chunk's checksum, which Pillow skips for pixels, and the declared size."""
     start, kind, budget = 8, b"", Budget(limits)
     while kind != b"IEND":
         budget.spend(parts=1)
@@ -147,7 +147,7 @@ def _check_chunks(png: bytes, limits: Limits) -> None:
 
 
 def _check_scans(jpeg: bytes, picture: "Picture", budget: Budget) -> None:
-    """A scan of ten bytes makes the decoder pass over the whole picture again."""
+    """Limit the scans of a JPEG. Each makes the decoder pass over the whole picture, however small it is."""
     scans, start = 0, 2
     while (marker := _MARKER.search(jpeg, start)) and marker[0] != b"\xff\xd9":
         budget.spend(parts=scans > 0)  # Pillow has read those before the first scan

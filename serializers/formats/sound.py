@@ -136,7 +136,7 @@ def _check_header(frames: int, channels: int, own_rate: int, rate: int, budget: 
 
 
 def _check_range(frames: Array) -> None:
-    """A file of floats may be somewhat too loud. Far louder ones were integers, which nobody scaled."""
+    """Refuse samples far outside -1 to 1, which are likely integers that were never scaled."""
     if not -_LOUDEST <= frames.min(initial=0) <= frames.max(initial=0) <= _LOUDEST:
         place, channel = divmod(int((np.abs(frames) <= _LOUDEST).argmin()), frames.shape[1])
         found = frames[place, channel]

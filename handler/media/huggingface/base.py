@@ -62,7 +62,7 @@ class Item:
     content: Any
     path: tuple[Step, ...]
     params: Mapping[str, object] = field(default_factory=dict)
-    """Those of its own record."""
+    """The parameters of the record that it came in."""
 
 
 class MediaPipeline(TransformersPipeline, ABC):
@@ -86,7 +86,7 @@ class MediaPipeline(TransformersPipeline, ABC):
         """A result for each item."""
 
     def prepare(self) -> None:
-        # Only now, since a hook that predicts gets what the toolkit would give it.
+        # Set here and not in __init__, since a predict_fn must get the toolkit's input instead.
         self.wants, self.transform = "files", self._to_items
 
     def for_merging(self, given: Input) -> Input | None:
@@ -105,7 +105,7 @@ class MediaPipeline(TransformersPipeline, ABC):
         return results[0] if len(results) == 1 else [each for group in results for each in group]
 
     def _to_items(self, given: Input) -> Input:
-        """An array of objects, so that the items of several requests can be joined whatever their sizes."""
+        """Decode the files to an array of `Item`s, which merges with other requests whatever their sizes."""
         check_parameters(given.params, self.parameters)
         items, decoded, processed = [], Budget(self.limits), Budget(self.limits)
         value, params = self._split_records(given.value)
@@ -125,7 +125,7 @@ class MediaPipeline(TransformersPipeline, ABC):
         return replace(given, value=ArrayValue(np.array(items, object)), origin="client", is_flat=is_one)
 
     def _split_records(self, value: Value) -> tuple[Value, list[Mapping[str, object]]]:
-        """Rows that are whole requests, as in JSON Lines, without their parameters; and those of each."""
+        """Split rows that are whole requests, as in JSON Lines, into their inputs and their parameters."""
         rows = value.data if isinstance(value, ListValue) else []
         if not all(isinstance(row, dict) for row in rows) or not any("parameters" in row for row in rows):
             return value, []

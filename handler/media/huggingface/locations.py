@@ -46,7 +46,7 @@ def _content(text: str, serving: Serving) -> bytes | None:
 
 
 def _as_picture(content: bytes) -> str:
-    """Bare base64 would be tried as a path first."""
+    """The picture as a data URL, since transformers would try bare base64 as a path first."""
     return f"data:image/*;base64,{b64encode(content).decode()}"
 
 
@@ -79,7 +79,7 @@ def _opening(convert: Callable[[bytes], object], function: Function) -> Function
 
 
 def _validating(function: Function) -> Function:
-    """MLflow's check of a location, whose error would tell that a file does not exist."""
+    """Guards MLflow's check of a path, whose error would reveal whether a file exists."""
 
     @wraps(function)
     def guarded(text: str) -> object:
@@ -89,7 +89,7 @@ def _validating(function: Function) -> Function:
 
 
 def _guessing(function: Function) -> Function:
-    """sentence-transformers takes a text for a picture or a sound if such a file exists."""
+    """Guards sentence-transformers, which reads a text as a picture or a sound if such a file exists."""
 
     @wraps(function)
     def guarded(text: str, extensions: tuple[str, ...]) -> object:
@@ -101,7 +101,7 @@ def _guessing(function: Function) -> Function:
 
 
 def _running(function: Function) -> Function:
-    """The parameter `custom_generate` names a folder or a repository, whose code is then run."""
+    """Guards the parameter `custom_generate`, which names a folder or a repository whose code is run."""
 
     @wraps(function)
     def guarded(model: Any, pretrained_model_name_or_path: object = None, *more: Any, **named: Any) -> Any:
@@ -159,7 +159,7 @@ def _guard(module: ModuleType, name: str) -> list[tuple[Function, Function]]:
 
 
 class _GuardOnImport:
-    """Importing the modules ourselves would cost every model seconds, and a hook may import them late."""
+    """Guards each module when it is imported. Importing them all in advance would take seconds."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         if name not in _GUARDS or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:

@@ -91,7 +91,7 @@ class PictureEmbedder(PictureClassifier):
 
 
 def _batches(items: list[Item]) -> Iterator[list[int]]:
-    """The places of pictures that have one size once processed. Padding others would change their results."""
+    """The indices of pictures, in batches of one size, since padding would change their results."""
     by_shape: dict[tuple[int, ...], list[int]] = {}
     for place, item in enumerate(items):
         by_shape.setdefault(item.content["pixel_values"].shape, []).append(place)

@@ -59,7 +59,7 @@ class SoundPipeline(MediaPipeline):
         return np.atleast_2d(samples), samples.ndim == 1
 
     def for_merging(self, given: Input) -> Input | None:
-        """Padding a sound to another's length would change its result."""
+        """Sounds are never merged, since padding one would change its result."""
         return None
 
     def run(self, items: list[Item], params: dict[str, Any]) -> list[Any] | Array:
@@ -83,7 +83,7 @@ class SoundClassifier(SoundPipeline):
 
     @property
     def _most_samples(self) -> int:
-        """Some processors drop the rest without a word."""
+        """The longest input that the processor reads. Some drop the rest in silence."""
         processor = self.native.feature_extractor
         if type(processor).__name__ == "ASTFeatureExtractor":  # it counts frames of 400 samples, 160 apart
             return int(processor.max_length) * 160 + 399
@@ -127,7 +127,7 @@ class Whisper(SoundPipeline):
         own = dict(params)
         check_parameters(generation := own.pop("generate_kwargs", {}), _GENERATION)
         generation = generation | {name: own.pop(name) for name in _GENERATION if name in own}
-        # Past one window, Whisper finds by its timestamps where the next begins.
+        # Whisper needs timestamps to transcribe a sound that is longer than one window.
         is_long = len(samples) > self.native.feature_extractor.n_samples and "chunk_length_s" not in own
         if not is_long or own.get("return_timestamps"):
             return self.native(samples, generate_kwargs=generation, **own)

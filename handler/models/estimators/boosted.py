@@ -52,7 +52,7 @@ class XGBoost(Estimator):
         return self._predict_linear if self._is_linear else super().function
 
     def _predict_linear(self, data: object, **params: Any) -> Any:
-        """Only trees predict in place."""
+        """A linear booster has no `inplace_predict`, so it needs a DMatrix."""
         import xgboost
 
         return self.native.predict(xgboost.DMatrix(data, feature_names=self.names or None), **params)
@@ -73,7 +73,7 @@ class XGBoost(Estimator):
 
 
 class CatBoost(Estimator):
-    """Alone or as a pipeline's first step. Like the library, it does without columns that no tree reads."""
+    """CatBoost, alone or as a pipeline's first step. Columns that no tree reads may be left out."""
 
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device, method)
@@ -98,7 +98,7 @@ class CatBoost(Estimator):
         return "" if self.by_name[name].is_document else 0.0
 
     def _unread(self) -> list[str]:
-        """Those of no importance, if the library agrees to predict without them."""
+        """The columns of zero importance, if CatBoost can predict without them."""
         if library_of(self.native) != "catboost":
             return []
         import catboost
@@ -123,7 +123,7 @@ class LightGBM(Estimator):
         """Lists of categories, if the model does not tell which columns they belong to."""
 
     def use_signature(self, signature: Signature | None) -> None:
-        """Only a column's categories say whether its cells are numbers or text."""
+        """Match the lists of categories with the columns that the settings declare as categories."""
         specs = signature.inputs if signature else {}
         found = match_names(self.names, list(specs))
         declared = [name for name in found if specs[found[name]].categories is not None]
@@ -141,7 +141,7 @@ class LightGBM(Estimator):
 
 
 class LightGBMBooster(LightGBM):
-    """It knows its columns' names, but the library takes any frame of that width by position."""
+    """A bare Booster. LightGBM matches its columns by position, whatever their names."""
 
     takes_codes = True
 
@@ -156,7 +156,7 @@ class LightGBMBooster(LightGBM):
         return names, features.describe(self.native, count)
 
     def prepare(self) -> None:
-        self.transform = self._placed  # only now, since a hook that predicts gets what was sent
+        self.transform = self._placed  # not in __init__, since a predict_fn must get what was sent
 
     def use_signature(self, signature: Signature | None) -> None:
         super().use_signature(signature)
@@ -180,7 +180,7 @@ class LightGBMBooster(LightGBM):
 
 
 def _from_codes(cells: list[object], categories: Sequence[object]) -> Array:
-    """LightGBM cuts the fraction off a code. A category such as 007 or 1.5 is not taken for one."""
+    """Replace codes, rounded down as by LightGBM, with categories. A category such as 007 is no code."""
     found = {}
     for text, cell in {str(cell): cell for cell in cells}.items():
         number = read_number(text, ".")
@@ -192,7 +192,7 @@ def _from_codes(cells: list[object], categories: Sequence[object]) -> Array:
 
 
 def _by_position(given: Input, names: list[str], takes_renamed: bool = False) -> Input:
-    """Drops names that are not the model's. With `takes_renamed`, some may be, if they are in place."""
+    """Drop the columns' names if none is the model's. With `takes_renamed`, some may be, if in place."""
     value = given.value
     sent = value.names or list(value.first_record() or value.members() or ())
     if not sent or len(sent) != len(names):

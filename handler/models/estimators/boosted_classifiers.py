@@ -48,7 +48,7 @@ class WrappedClassifier(EstimatorClassifier):
 
 
 class BareClassifier(Classifier):
-    """A Booster knows no labels, so its classes are numbers. They are chosen as its wrapper would."""
+    """A Booster has no labels, so its classes are numbers. It picks one as its wrapper would."""
 
     def __init__(self, predict: Callable[..., Array], margin: dict[str, object], objective: str) -> None:
         self._predict, self._margin, self._objective = predict, margin, objective

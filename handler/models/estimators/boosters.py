@@ -32,7 +32,7 @@ def booster_of(step: Any) -> Any:
 
 
 def columns_of(step: Any) -> tuple[int, list[str]]:
-    """How many there are, and their names unless the library made those up."""
+    """The number of columns, and their names unless the library made those up."""
     booster, library = booster_of(step), library_of(step)
     if library == "xgboost":
         return booster.num_features(), list(booster.feature_names or ())
@@ -44,7 +44,7 @@ def columns_of(step: Any) -> tuple[int, list[str]]:
 
 
 def xgboost_categories(booster: Any) -> Categories:
-    """XGBoost records them from version 3.1. An older model takes their codes."""
+    """The categories, which XGBoost records from version 3.1. An older model takes their codes."""
     if "c" not in (booster.feature_types or ()):
         return {}
     found = {}
@@ -60,7 +60,7 @@ def xgboost_categories(booster: Any) -> Categories:
 
 
 def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
-    """For a column whose trees know one spelling of true and false, what the others stand for.
+    """For each boolean column, other spellings of true and false, paired with those of training.
 
     CatBoost keeps only hashes of its categories, and makes 1 and 0 of booleans.
     """
@@ -83,7 +83,7 @@ def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
 
 
 def _hashed_booleans(model: Any) -> dict[int, list[tuple[str, str]]]:
-    """The spellings that each column has a hash of. Only in symmetric trees does one row meet every split."""
+    """Each column's spellings of booleans, from the model's hashes. Symmetric trees do not need this."""
     import catboost
 
     if model.get_all_params().get("grow_policy", "SymmetricTree") == "SymmetricTree":
@@ -117,7 +117,7 @@ def _count_key(category_hash: int) -> str:
 
 
 def lightgbm_categories(booster: Any) -> Categories | None:
-    """LightGBM lists them in order, but not with their columns. None if they fit in more than one way."""
+    """Match LightGBM's lists of categories with their columns. None if they fit in more than one way."""
     lists = booster.pandas_categorical
     if not lists:
         return {}

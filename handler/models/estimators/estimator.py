@@ -101,7 +101,7 @@ class Estimator(Model):
 
     @cached_property
     def _takes_sparse(self) -> bool:
-        """It is asked once, since a pipeline's tags do not cover the user's own steps."""
+        """Found by one trial, since a pipeline's tags do not cover the user's own steps."""
         if not self.features or any(each.is_category or each.dtype == "str" for each in self.features):
             return False
         from scipy.sparse import csr_matrix
@@ -200,7 +200,7 @@ class Estimator(Model):
         return self.features if len(self.features) == table.shape[1] else [Feature()] * table.shape[1]
 
     def with_trained_values(self, table: Table) -> Table:
-        """Where a signature did not know the dtypes in training, an encoder would miss every category."""
+        """Cast categories to their dtypes in training, without which an encoder would match none."""
         known, columns = self._features_of(table), list(table.parts)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
             if feature.categories and feature.dtype:

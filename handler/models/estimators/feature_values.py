@@ -13,7 +13,7 @@ from .features import Feature, with_gaps
 
 
 def is_garbled(feature: Feature) -> bool:
-    """XGBoost stores bytes but counts characters, which shifts every later category."""
+    """Whether XGBoost misreads its categories: it stores bytes but counts characters."""
     is_coded = feature.is_category and not feature.takes_unknown
     return is_coded and not all(str(each).isascii() for each in feature.categories)
 

@@ -148,11 +148,11 @@ def _delegates(step: Any, count: int) -> list[Any]:
     items = held if isinstance(held, list) else [held]
     items = [each.estimator if hasattr(each, "calibrators") else each for each in items]
     items = [each for each in items if getattr(each, "n_features_in_", None) == count]
-    return items[:1] if hasattr(step, "estimator") else items  # those are copies of one
+    return items[:1] if hasattr(step, "estimator") else items  # an ensemble's members are copies
 
 
 def _for_all(readers: Sequence[Feature]) -> Feature:
-    """One column's description for several readers. One that recorded its values knows best."""
+    """Merge what several steps know of one column, preferring a step that recorded its categories."""
     readers = [each for each in readers if each is not _UNREAD] or [_UNREAD]
     best = max(readers, key=lambda each: (each.is_category, each.is_document, bool(each.categories)))
     if common_dtype(readers) == best.dtype:
@@ -168,7 +168,7 @@ def with_gaps(feature: Feature) -> Feature:
 
 
 def _of_imputer(imputer: Any, after: Iterator[Feature]) -> Iterator[Feature]:
-    """It passes values on as they are, so the next step knows them better than its fillers do."""
+    """An imputer's columns. It passes values on unchanged, so the next step describes them best."""
     marker, fillers = imputer.missing_values, imputer.statistics_
     for place, filler in enumerate(fillers.tolist()):
         is_dropped = filler != filler and not getattr(imputer, "keep_empty_features", False)
@@ -199,7 +199,7 @@ def _of_categories(categories: Array) -> Feature:
 
 
 def _unpadded(categories: Sequence[object]) -> tuple[tuple[str, str], ...]:
-    """pandas keeps the spaces around a CSV cell, and so training saw them. Our reader drops them."""
+    """Each category with spaces around it, after its bare form. pandas keeps them, and our CSV does not."""
     texts = [each for each in categories if isinstance(each, str) and each.strip()]
     counts = Counter(each.strip(" \t") for each in texts)
     return tuple((bare, each) for each in texts if (bare := each.strip(" \t")) != each and counts[bare] == 1)

@@ -37,7 +37,7 @@ class Preparation(NamedTuple):
 
 
 def _as_sent(given: Input) -> Input:
-    """A hook's texts are read as a client's are."""
+    """Turn what an `input_fn` returned into the input that a client would have sent."""
     if given.origin != "user":
         return given
     data, params = open_inputs(given)
@@ -126,12 +126,12 @@ class Embedder(_SentenceModel):
         self.dimensions = len(self._run_together([Item("a", ())], {})[0])
 
     def count_tokens(self, texts: Sequence[str], params: Params) -> int:
-        """How many the network reads, with the prompt and the special ones."""
+        """The number of tokens that the network reads, with the prompt and the special tokens."""
         tokens = self._tokenize([Item(text, ()) for text in texts], params)
         return sum(len(each["input_ids"]) for each in tokens)
 
     def _ready(self, job: Job) -> Job:
-        self.limits.check("elements", len(job.items) * self.dimensions)  # three bytes ask for a whole vector
+        self.limits.check("elements", len(job.items) * self.dimensions)  # a tiny text costs a whole vector
         return super()._ready(job)
 
     def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor":
@@ -142,7 +142,7 @@ class Embedder(_SentenceModel):
         return vectors[:, : self._most_dimensions]
 
     def _length_of(self, prompt: str) -> int:
-        """The tokens that come before the text's own."""
+        """The number of tokens that come before the text's own."""
         ids = self._tokenize([Item("", ())], {"prompt": prompt})[0]["input_ids"]
         return len(ids) - (ids[-1] in self.native.tokenizer.all_special_ids)
 

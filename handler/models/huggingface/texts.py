@@ -149,7 +149,7 @@ class TextPipeline(TransformersPipeline):
         return ignores_padding(self.native)
 
     def _run_together(self, items: Sequence[Item], params: Mapping[str, object]) -> list[Any]:
-        """A pipeline runs a list one by one, unless it is given a batch size."""
+        """Run the texts in batches. Without `batch_size`, a pipeline runs a list one by one."""
         return in_batches(
             lambda batch: self.native(batch, batch_size=len(batch), **params),
             [item.content for item in items],
@@ -158,7 +158,7 @@ class TextPipeline(TransformersPipeline):
         )
 
     def _share(self, job: Job, answers: list[Any]) -> object:
-        """A classifier puts its answer to a lone text in a list, but not that to a lone pair."""
+        """One request's reply from its answers. The pipeline lists that of a lone text, but not of a pair."""
         return answers[0] if isinstance(job.argument, dict) else answers
 
     def _ready(self, job: Job) -> Job:
@@ -176,7 +176,7 @@ class TextPipeline(TransformersPipeline):
         if job.is_list or self._task == "question-answering":
             return self._run(job)
         results = self._run(job._replace(is_list=True))
-        return results if self._task == "fill-mask" else results[0]  # which unwraps a list of one itself
+        return results if self._task == "fill-mask" else results[0]  # fill-mask unwraps it by itself
 
     def _stream(self, jobs: list[Job]) -> Iterator[object]:
         job = jobs[0]

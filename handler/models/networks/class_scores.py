@@ -21,10 +21,10 @@ def unavailable(problem: str) -> RequestError:
 
 
 class ClassScores:
-    """The prediction has a number for each class, or a lone one for the second of two classes."""
+    """Reads a prediction that has a score for each class, or one score for the second of two classes."""
 
     def __init__(self, is_logits: bool | None, names_file: bytes | None) -> None:
-        """With None for `is_logits`, each prediction must show what it is."""
+        """If `is_logits` is None, the values of each prediction decide."""
         self._is_logits, self._names_file = is_logits, names_file
         self.results: list[Result] = ["label", "probabilities"]
         if is_logits:
@@ -37,7 +37,7 @@ class ClassScores:
 
     @property
     def classes(self) -> Array | None:
-        """Their titles, as far as they are known before the model runs."""
+        """The classes' titles, if they are known before the model runs."""
         return None if self._names is None else self.titles(np.arange(len(self._names)))
 
     def read(self, prediction: Value, wanted: Collection[Result], rows: int | None) -> tuple[Results, Array]:
@@ -75,7 +75,7 @@ class ClassScores:
         return to_column([names[key] for key in keys])
 
     def titles(self, classes: Array) -> Array:
-        """What tells their columns apart. ImageNet has two cranes."""
+        """A column title for each class. Two classes may share a name, and then each gets its number too."""
         counts = Counter(names := self.named(classes).tolist())
         pairs = zip(names, classes, strict=True)
         return to_column([f"{name}_{own}" if counts[name] > 1 else name for name, own in pairs])
@@ -110,7 +110,7 @@ class LabelledScores(ClassScores):
         return {**results, "label": labels}, own
 
     def _own_classes(self, labels: Array) -> Array:
-        """A matrix does not say what its columns are, and labels need not count from 0."""
+        """The class of each column, from the graph or the file of names. Labels need not count from 0."""
         if (stored := self._stored()) is not None:
             return stored
         if self._names is None:
@@ -167,7 +167,7 @@ def _as_matrix(scores: Value, rows: int | None) -> Array:
 
 
 def _are_logits(scores: Array) -> bool:
-    """Probabilities lie between 0 and 1. Numbers that do, but do not add up to 1, may be either."""
+    """Whether scores are logits. It refuses those between 0 and 1 that do not add up to 1."""
     if ((scores < -_SLACK) | (scores > 1 + _SLACK)).any():
         return True
     if scores.shape[1] > 1 and (abs(scores.sum(axis=1) - 1) <= _SLACK).all():

@@ -17,7 +17,7 @@ from .training_mode import require_eval_mode
 
 
 def module_on(program: Any, device: torch.device) -> Any:
-    """The graph names devices too, so moving the weights is not enough."""
+    """The program's module on `device`. The graph names devices too, so `to` is not enough."""
     try:
         from torch.export.passes import move_to_device_pass
     except ImportError:  # before torch 2.5
@@ -41,7 +41,7 @@ class Exported(Module):
         self.signature = signature_of(self._specs)
 
     def use_signature(self, signature: Signature | None) -> None:
-        """Names are matched with the graph's inputs, which are not `forward`'s arguments."""
+        """Nothing to bind: `predict` matches names with the graph's inputs."""
 
     def prepare(self) -> None:
         """No `eval`: export has fixed the mode, and the module refuses the call."""

@@ -68,7 +68,7 @@ class Forward:
         return bool(named) and is_known and named.keys() >= set(self.required)
 
     def bind(self, declared: list[str]) -> dict[str, str] | None:
-        """The parameter for each declared input: its namesake, else the one in its place. None: one dict."""
+        """Each declared input's parameter, by name or else by position. None if `forward` takes one dict."""
         parameters = list(self.annotations)
         if self.takes_dict or (len(parameters) == 1 < len(declared) and not self.takes_any_name):
             return None

@@ -20,7 +20,7 @@ def signature_of(specs: Mapping[str, Spec]) -> Signature | None:
 
 
 def feed(value: Value, specs: Mapping[str, Spec]) -> dict[str, Array]:
-    """A signature in the settings, or a hook, may have chosen other names and dtypes than the graph's."""
+    """The graph's inputs, with its own names and dtypes. The settings or a hook may have used others."""
     data = _from_table(value, specs) if isinstance(value, Table) else value.data
     named = by_name(data, specs, [name for name, spec in specs.items() if spec.is_required])
     return {name: _as_input(item, name, specs[name]) for name, item in named.items()}
@@ -42,7 +42,7 @@ def _as_input(item: object, name: str, spec: Spec) -> Array:
 
 
 def by_name(value: Any, declared: Collection[str], required: Collection[str]) -> dict[str, Any]:
-    """Names from the settings match by position, but only if none of them is the graph's own."""
+    """The arrays under the graph's names. Other names match by position, if none is the graph's own."""
     arrays = value if isinstance(value, dict) else {"input": value}
     if set(required) <= arrays.keys() <= set(declared):
         return arrays

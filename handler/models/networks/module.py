@@ -79,7 +79,7 @@ class Module(Model):
             return None
         if not isinstance(array, np.ndarray) or array.ndim < 2:
             return None
-        # As "user" it gets no second try, which would start from the rounded values.
+        # The origin "user" prevents a try with another dtype, which would start from rounded values.
         return Input(ArrayValue(array), "user" if array.dtype == np.float32 else "client")
 
     def _predict_conformed(self, given: Input) -> Any:

@@ -31,15 +31,12 @@ class Session(Model):
         if all(spec.dtype != "str" for spec in self._specs.values()):
             self.wants = "numbers"
         self.signature = signature_of(self._specs)
-        self.is_converted_classifier = len(self._outputs) > 1 and self._outputs[0] in (
-            "label",
-            "output_label",
-        )
+        self.is_converted_classifier = len(self._outputs) > 1 and self._outputs[0] in _LABELS
         """Its outputs are a label, and then a number for each class."""
 
     @cached_property
     def stored_classes(self) -> Array | None:
-        """Where skl2onnx leaves them in the graph, which a session does not show."""
+        """The classes that skl2onnx stores in the graph, which a session does not expose."""
         if self.file is None or not is_installed("onnx"):
             return None
         import onnx
@@ -70,7 +67,7 @@ class Session(Model):
 
 
 def _symbol(size: object) -> str | None:
-    """Some exporters write a placeholder for every unknown length."""
+    """The name of a dynamic axis. Placeholders such as "?" do not count, since unrelated axes share them."""
     return size if isinstance(size, str) and size not in ("?", "None", "-1") else None
 
 

@@ -99,7 +99,7 @@ class SavedModel(Model):
 
 
 def placed_on(device: Device) -> AbstractContextManager[object]:
-    """TensorFlow falls back on the CPU if it cannot use the GPU."""
+    """A scope for the device. TensorFlow falls back on the CPU if it cannot use the GPU."""
     import tensorflow as tf
 
     name = device and (f"GPU:{device.index or 0}" if device.type == "cuda" else "CPU:0")

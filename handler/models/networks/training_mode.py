@@ -35,7 +35,7 @@ def _is_training(name: str, arguments: Mapping[str, object]) -> bool:
 
 
 def _traced(module: Any) -> Iterator[Operation]:
-    """Not those inside a branch, which in a scripted module may be the one for training."""
+    """The operations outside branches, since in a scripted module a branch may be for training alone."""
     for node in module.inlined_graph.nodes() if hasattr(module, "forward") else ():
         if _HAS_MODES.match(node.kind()):
             names = (each.name for each in torch._C.parse_schema(node.schema()).arguments)

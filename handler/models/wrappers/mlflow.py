@@ -27,7 +27,7 @@ class MLflowModel(Wrapper):
     """A flavor's model, with the signature and the parameters that were logged beside it."""
 
     is_called = False
-    """No hook predicts in its place."""
+    """We call the model ourselves: no hook predicts in its place."""
 
     def __init__(self, inner: Model, described: MLmodel, flavor: str) -> None:
         super().__init__(inner)
@@ -43,7 +43,7 @@ class MLflowModel(Wrapper):
         self.is_called = True
 
     def _read_bare(self, given: Input) -> Input:
-        """What has no envelope: CSV, or a request to a language model, whose parameters lie beside it."""
+        """Read input that has no envelope: CSV, or a language model's request with parameters beside it."""
         if given.sent or not self.is_called:
             return given
         if isinstance(given.value, Table) and given.origin == "untyped" and self.flavor == PYFUNC:
@@ -62,7 +62,7 @@ class MLflowModel(Wrapper):
         return super().from_sparse(rows)
 
     def for_merging(self, given: Input) -> Input | None:
-        """A merged input has no envelope, so it must mean the same without one."""
+        """Merging drops the envelope, so only an input that means the same without one may merge."""
         if self.flavor == PYFUNC and given.sent and given.origin != "signature":
             return None
         is_own = self._labels(given) or (given.sent and self.described.has_binary)
@@ -84,7 +84,7 @@ class MLflowModel(Wrapper):
         return self.inner.predict(replace(given, params=params))
 
     def _arrange(self, given: Input) -> Value:
-        """As MLflow hands it to the flavor."""
+        """The input in the form that MLflow gives to the flavor."""
         value = mlflow_input.in_logged_types(given.value, given.sent, self.described, self.limits)
         if self.described.has_unnamed_columns:
             is_column = isinstance(value, ArrayValue) and len(value.shape) == 1 and self.flavor == PYFUNC

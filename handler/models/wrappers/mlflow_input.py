@@ -62,7 +62,7 @@ def in_logged_types(value: Value, sent: Sent | None, described: MLmodel, limits:
 
 
 def parse(given: Input, described: MLmodel, metadata: Any, limits: Limits) -> Input:
-    """For a model that has no schema, or one with nested types. MLflow's own code reads its envelopes."""
+    """Parse with MLflow's own code, for a model that has no schema or one with nested types."""
     from mlflow.exceptions import MlflowException
     from mlflow.utils import proto_json_utils
 
@@ -90,7 +90,7 @@ def parse(given: Input, described: MLmodel, metadata: Any, limits: Limits) -> In
 
 
 def _check_gaps(value: Value) -> None:
-    """pandas gives every record every key, so a few kilobytes of distinct keys would fill gigabytes."""
+    """Refuse records that share few keys. pandas gives every record every key, which may take gigabytes."""
     if value.first_record() is not None and value.shape[0] > 1:
         records = [record for record in value.data if isinstance(record, dict)]
         keys = set().union(*records)
@@ -109,7 +109,7 @@ def _as_frame(value: Value, described: MLmodel) -> Any:
 
 
 def _cast_columns(frame: Any, sent: Sent | None, described: MLmodel) -> Any:
-    """The columns of single values, by our own casts, which lose nothing. `predict` checks nested ones."""
+    """Cast the flat columns with our own lossless casts. MLflow checks the nested ones in `predict`."""
     if not frame.columns.is_unique and described.inputs:
         raise Misfit("input.names", f"expected distinct column names, found {quote(list(frame.columns))}")
     for position, (name, logged) in enumerate(described.inputs.items()):
@@ -122,7 +122,7 @@ def _cast_columns(frame: Any, sent: Sent | None, described: MLmodel) -> Any:
 
 
 def _check_losses(document: Any, described: MLmodel) -> None:
-    """MLflow's casts would make 1 of 1.9, and true of any text."""
+    """Refuse values that MLflow's casts would change, such as 1.9 to 1, or any text to true."""
     columns = _by_key(document) if isinstance(document, list) else document
     if not isinstance(columns, dict):
         return
@@ -150,7 +150,7 @@ def _cast(spec: Spec, column: Array, name: str) -> Array:
 
 
 def _to_bytes(column: Array, sent: Sent | None, name: str) -> Array:
-    """Text is base64. Under `inputs` and `instances`, MLflow takes it for the bytes themselves."""
+    """Decode text as base64, except under `inputs` and `instances`, where MLflow takes it literally."""
     is_literal = sent is not None and sent.key in ("inputs", "instances")
 
     def read(cell: object, path: Path) -> object:
@@ -176,7 +176,7 @@ def _to_fixed_width(array: Array, dtype: np.dtype[Any], limits: Limits) -> Array
 
 
 def _check_padding(data: object, limits: Limits) -> None:
-    """NumPy pads every text of an array to the longest, at four bytes a character."""
+    """Check the size of an array of texts, which NumPy pads to the longest at four bytes a character."""
     cells: list[Any] = data if isinstance(data, list) else [data]
     while cells and all(isinstance(cell, list) for cell in cells):
         cells = list(chain.from_iterable(cells))

@@ -36,7 +36,7 @@ class _Binary(Spec):
 
 
 class _Boolean(Spec):
-    """MLflow lets one be missing."""
+    """A boolean that may be missing, as MLflow allows."""
 
     def cast(self, array: Array, path: Sequence[Step] = ()) -> Array:
         cells = array.ravel().tolist() if array.dtype.kind in "Of" else []
@@ -48,7 +48,7 @@ class _Boolean(Spec):
 
 
 class _Time(Spec):
-    """In nanoseconds, as MLflow has it, unless they cannot reach that far."""
+    """A time in nanoseconds, as MLflow has it, or in microseconds if it is out of their range."""
 
     def cast(self, array: Array, path: Sequence[Step] = ()) -> Array:
         try:

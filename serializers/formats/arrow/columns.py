@@ -93,7 +93,7 @@ def fixed_width(kind: Any) -> int:
 
 
 def _weigh(array: Any, budget: Budget, is_counted: bool = True) -> None:
-    """Spend what the array will take once it is made of NumPy's and Python's values, and validate it."""
+    """Charge the budget for the array's size as NumPy and Python values, and validate it."""
     kind, count = array.type, len(array)
     if kind.id in _NUMBERS and not array.null_count:  # the usual case, in which there is nothing to validate
         return budget.spend(count * is_counted, count * kind.byte_width, parts=1)
@@ -151,7 +151,7 @@ def _picks(packed: Any) -> tuple[Array, Any]:
 
 
 def _read(chunks: list[Any], kind: Any, options: Options) -> Value:
-    """Text that is bound for named columns stays in Arrow's memory."""
+    """One column. A long one of text stays in Arrow's memory if the model has named columns."""
     if kind.id in _NUMBERS and len(chunks) == 1 and not chunks[0].null_count:
         return value_of(chunks[0].to_numpy())
     held = kind.value_type if types.is_dictionary(kind) else kind

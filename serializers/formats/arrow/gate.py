@@ -1,4 +1,4 @@
-"""When pyarrow reads a table of text. It may only decline: the careful readers write every error."""
+"""When to read CSV or JSON with pyarrow. If it fails, the careful readers run and report the error."""
 
 import sys
 
@@ -12,7 +12,7 @@ from ...values.texts import LEAST_ROWS
 def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:
     if not (options.columns or options.keep) or not _has_rows(body, row_mark) or not is_installed("pyarrow"):
         return False
-    # A model that takes only numbers is not to pay for the import.
+    # A model that takes only numbers should not pay for importing pyarrow.
     has_text = any(str(dtype).startswith(("str", "datetime")) for dtype in options.columns.values())
     if not (has_text or options.keep or "pyarrow" in sys.modules):
         return False

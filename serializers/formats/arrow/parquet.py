@@ -60,7 +60,7 @@ class Parquet(Serializer):
         def write(sink: object) -> None:
             with parquet.ParquetWriter(sink, table.schema, store_schema=not text_size) as writer:
                 writer.write_table(table)
-                if text_size:  # Parquet stores plain text and a dictionary alike: only this tells them apart
+                if text_size:  # record the schema, so that clients read plain text and not a dictionary
                     writer.add_key_value_metadata({"ARROW:schema": b64encode(schema.serialize())})
 
         try:
@@ -93,7 +93,7 @@ def _by_row_group(file: Any) -> Iterator[Any]:
 
 
 def _in_small_batches(file: Any, columns: list[Column], options: Options) -> Any:
-    """Delta-encoded text cannot be read packed, but no value is longer than its page."""
+    """Read batches small enough for the limits, since delta-encoded text cannot be read as a dictionary."""
     texts = [column for column in columns if column.is_text]
     row_size = sum(column.largest_page * (column.values if column.is_list else 1) for column in texts)
     options.limits.check("decompressed_bytes", row_size)

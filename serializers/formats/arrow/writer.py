@@ -63,7 +63,7 @@ def to_arrow(value: Value, options: Options, cost: ColumnCost) -> Packed:
 
 
 def _check_width(output: Value, options: Options, cost: ColumnCost) -> None:
-    """Before an array is split into columns, each of which takes pyarrow kilobytes."""
+    """Refuse an array that is too wide before it is split into columns, each of which takes kilobytes."""
     shape = () if isinstance(output, Table) else output.shape
     if (len(shape) == 2 or options.rows == 1) and shape and shape[-1] > _FEW_COLUMNS:
         with suppress(CannotHold):  # it is records, or is refused further on
@@ -78,7 +78,7 @@ def _text_size(cells: Array) -> int:
 
 
 def _long_text_size(part: Value, little: int) -> int:
-    """Of a column of Python's texts or bytes. It is 0 for any other, and for one not worth packing."""
+    """The total length of a column of texts or bytes, or 0 if it is not worth a dictionary."""
     size = _text_size(part.data) if type(part) is ArrayValue else 0
     return size if size and size > little + _SHORT_CELL * len(part.data) else 0
 

@@ -40,7 +40,7 @@ def _escaped(part: str) -> str:
 
 
 def _is_formula(cell: str) -> bool:
-    """Numbers, sentences and labels such as `-LRB-` or `@user` are not."""
+    """Whether a spreadsheet would run it. Numbers, sentences and labels such as `@user` are left alone."""
     cell = _LEAD.sub("", cell).rstrip()
     if len(cell) < 2 or cell[0] not in _STARTS:
         return False

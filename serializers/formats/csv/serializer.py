@@ -64,7 +64,7 @@ class Csv(Serializer):
         return self._decode_below_header(body, options) if options.wants == "numbers" or not columns else None
 
     def _decode_below_header(self, body: bytes, options: Options) -> Table | None:
-        """The plain path judges the header, from the first two lines."""
+        """Read numbers below a header by the fast path. The careful reader checks the first two lines."""
         start = body.find(b"\n") + 1
         head = body[: body.find(b"\n", start) + 1]
         if not head or any(mark in head for mark in b";\t=") or head.count(b'"') % 2:
@@ -182,7 +182,7 @@ def _with_tabs(options: Options) -> Options:
 
 
 def _is_json(text: str) -> bool:
-    """JSON would pass for columns of text."""
+    """Whether the body is JSON, which would otherwise be read as columns of text."""
     with suppress(ValueError, RecursionError):
         if text.lstrip().startswith(("[", "{")):
             end = json.JSONDecoder().raw_decode(text := text.strip())[1]

@@ -72,7 +72,7 @@ class _Cells:
         self._delimiter, self._decimal, self._options = delimiter, decimal, options
         self._keeps_formulas = options.choice("formulas", "escape", "keep") == "keep"
         self._texts: dict[str, bytes] = {}
-        """Rows that share a text go on sharing it."""
+        """A cache, so that a repeated text is escaped and stored once."""
 
     def lines(self, rows: Iterable[Iterable[bytes]]) -> bytes:
         """A lone empty cell is quoted, or it would be an empty line."""

@@ -60,7 +60,7 @@ def _is_literal(options: Options) -> bool:
 
 
 def _least_size(value: object) -> int:
-    """No more than the bytes that it will take, where a shared text counts each time. Or `CannotHold`."""
+    """A lower bound on the size of the value as JSON. It may raise `CannotHold`."""
     if type(value) is str or type(value) is bytes:
         return len(value)
     if type(value) in _NOT_TEXT:
@@ -189,5 +189,5 @@ def _write_column(column: Array, literal: bool) -> list[bytes]:
 
 
 def _write_each(items: Iterable[object], literal: bool, room: int) -> list[bytes]:
-    """Each is copied, since orjson leaves kilobytes of room behind even the shortest text."""
+    """Each item as JSON. They are copied, since orjson allocates kilobytes for even the shortest."""
     return [bytes(memoryview(_write(item, literal, room))) for item in items]

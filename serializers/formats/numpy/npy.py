@@ -145,7 +145,7 @@ def _read_dtype(descr: Any) -> np.dtype[Any]:
 
 
 def data_size(array: Array, options: Options) -> int:
-    """In bytes. NPY gives every text the room of the longest, and drops the zeros that end one."""
+    """The array's size in bytes as NPY, which pads every text to the longest and drops trailing zeros."""
     if array.dtype.kind != "O":
         return array.nbytes
     cells = array.ravel().tolist()

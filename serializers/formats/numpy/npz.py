@@ -68,7 +68,7 @@ class SparseNpz(Npz):
 
 
 def _count_members(body: bytes) -> int:
-    """An upper bound. The archive's own count may lie, and zipfile lists every entry before it returns."""
+    """An upper bound on the members, found before zipfile lists them all. The stated count may be false."""
     end = body.rfind(_END)
     if end < 20 or end + 22 > len(body) or body.startswith(_ZIP64_END, end - 20):
         return body.count(_ENTRY)

@@ -52,7 +52,7 @@ def from_sparse(arrays: dict[str, Array], limits: Limits, keeps_rows: bool) -> A
 
 
 def _as_rows(matrix: Any) -> Any:
-    """Made anew from its parts, which makes them writable, and the indices 32 bits wide if they fit."""
+    """A CSR copy, which is writable and has 32-bit indices if they fit."""
     from scipy.sparse import csr_matrix
 
     rows = matrix.tocsr()

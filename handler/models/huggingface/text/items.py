@@ -98,7 +98,7 @@ class Items:
             }
             problem = f"expected {expected}, found {quote(item)}{cures.get(type(item), '') if item else ''}"
             raise Misfit("input.not_text", problem, path)
-        if half := re.search("[\ud800-\udfff]", item):  # a client cut an emoji in two, and tokenizers fail
+        if half := re.search("[\ud800-\udfff]", item):  # tokenizers fail on half a surrogate pair
             problem = f"expected text, found half of a surrogate pair at character {half.start()}"
             raise Misfit("input.not_text", problem, path)
         if self._task == "question-answering" and not item.strip():
@@ -107,7 +107,7 @@ class Items:
 
 
 class Pairs(Items):
-    """A cross-encoder's items. Names give the order of an object's texts, since its keys have none."""
+    """A cross-encoder's pairs of texts. In an object, the keys' names say which comes first."""
 
     def __init__(self) -> None:
         super().__init__("text-classification")
@@ -132,7 +132,7 @@ class Pairs(Items):
 
 
 def is_bare_pair(value: object) -> bool:
-    """Also under one name, or as the `inputs` of a record."""
+    """Whether it is a list of two texts, perhaps under one name or as the `inputs` of a record."""
     if isinstance(value, dict):
         return is_bare_pair(value.get("inputs", next(iter(value.values())) if len(value) == 1 else None))
     if not isinstance(value, list | tuple):

@@ -27,7 +27,7 @@ def positions_of(network: Any) -> int | None:
 
 
 def _has_table_of_positions(network: Any) -> bool:
-    """Rotary and relative positions never run out, and nor does a table that the network can extend."""
+    """Whether a fixed table of positions limits the length. Rotary and relative positions do not."""
     count = network.config.max_position_embeddings
     return any(
         tensor.ndim == 2 and count <= len(tensor) <= count + 2 and not hasattr(module, "make_weights")
@@ -38,7 +38,7 @@ def _has_table_of_positions(network: Any) -> bool:
 
 
 class Lengths:
-    """Each pipeline has its own way to be told of truncation, and two of them cut without being told."""
+    """Checks the lengths of texts, and asks for truncation in the way that each pipeline expects."""
 
     def __init__(self, pipeline: Any, task: str) -> None:
         self._pipeline, self._task, self._tokenizer = pipeline, task, pipeline.tokenizer
@@ -59,7 +59,7 @@ class Lengths:
         nested = {**preset.get("tokenizer_kwargs", {}), **preset.get("tokenizer_params", {})}
         known = {**preset, **nested, **params}
         cuts = known.get("truncation") not in (None, False, "do_not_truncate")
-        if isinstance(length := known.get("max_length"), int):  # to which a tokenizer cuts without being told
+        if isinstance(length := known.get("max_length"), int):  # max_length alone makes a tokenizer truncate
             if self._task == "text-classification" and known.get("truncation") is None:
                 cuts = length <= self._limit
             elif self._task in ("text-classification", "text-generation"):
@@ -80,7 +80,7 @@ class Lengths:
         return job._replace(params=params)
 
     def explain_failure(self, job: Job, is_chat: bool) -> None:
-        """A network may have an end that we did not find. Its tokenizer then knows best."""
+        """After a failure, refuse a text that is past the tokenizer's limit, if we knew of no other limit."""
         if self._limit == _UNSET and self._task != "question-answering" and not job.params.get("truncation"):
             self._require(self._declared, job, is_chat)
 
@@ -109,7 +109,7 @@ class Lengths:
         return len(self._tokenizer(*texts, verbose=False)["input_ids"])
 
     def _question(self, item: Item, params: Mapping[str, Any], cuts: bool) -> Item:
-        """A context is read in overlapping windows. Each holds the whole question, and must move on."""
+        """Check or cut the question, so that each window of the context has room for it and for new text."""
         assert isinstance(item.content, dict)
         window, overlap = windows(self._tokenizer, params.get("max_seq_len"), params.get("doc_stride"))
         room = window - overlap - self._tokenizer.num_special_tokens_to_add(pair=True) - 1

@@ -34,7 +34,7 @@ def _of_similar_length(lengths: Sequence[int], most: int) -> Iterator[list[int]]
 
 
 def ignores_padding(pipeline: Any) -> bool:
-    """Tried, since some networks have no mask, mix neighbouring tokens, or count positions from the pads."""
+    """Whether padding leaves the output unchanged. Found by trial, since not every network masks it."""
     import torch
 
     def output_for(*texts: str) -> torch.Tensor:

@@ -21,7 +21,7 @@ class Seq2Seq(Pipeline):  # type: ignore[misc]
         self._key = _KEYS.get(task.partition("_")[0], "generated_text")
         own = model.generation_config.to_diff_dict()
         self._defaults: Params = {name: value for name, value in _DEFAULTS.items() if name not in own}
-        if own.get("max_length", 20) != 20:  # which older files hold without meaning it
+        if own.get("max_length", 20) != 20:  # 20 is the default, which older files record
             self._defaults.pop("max_new_tokens", None)
         self._defaults |= by_task.get(task, {})
         self.prefix = self._defaults.pop("prefix", getattr(model.config, "prefix", None)) or ""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Watcher = Callable[["Tensor"], None]
-"""Is shown the sequences after each step of a generation, and may raise to end it."""
+"""Called with the sequences after each step of a generation. It may raise to end it."""
 
 # What the next token may change: part of a character, or a space that tidying drops, as in "do n't".
 _UNSETTLED = re.compile(r"(?:\ufffd| n'?| '[vr]?| )+\Z")
@@ -61,7 +61,7 @@ class _Draft:
         if isinstance(last, dict):  # a chat's reply is a new message, or the rest of the last one
             goes_on = self._params.get("continue_final_message", last["role"] == "assistant")
             self._head = last["content"] if goes_on else ""
-        # These show tokens that may be taken back, or move text out of the reply.
+        # With these options, text may change after it is generated, so none is sent early.
         self._is_tentative = (
             job.params.get("prompt_lookup_num_tokens")
             or getattr(pipeline, "assistant_model", None)
@@ -71,7 +71,7 @@ class _Draft:
     def settled(self, sequences: "Tensor") -> str:
         if self._prompt_length < 0:
             self._prompt_length = sequences.shape[1] - 1
-        if len(sequences) > 1 or self._is_tentative:  # any beam may yet win
+        if len(sequences) > 1 or self._is_tentative:  # beam search may still pick another sequence
             return ""
         # A run of bytes is decoded as a whole.
         if _BYTE_TOKEN.fullmatch(self._pipeline.tokenizer.convert_ids_to_tokens(int(sequences[0, -1])) or ""):
