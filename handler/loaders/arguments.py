@@ -101,7 +101,8 @@ def _read(path: Path) -> object:
     class Reader(yaml.SafeLoader):
         """A safe loader that also reads the tuples that `yaml.dump` writes."""
 
-    Reader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.FullLoader.construct_python_tuple)
+    read_tuple: Any = yaml.FullLoader.construct_python_tuple
+    Reader.add_constructor("tag:yaml.org,2002:python/tuple", read_tuple)
     return yaml.load(path.read_bytes(), Reader)
 
 
