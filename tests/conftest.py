@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -67,3 +69,22 @@ def sdk(request, sdk_artifacts):
 def copy_of(sdk_artifacts, tmp_path):
     """One of SDK 2.x's artifacts, to change."""
     return lambda name: shutil.copytree(sdk_artifacts[2] / name, tmp_path / name)
+
+
+@pytest.fixture(scope="session")
+def iris(tmp_path_factory):
+    """The folder that the example's own script writes. A test that changes it takes a copy."""
+    from tests.support.folders import RECIPE
+
+    folder = tmp_path_factory.mktemp("example") / "iris"
+    subprocess.run([sys.executable, RECIPE / "examples/iris/train.py", folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def torchserve():
+    """The server that tests share. Each registers its own models and unregisters them."""
+    from tests.support.servers import Server
+
+    with Server() as server:
+        yield server

@@ -1,6 +1,7 @@
 """Imports point one way: mimeserve, then handler, then serializers, and never in a circle."""
 
 import ast
+import re
 from graphlib import CycleError, TopologicalSorter
 from itertools import takewhile
 from pathlib import Path
@@ -107,3 +108,11 @@ def test_only_load_and_the_handler_assemble_a_model():
         path.name for path in source_files() if any(name.endswith(".Assembly") for name in imports(path))
     ]
     assert sorted(users) == ["base_handler.py", "service.py"]
+
+
+def test_no_test_file_is_imported():
+    """What tests share is in tests/support/, or is a fixture."""
+    files = [path for part in ("tests", "benchmarks") for path in (ROOT / part).rglob("*.py")]
+    found = {(path.name, name) for path in files for name in imports(path) if name.startswith("tests.")}
+    assert found
+    assert not [each for each in found if re.search(r"\.(test_|conftest)", each[1])]

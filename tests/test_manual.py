@@ -14,25 +14,11 @@ from mimeserve.archives.packaging import package
 from mimeserve.handler.config.settings import Settings
 from mimeserve.serializers.limits import Limits
 from mimeserve.testing import Client
-from tests.support.folders import ROOT, train_iris
+from tests.support.folders import ROOT
+from tests.support.manual import example, page, shortened
 from tests.support.models import CSV, JSON, linear, make_folder
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def page(name):
-    return (ROOT / name).read_text("utf-8")
-
-
-def example(name, holding):
-    """The one code block of a page that holds these words."""
-    (block,) = [block for block in re.findall(r"```\w+\n(.*?)```", page(name), re.DOTALL) if holding in block]
-    return block
-
-
-def shortened(text):
-    """With two decimals, as the pages write probabilities."""
-    return re.sub(r"0\.\d+", lambda number: f"{float(number[0]):.2f}", text)
 
 
 def first_cells(name):
@@ -97,11 +83,6 @@ def test_the_architectures_paths_exist():
     paths = re.findall(r"`((?:handler|serializers|tests)/[\w/.]*)`", page("docs/architecture.md"))
     assert paths
     assert [path for path in paths if not (ROOT / path).exists()] == []
-
-
-@pytest.fixture(scope="module")
-def iris(tmp_path_factory):
-    return train_iris(tmp_path_factory.mktemp("manual") / "iris")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from mimeserve.handler.common.errors import LoadError
 from mimeserve.sagemaker import add_to
 from mimeserve.testing import Client
 from tests.support import folders
-from tests.support.model_builder import FLOWERS, SCRIPTS, SPECIES, built, environment, run
+from tests.support.model_builder import FLOWERS, SCRIPTS, SPECIES, environment, run
 from tests.support.models import CSV, JSON, NPY, make_folder, read
 
 REQUIREMENTS = "code/requirements.txt"
@@ -105,8 +105,8 @@ def test_the_scikit_learn_image_serves_a_package(tmp_path, copy_of):
     ]
 
 
-def test_the_scikit_learn_image_serves_what_add_to_prepared(tmp_path, tmp_path_factory):
-    shutil.copytree(built(tmp_path_factory)[3] / "added", tmp_path / "model")
+def test_the_scikit_learn_image_serves_what_add_to_prepared(sdk_artifacts, tmp_path):
+    shutil.copytree(sdk_artifacts[3] / "added", tmp_path / "model")
     result = in_sklearn_image(tmp_path, [("1,0.5\n2,1.5", {"Content-Type": CSV, "Accept": CSV})])
     assert result["replies"] == [[200, CSV, "sum\n1.5\n3.5\n"]]
     assert result["cloudpickle"] == str(tmp_path / "model/cloudpickle/__init__.py")

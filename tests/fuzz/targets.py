@@ -58,7 +58,7 @@ def _framed(rest, accept):
 
 
 def fast(data):
-    from tests.serializers.formats.numerals.test_fast_paths import check_same
+    from tests.support.fast_paths import check_same
 
     for content_type in (JSON, CSV, LINES):
         check_same(data, content_type)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mimeserve.serializers.formats.numerals import fast_arrays
 from mimeserve.testing import Client
-from tests.serializers.formats.numerals.test_fast_paths import CSV, JSON, LINES, plain_paths
+from tests.support.fast_paths import CSV, JSON, LINES, plain_paths
 from tests.support.models import make_folder
 
 WIDTH = 18  # more than the fast path leaves to Python

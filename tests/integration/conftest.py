@@ -1,12 +1,13 @@
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
 from mimeserve.archives.packaging import stage
 from mimeserve.cli.torchserve import NO_JAVA, has_java
-from tests.support.servers import AsgiServer, Server, unavailable
+from tests.support.command import Command
+from tests.support.servers import AsgiServer, sagemaker_container, unavailable
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -30,24 +31,47 @@ def asgi():
 
 
 @pytest.fixture(scope="session")
-def torchserve(java):
-    """The server that tests share. Each registers its own models and unregisters them."""
-    with Server() as server:
+def multi_model():
+    """A SageMaker container that tests share, in which each model's worker sees only its own code/."""
+    with sagemaker_container(env={"SAGEMAKER_MULTI_MODEL": "true"}) as server:
         yield server
+        assert "Retry worker" not in server.log
 
 
-@pytest.fixture(params=["asgi", "torchserve"])
-def served(request, tmp_path):
-    """`with served(folder) as endpoint`, once on each of our two servers."""
+@pytest.fixture(scope="session")
+def served_on(request, tmp_path_factory):
+    """`with served_on("torchserve", folder) as endpoint`. The other host is "asgi"."""
 
     @contextmanager
-    def served(source):
-        if request.param == "asgi":
+    def served_on(host, source):
+        if host == "asgi":
             with AsgiServer(source) as server:
                 yield server.endpoint()
         else:
-            stage(source, tmp_path / "staged", name="served")
-            with request.getfixturevalue("torchserve").model("served", tmp_path / "staged") as endpoint:
+            staged = tmp_path_factory.mktemp("served")
+            stage(source, staged, name=staged.name)
+            with request.getfixturevalue("torchserve").model(staged.name, staged) as endpoint:
                 yield endpoint
 
-    return served
+    return served_on
+
+
+@pytest.fixture(params=["asgi", "torchserve"])
+def served(request, served_on):
+    """`with served(folder) as endpoint`, once on each of our two servers."""
+    return partial(served_on, request.param)
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Start `mimeserve serve` with these arguments and variables. Each run needs a `home` of its own."""
+    started = []
+
+    def start(*arguments, home=tmp_path, **env):
+        started.append(Command(home, ["--port", 0, *arguments], env))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.process.terminate()
+        command.process.wait()

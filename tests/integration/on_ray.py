@@ -8,10 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.integration.test_migration import PAGE, archive_iris
+from tests.support.manual import archive_iris, example
 from tests.support.models import JSON
 from tests.support.servers import Endpoint
-from tests.test_manual import example
 
 LOOPBACK = "127.0.0.1"
 
@@ -34,7 +33,7 @@ def url(tmp_path_factory):
         archive, recipe = archive_iris(tmp_path_factory.mktemp("ray")), {}
         ray.init("local", num_cpus=2, object_store_memory=10**8, include_dashboard=False, _temp_dir=home)
         try:
-            exec(example(PAGE, "from ray").replace("/models/iris.mar", str(archive)), recipe)
+            exec(example("docs/migration.md", "from ray").replace("/models/iris.mar", str(archive)), recipe)
             ray.serve.start(http_options={"host": LOOPBACK, "port": port})
             ray.serve.run(recipe["app"])
             yield f"http://{LOOPBACK}:{port}"

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.calls import check_one_call_each, make
 from tests.support.models import CSV, JSON, make_folder
-from tests.support.servers import AsgiServer, sagemaker_container
+from tests.support.servers import AsgiServer
 
 UNDER_TOOLKIT = """
 import joblib
@@ -46,12 +46,11 @@ def test_a_torchserve_handler_with_one_bad_request_in_its_batch(served, tmp_path
             assert ([each.status for each in replies], calls()) == ([status] * 4, {"handle": 4})
 
 
-def test_our_input_fn_under_the_toolkit(tmp_path):
+def test_our_input_fn_under_the_toolkit(multi_model, tmp_path):
     folder, calls = make(tmp_path / "model", "estimator")
     with (folder / "code/inference.py").open("a") as script:
         script.write(UNDER_TOOLKIT)
-    with sagemaker_container(folder) as server:
-        endpoint = server.endpoint("model")
+    with multi_model.model("calls", folder) as endpoint:
         check_one_call_each("estimator", endpoint.post, calls)
         assert b"HookArray" in endpoint.post("20,1", CSV).body
         assert b"DataFrame" in endpoint.post("age,spend\n20,1", CSV).body

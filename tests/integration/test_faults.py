@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mimeserve.archives.packaging import stage
 from tests.support.models import JSON, NPY, check_error, make_folder
 
 CODE = """
@@ -46,16 +45,11 @@ FAULTS = [
 
 
 @pytest.fixture(scope="module", params=["torchserve", "asgi"])
-def endpoint(request, tmp_path_factory):
-    root = tmp_path_factory.mktemp("faults")
+def endpoint(request, served_on, tmp_path_factory):
     config = {"batchSize": 4, "maxBatchDelay": 20}
     config |= {"handler": {"max_reply_bytes": 6_553_500}} if request.param == "asgi" else {}
-    source = make_folder(root / "source", inference=CODE, config=config)
-    if request.param == "asgi":
-        yield request.getfixturevalue("asgi")(source).endpoint()
-        return
-    stage(source, root / "faults", name="faults")
-    with request.getfixturevalue("torchserve").model("faults", root / "faults") as endpoint:
+    source = make_folder(tmp_path_factory.mktemp("faults"), inference=CODE, config=config)
+    with served_on(request.param, source) as endpoint:
         yield endpoint
 
 

@@ -5,7 +5,7 @@ import json
 from tests.support.folders import write
 from tests.support.forking import FORK, HOOKS, PLACES, STATUSES
 from tests.support.models import JSON
-from tests.support.servers import AsgiServer, sagemaker_container
+from tests.support.servers import AsgiServer
 
 LINES = "application/jsonlines"
 STOCK = f"""{FORK}
@@ -66,11 +66,11 @@ def test_a_child_of_a_torchserve_handler(served, tmp_path):
         check_forks(endpoint, "piece", {"return": 1})
 
 
-def test_a_child_of_a_hook_that_the_toolkit_calls(tmp_path):
-    with sagemaker_container(write(tmp_path, {"code/inference.py": UNDER_TOOLKIT})) as server:
+def test_a_child_of_a_hook_that_the_toolkit_calls(multi_model, tmp_path):
+    with multi_model.model("forks", write(tmp_path, {"code/inference.py": UNDER_TOOLKIT})) as endpoint:
         for number in range(6):
-            assert server.endpoint("model").post(f"[{number}, {number % 2}]", JSON).json() == [number, False]
-        assert "Retry worker" not in server.log
+            assert endpoint.post(f"[{number}, {number % 2}]", JSON).json() == [number, False]
+        assert "Retry worker" not in multi_model.log
 
 
 def test_a_reply_to_no_request_replaces_its_worker(tmp_path):

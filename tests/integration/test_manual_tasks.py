@@ -3,28 +3,25 @@
 import io
 import json
 import re
-import socket
-import threading
 from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 import torch
 import transformers
-import uvicorn
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 
 from mimeserve.asgi import create_app
 from mimeserve.testing import Client
-from tests.handler.media.huggingface.test_media import classifier, close_to, save, whisper  # noqa: F401
-from tests.integration.test_manual_commands import ADDRESS, shell
 from tests.support import sentence_models, text_models
 from tests.support.folders import RECIPE, write
+from tests.support.manual import ADDRESS, example, shell, shortened
+from tests.support.media_models import close_to, save_classifier, save_whisper
 from tests.support.models import make_folder
 from tests.support.pictures import picture
+from tests.support.servers import in_a_thread
 from tests.support.sounds import sound_file, tone
-from tests.test_manual import example, shortened
 
 
 @pytest.fixture(autouse=True)
@@ -36,17 +33,9 @@ def in_a_new_folder(tmp_path, monkeypatch):
 @contextmanager
 def serving(model):
     """Give a server's address. It runs in this process, which has already imported the models' libraries."""
-    with closing(create_app(model)) as app, socket.create_server(("127.0.0.1", 0)) as listener:
+    with closing(create_app(model)) as app, in_a_thread(app) as address:
         app.wait(120)
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", loop="asyncio"))
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
-        thread.start()
-        try:
-            yield address
-        finally:
-            server.should_exit = True
-            thread.join(30)
+        yield address
 
 
 def reply(page, model):
@@ -84,7 +73,8 @@ def test_a_photograph(tmp_path, page):
     assert json.loads(shortened(reply(page, "classifier"))) == json.loads(example(page, "label_1"))
 
 
-def test_a_published_classifier(classifier):  # noqa: F811
+def test_a_published_classifier(tmp_path):
+    classifier = save_classifier(tmp_path / "tiny")
     save_as_the_page_does("docs/images.md", "microsoft/resnet-50", classifier)
     expected = transformers.pipeline("image-classification", classifier)(Image.open(io.BytesIO(picture())))
     with Client("resnet") as client:
@@ -109,7 +99,8 @@ def test_embeddings(tmp_path):
     np.testing.assert_allclose([each.embedding for each in names["reply"].data], expected, atol=1e-5)
 
 
-def test_speech(tmp_path, whisper):  # noqa: F811
+def test_speech(tmp_path):
+    whisper = save_whisper(tmp_path / "tiny")
     save_as_the_page_does("docs/sound.md", "openai/whisper-tiny", whisper)
     write(tmp_path, {"speech.flac": sound_file(tone(), format="FLAC", subtype="PCM_24")})
     expected = transformers.pipeline("automatic-speech-recognition", whisper)(tone())

@@ -3,14 +3,11 @@
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 import torch
 
-from mimeserve.archives.packaging import package
 from tests.support.models import JSON, make_folder
-from tests.support.servers import AsgiServer
 
 PARQUET = "application/vnd.apache.parquet"
 CONFIG = {"batchSize": 2, "maxBatchDelay": 300, "handler": {"merge_batches": True}}
@@ -41,21 +38,10 @@ def output_fn(prediction, accept):
 """
 
 
-@pytest.fixture(params=["asgi", "torchserve"])
-def start(request, tmp_path):
-    @contextmanager
-    def serve(hooks=""):
-        code = MODEL.format(notes=str(tmp_path)) + hooks
-        folder = make_folder(tmp_path / "m", inference=code, config=CONFIG)
-        if request.param == "asgi":
-            with AsgiServer(folder, "--workers", "1") as server:
-                yield server.endpoint()
-        else:
-            package(folder, tmp_path / "m.mar")
-            with request.getfixturevalue("torchserve").model("neighbours", tmp_path / "m.mar") as endpoint:
-                yield endpoint
-
-    return serve
+@pytest.fixture
+def start(served, tmp_path):
+    code = MODEL.format(notes=str(tmp_path))
+    return lambda hooks="": served(make_folder(tmp_path / "m", inference=code + hooks, config=CONFIG))
 
 
 def beside_a_neighbour(endpoint, notes, width, accept):

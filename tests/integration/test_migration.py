@@ -7,28 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.integration.test_manual_commands import ADDRESS, shell
-from tests.support.folders import train_iris
-from tests.support.models import make_folder
+from tests.support.manual import ADDRESS, archive_iris, example, shell
 from tests.support.servers import AsgiServer, Endpoint
-from tests.test_manual import example
 
 PAGE = "docs/migration.md"
-HANDLER = """
-import os
-
-def handle(data, context):
-    if data:
-        context.set_response_header(0, "worker", str(os.getpid()))
-        return ["setosa" if request["body"][2] < 2.5 else "other" for request in data]
-"""
-
-
-def archive_iris(folder):
-    """A .mar from the stock archiver, whose replies name the process that made them."""
-    make_folder(folder, species_py=HANDLER)
-    shell("torch-model-archiver --model-name iris --version 1.0 --handler species.py", folder)
-    return folder / "iris.mar"
 
 
 @contextmanager
@@ -71,9 +53,9 @@ def test_settings_beside_an_unpacked_archive(folder):
     assert (model["minWorkers"], model["batchSize"], model["maxBatchDelay"]) == (2, 8, 5)
 
 
-def test_a_tarball_and_boto3(tmp_path, monkeypatch, capsys):
+def test_a_tarball_and_boto3(iris, tmp_path, monkeypatch, capsys):
     with tarfile.open(tmp_path / "model.tar.gz", "w:gz") as tarball:
-        tarball.add(train_iris(tmp_path / "iris"), ".")
+        tarball.add(iris, ".")
     dummies = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "DEFAULT_REGION": "us-east-1"}
     for name, value in (dummies | {"EC2_METADATA_DISABLED": "true"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)

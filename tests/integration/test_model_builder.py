@@ -8,14 +8,14 @@ import pytest
 from botocore.exceptions import ClientError
 
 from mimeserve.archives.packaging import package
-from tests.support.model_builder import FLOWERS, SPECIES, built, run_with_sdk
+from tests.support.model_builder import FLOWERS, SPECIES, run_with_sdk
 from tests.support.models import CSV, JSON, NPY, read, write
 from tests.support.servers import sagemaker_container
 
 
 @pytest.fixture(scope="module")
-def artifacts(tmp_path_factory):
-    return built(tmp_path_factory)[2]
+def artifacts(sdk_artifacts):
+    return sdk_artifacts[2]
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import sys
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from unittest.mock import patch
@@ -124,12 +125,15 @@ def answers(post, hooks):
     [((), False, {}), ((*LOADING, *STAGES), True, SETTINGS)],
     ids=["bare TorchScript", "every hook, with the container's variables"],
 )
-def test_on_a_running_server(tmp_path, hooks, with_context, env):
+def test_on_a_running_server(multi_model, tmp_path, hooks, with_context, env):
     folder = model_folder(tmp_path / "stock", hooks, with_context, "entry.py")
     stage(folder, tmp_path / "ours", name="ours")
-    # Multi-model mode gives each worker only its own model's code/.
-    with sagemaker_container(env={"SAGEMAKER_MULTI_MODEL": "true", **env}) as server:
-        stock, ours = server.register("stock", folder), server.register("ours", tmp_path / "ours")
+    own = sagemaker_container(env={"SAGEMAKER_MULTI_MODEL": "true", **env}) if env else None
+    with (
+        own or nullcontext(multi_model) as server,
+        server.model("stock", folder) as stock,
+        server.model("ours", tmp_path / "ours") as ours,
+    ):
         assert answers(ours.post, hooks) == answers(stock.post, hooks)
 
 

@@ -11,7 +11,6 @@ from mimeserve.testing import Client
 from tests.support.cases import GZIP, form
 from tests.support.folders import write
 from tests.support.models import CSV, JSON, check_error
-from tests.support.servers import sagemaker_container
 
 MODEL = "def model_fn(_): return lambda data: data\n"
 OWN_HANDLE = """
@@ -55,10 +54,9 @@ def test_a_name_that_is_used_twice(torchserve, tmp_path, way):
             assert endpoint.post(gzip.compress(b"[6]"), JSON, None, GZIP).json() == [6]
 
 
-def test_under_the_toolkit(tmp_path):
+def test_under_the_toolkit(multi_model, tmp_path):
     code = MODEL + "from mimeserve.sagemaker import transform_fn"
-    with sagemaker_container(write(tmp_path, {"code/inference.py": code})) as server:
-        endpoint = server.endpoint("model")
+    with multi_model.model("fields", write(tmp_path, {"code/inference.py": code})) as endpoint:
         assert endpoint.post(*form(("body", JSON, b"[5]"))).json() == [5]
         reply = endpoint.post(*form(("body", JSON, b"[1]"), ("body", JSON, b"[2]")))
         check_error(reply, 400, "form.malformed", "'body' is used twice")

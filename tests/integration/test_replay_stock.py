@@ -16,7 +16,6 @@ from mimeserve.replay.senders import ask, to_url
 from mimeserve.testing import Client
 from tests.support.captures import captured
 from tests.support.models import CSV, JSON, NPY, make_folder, write
-from tests.support.servers import sagemaker_container
 
 REQUESTS = 27
 
@@ -27,11 +26,10 @@ def layer():
 
 
 @pytest.fixture(scope="module")
-def stock(tmp_path_factory):
+def stock(multi_model, tmp_path_factory):
     """The toolkit cannot read JSON on a TorchServe that is not set up as the container's is."""
     folder = make_folder(tmp_path_factory.mktemp("stock"), layer())
-    with sagemaker_container(folder) as server:
-        endpoint = server.endpoint("model")
+    with multi_model.model("recorded", folder) as endpoint:
         assert b"sagemaker_inference" in endpoint.post("?", "text/x-unknown", JSON).body
         yield endpoint
 

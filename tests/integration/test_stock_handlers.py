@@ -2,21 +2,18 @@
 
 import io
 import json
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 import torch
-import uvicorn
 from starlette.routing import Mount, Router
 
 from mimeserve.archives.packaging import package
 from mimeserve.asgi import create_app
 from tests.support.handlers import STYLES, archive
 from tests.support.models import CSV, JSON, NPY, check_error, make_folder, read
-from tests.support.servers import Endpoint
+from tests.support.servers import Endpoint, in_a_thread
 
 # A worker takes seconds to start, so those that take the same path as another are not repackaged.
 REPACKAGED = ("subclass", "function", "results", "failures", "batch", "pieces", "turns")
@@ -96,13 +93,7 @@ def asgi_url(archives):
             stack.callback(app.close)
         assert all(app.wait(120) for app in apps.values())
         router = Router([Mount(f"/{name}", app) for name, app in apps.items()])
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        server = uvicorn.Server(uvicorn.Config(router, log_config=None, lifespan="off"))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+        yield f"http://{stack.enter_context(in_a_thread(router))}"
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,11 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
 
-from tests.integration.test_serve import Command
 from tests.support.folders import LINGERING
 from tests.support.models import make_folder
 from tests.support.servers import AsgiServer, Endpoint
@@ -26,17 +25,13 @@ def model_fn(model_dir):
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(serve, tmp_path):
     def start(name, *arguments):
         home = tmp_path / name
         model = make_folder(home / "model", inference=SLEEPER.format(home=str(home)))
-        command = Command(home, [model, "--port", 0, *arguments], {})
-        stack.callback(command.process.wait)
-        stack.callback(command.process.terminate)
-        return command
+        return serve(model, *arguments, home=home)
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 def send(pool, command, seconds):

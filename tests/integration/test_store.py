@@ -12,8 +12,8 @@ from mimeserve.cli.serving import serve
 from mimeserve.cli.torchserve import ServerError
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.server.config import ServerConfig
-from tests.integration.test_survival import until
 from tests.support.folders import write
+from tests.support.server_models import until
 from tests.support.servers import AsgiServer
 
 JSON = "application/json"

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from mimeserve.archives.packaging import package
 from tests.support.models import JSON, make_folder
 
 LINES, EVENTS = "application/jsonlines", "text/event-stream"
@@ -46,14 +45,9 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["asgi", "torchserve"])
-def endpoint(request, folder):
-    server = request.getfixturevalue(request.param)
-    if request.param == "asgi":
-        yield server(folder).endpoint()
-    else:
-        package(folder, archive := folder.with_suffix(".mar"))
-        with server.model("streams", archive) as endpoint:
-            yield endpoint
+def endpoint(request, served_on, folder):
+    with served_on(request.param, folder) as endpoint:
+        yield endpoint
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.models import read
 from tests.support.servers import sagemaker_container, unavailable
 
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
@@ -36,14 +37,6 @@ def write(rows, content_type):
         np.save(buffer := io.BytesIO(), np.array(rows))
         return buffer.getvalue()
     return json.dumps(rows) if content_type == JSON else "\n".join(",".join(map(str, row)) for row in rows)
-
-
-def read(body, content_type):
-    if content_type == NPY:
-        return np.load(io.BytesIO(body)).tolist()
-    if content_type == CSV:
-        return np.loadtxt(io.BytesIO(body), delimiter=",", ndmin=2).tolist()
-    return json.loads(body)
 
 
 def model_folder(folder, code):

@@ -16,7 +16,7 @@ import torch
 from sklearn.datasets import load_iris
 
 from mimeserve.archives.packaging import package
-from tests.support.folders import RECIPE, environment_without, read, train_iris
+from tests.support.folders import RECIPE, environment_without, read
 from tests.support.servers import Endpoint, Server, sagemaker_container
 
 ABSENT = ("mimeserve", "orjson", "simdjson", "click")
@@ -69,8 +69,8 @@ def bare_server(bare_python):
 
 
 @pytest.fixture(scope="module")
-def iris(tmp_path_factory):
-    folder = train_iris(tmp_path_factory.mktemp("source") / "iris")
+def iris(iris, tmp_path_factory):
+    folder = shutil.copytree(iris, tmp_path_factory.mktemp("source") / "iris")
     shutil.copy(RECIPE / "model-config.yaml", folder)
     with (folder / "code/inference.py").open("a") as hooks:
         hooks.write(IN_THE_WORKER)

@@ -10,7 +10,7 @@ import yaml
 from huggingface_hub import snapshot_download
 
 from mimeserve.archives.packaging import stage
-from tests.support.servers import AsgiServer, Server
+from tests.support.servers import AsgiServer
 
 # Configuration, vocabularies and one copy of the weights, and so no code.
 _FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
@@ -33,12 +33,6 @@ def download(tmp_path_factory):
     yield folder_of
     for folder in tmp_path_factory.getbasetemp().glob("model[0-9]*"):  # pytest would keep gigabytes
         shutil.rmtree(folder)
-
-
-@pytest.fixture(scope="session")
-def torchserve():
-    with Server() as server:
-        yield server
 
 
 @pytest.fixture(scope="module", params=["torchserve", "asgi"])

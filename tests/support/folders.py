@@ -1,8 +1,6 @@
 """Model folders and Python environments for the tests of packaging."""
 
 import shutil
-import subprocess
-import sys
 import sysconfig
 import venv
 import zipfile
@@ -53,11 +51,6 @@ def source_modules():
         for folder, prefix in installed.items()
         for path in (ROOT / folder).rglob("*.py")
     }
-
-
-def train_iris(folder):
-    subprocess.run([sys.executable, RECIPE / "examples/iris/train.py", folder], check=True)
-    return folder
 
 
 def environment_without(folder, *unwanted):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -169,3 +171,20 @@ def sagemaker_container(folder=None, *, env=None, properties=None, **options):
     container = sagemaker_properties(env) | {"default_service_handler": TOOLKIT_HANDLER}
     models = {"model": Path(folder)} if folder else None
     return Server(models, env=env, properties=container | (properties or {}), **options)
+
+
+@contextmanager
+def in_a_thread(app):
+    """Serve an ASGI application from this process, and give its address."""
+    import uvicorn
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", loop="asyncio"))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        try:
+            yield address
+        finally:
+            server.should_exit = True
+            thread.join(30)

@@ -14,9 +14,9 @@ from mimeserve.handler.signatures import Columns, Spec
 from mimeserve.serializers.limits import Limits
 from mimeserve.serializers.values import value_of
 from mimeserve.testing import Client
-from tests.serializers.formats.numerals.test_fast_paths import plain_paths
 from tests.support.artifacts import linear_folder, save_onnx, sst2_folder
 from tests.support.cases import TENSOR
+from tests.support.fast_paths import plain_paths
 from tests.support.models import CSV, JSON, ROWS, SCORES, check_error, linear, make_folder
 
 ECHO = "def model_fn(model_dir): return lambda data: data"

@@ -136,19 +136,25 @@ def test_each_keyword_with_each_value(kind):
                 assert describe(ours.iter_errors(body)) == describe(stock.iter_errors(body)), (leaf, value)
 
 
+@cache  # a strategy takes longer to build than to draw from
+def strategies_of(kind):
+    leaves = st.sampled_from(leaves_of(kind))
+    return leaves, st.recursive(leaves, around, max_leaves=5), st.lists(nested(VALUES, "abc"), max_size=8)
+
+
 @pytest.mark.parametrize("kind", DRAFTS[1:])
 @seeded
 @given(data=st.data())
 def test_errors_are_those_of_jsonschema(kind, data):
-    leaves = st.sampled_from(leaves_of(kind))
+    leaves, schemas, lists = strategies_of(kind)
     schema = {
         **data.draw(leaves),
-        "definitions": {"it": data.draw(st.recursive(leaves, around, max_leaves=5))},
+        "definitions": {"it": data.draw(schemas)},
         "items": {"$ref": "#/definitions/it", **data.draw(st.just({}) | leaves)},
         "additionalProperties": {"$ref": "#/definitions/it"},
     }
     schema.pop("$schema", None)
-    values = data.draw(st.lists(nested(VALUES, "abc"), max_size=8))
+    values = data.draw(lists)
     with patch.object(bulk, "_STRETCH", 2):
         check_same_errors(kind, schema, values)
         check_same_errors(kind, schema, dict(zip("abcdefgh", values, strict=False)))

@@ -18,13 +18,11 @@ from PIL import Image
 from mimeserve import RequestError, sagemaker
 from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.testing import Client
-from tests.handler.media.huggingface import test_media
-from tests.handler.media.huggingface.test_media import PICTURES, WAV2VEC2, close_to, png, with_script
+from tests.support.media_models import PICTURES, WAV2VEC2, close_to, png, with_script
 from tests.support.models import JSON, check_error
 from tests.support.sentence_models import embedder, network
 from tests.support.sounds import sound_file, tone
 
-save, classifier, ctc = test_media.save, test_media.classifier, test_media.ctc
 PNG = png(PICTURES[0])
 HEAD = """
 import base64, concurrent.futures, json, os, pathlib, subprocess, tempfile, transformers

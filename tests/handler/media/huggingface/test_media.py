@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 from base64 import b64encode
 from types import SimpleNamespace
 
@@ -17,41 +16,21 @@ from mimeserve.handler.hosts.local import LocalModel
 from mimeserve.handler.loaders.adapters import adapt_pyfunc
 from mimeserve.handler.media.huggingface import sounds as media_sounds
 from mimeserve.testing import Client
+from tests.support.media_models import (
+    PICTURES,
+    SMALL,
+    VIT,
+    WAV2VEC2,
+    WHISPER,
+    close_to,
+    pillow_processor,
+    png,
+    with_script,
+)
 from tests.support.models import JSON, check_error
 from tests.support.sounds import sound_file, tone
 
-SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-VIT = hf.ViTConfig(image_size=32, num_labels=7, initializer_range=0.3, **SMALL)
-WAV2VEC2 = hf.Wav2Vec2Config(
-    conv_dim=[8] * 7,
-    num_conv_pos_embedding_groups=2,
-    vocab_size=8,
-    num_labels=3,
-    initializer_range=0.3,
-    **SMALL,
-)
-WHISPER = hf.WhisperConfig(
-    vocab_size=59,  # with a timestamp for each position
-    d_model=8,
-    max_source_positions=50,
-    init_std=0.3,
-    begin_suppress_tokens=None,
-    decoder_start_token_id=6,
-    **{f"{name}_token_id": 5 for name in ("pad", "bos", "eos")},
-    **{
-        f"{half}coder_{name}": 1 for half in ("en", "de") for name in ("layers", "attention_heads", "ffn_dim")
-    },
-)
-PICTURES = [
-    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (*size, 3), np.uint8))
-    for seed, size in enumerate([(40, 60), (50, 3), (40, 60)])
-]
 SOUNDS = [tone(0.5), tone(0.8, pitch=2000)]
-
-
-def png(picture):
-    picture.save(buffer := io.BytesIO(), "PNG")
-    return buffer.getvalue()
 
 
 def as_json(files, **parameters):
@@ -59,48 +38,11 @@ def as_json(files, **parameters):
     return json.dumps(inputs | ({"parameters": parameters} if parameters else {}))
 
 
-def pillow_processor(name):
-    """In transformers 5, the plain name needs torchvision."""
-    return getattr(hf, f"{name}ImageProcessorPil", None) or getattr(hf, f"{name}ImageProcessor")
-
-
-def close_to(results):
-    return [each | {"score": pytest.approx(each["score"], abs=1e-5)} for each in results]
-
-
-@pytest.fixture(scope="module")
-def save(tmp_path_factory):
-    def save(kind, config, *parts):
-        torch.manual_seed(0)
-        folder = tmp_path_factory.mktemp("media")
-        for part in (kind(config), *parts):
-            part.save_pretrained(folder)
-        return folder
-
-    return save
-
-
-@pytest.fixture(scope="module")
-def classifier(save):
-    return save(hf.ViTForImageClassification, VIT, pillow_processor("ViT")(size={"height": 32, "width": 32}))
-
-
 @pytest.fixture(scope="module")
 def detector(save):
     config = hf.YolosConfig(image_size=[32, 64], num_detection_tokens=4, initializer_range=0.3, **SMALL)
     processor = pillow_processor("Yolos")(size={"shortest_edge": 32, "longest_edge": 1024})
     return save(hf.YolosForObjectDetection, config, processor)
-
-
-@pytest.fixture(scope="module")
-def ctc(save, tmp_path_factory):
-    vocabulary = tmp_path_factory.mktemp("vocabulary") / "vocab.json"
-    vocabulary.write_text(
-        json.dumps({each: at for at, each in enumerate(["<pad>", "<s>", "</s>", "<unk>", *"|ABC"])})
-    )
-    return save(
-        hf.Wav2Vec2ForCTC, WAV2VEC2, hf.Wav2Vec2FeatureExtractor(), hf.Wav2Vec2CTCTokenizer(vocabulary)
-    )
 
 
 def test_classifying_pictures(classifier):
@@ -251,21 +193,6 @@ def test_a_classifier_cuts_sound_only_when_asked(save, kind, monkeypatch):
         check_error(client.post(as_json([long], truncation=False), JSON), 422, "input.too_long")
 
 
-@pytest.fixture(scope="module")
-def whisper(save, tmp_path_factory):
-    marks = ["<|endoftext|>", "<|startoftranscript|>", "<|notimestamps|>"]
-    files = tmp_path_factory.mktemp("letters")
-    (files / "vocab.json").write_text(json.dumps({each: at for at, each in enumerate([*"abcde", *marks])}))
-    (files / "merges.txt").write_text("#version: 0.2\n")
-    tokenizer = hf.WhisperTokenizer.from_pretrained(files)
-    tokenizer.add_special_tokens({"additional_special_tokens": marks[1:]})
-    generation = hf.GenerationConfig(
-        decoder_start_token_id=6, eos_token_id=5, pad_token_id=5, no_timestamps_token_id=7, max_length=8
-    )
-    parts = tokenizer, hf.WhisperFeatureExtractor(chunk_length=1), generation
-    return save(hf.WhisperForConditionalGeneration, WHISPER, *parts)
-
-
 def test_whisper_hears_past_its_window(whisper):
     direct, long = hf.pipeline("automatic-speech-recognition", whisper), tone(3.5)
     options = {"generate_kwargs": {"max_new_tokens": 6, "num_beams": 1}}
@@ -366,13 +293,6 @@ def test_each_line_may_have_parameters(classifier):
             assert ask(*params).json() == expected
         for wrong in ({"top_k": 0}, "top_k"):
             check_error(ask({}, wrong), 422, "input.parameters", "line 2")
-
-
-def with_script(folder, tmp_path, script):
-    folder = shutil.copytree(folder, tmp_path / "model")
-    (folder / "code").mkdir()
-    (folder / "code" / "inference.py").write_text(script)
-    return Client(folder)
 
 
 def test_an_output_fn_gets_the_pipelines_own_result(classifier, tmp_path):

@@ -12,7 +12,7 @@ from sentence_transformers import CrossEncoder
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.handler.media.huggingface.test_media import VIT, pillow_processor
+from tests.support.media_models import VIT, pillow_processor
 from tests.support.models import CSV, JSON, check_error, make_folder
 from tests.support.sentence_models import SIZE, cross_encoder, edit, embedder, network
 

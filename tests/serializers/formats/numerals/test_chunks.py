@@ -8,7 +8,7 @@ import pytest
 from mimeserve import Options
 from mimeserve.serializers.formats.numerals import fast_read
 from mimeserve.serializers.limits import Limits, has_long_digits
-from tests.serializers.formats.numerals.test_fast_paths import CSV, JSON, LINES, OPTIONS, outcome, plain_paths
+from tests.support.fast_paths import CSV, JSON, LINES, OPTIONS, outcome, plain_paths
 
 LONG = np.random.default_rng(0).standard_normal((2000, 10)).tolist()
 SHORT = (np.arange(200_000) % 10).reshape(-1, 10).tolist()
