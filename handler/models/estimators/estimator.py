@@ -73,6 +73,10 @@ class Estimator(Model):
         error = self._error_on(lambda: self._from_table(blanks))
         return isinstance(error, ValueError) and "nan" in str(error).lower()
 
+    def refuses_arrays(self) -> bool:
+        """Whether it takes only a DataFrame, as it does if a step picks columns by name."""
+        return bool(self.names) and self._error_on(lambda: np.ones((1, len(self.names)))) is not None
+
     def _error_on(self, make_input: Callable[[], object]) -> Exception | None:
         """What it raises for a made-up input."""
         try:

@@ -14,13 +14,23 @@ from ....serializers.base import Options, is_installed
 from ....serializers.errors import Misfit
 from ....serializers.formats.csv.cells import read_numbers
 from ....serializers.limits import Limits
-from ....serializers.values import ArrayValue, Table, value_of
+from ....serializers.values import Table, Text, Value, from_prediction, value_of
 from ....serializers.values.arrays import Array
 from ...signatures import Columns
 from ...signatures.base import in_order
 from ..base import Arrays, Input, numeric
+from .boosters import library_of
 from .estimator import Estimator
-from .features import Feature, common_dtype, first_step, with_gaps
+from .features import Feature, common_dtype, with_gaps
+
+_METHODS = (
+    "predict",
+    "predict_proba",
+    "predict_log_proba",
+    "decision_function",
+    "transform",
+    "score_samples",
+)
 
 
 class EstimatorHook:
@@ -28,14 +38,41 @@ class EstimatorHook:
         """If the setting `hook_input` is not auto, the hook gets numbers wherever they hold the request."""
         self._estimator, self._limits, self._is_auto = estimator, limits, is_auto
         self.frames = "names or text" if is_auto else "text"
-        features, step = estimator.features, first_step(estimator.native)
+        features = estimator.features
         self._is_numeric = bool(features) and all(each.is_numeric for each in features)
         self._misreads_numbers = estimator.reads_text or any(map(_misreads_numbers, features))
-        picks_by_name = bool(estimator.names) and (hasattr(step, "transformers_") or hasattr(step, "func"))
-        self._picker = step if picks_by_name else None
+        self._needs_frame = estimator.refuses_arrays()
         self._dtype = "float32" if common_dtype(features) == "float32" else "float64"
         # float32 could round a category into an unknown one.
-        self._is_exact = picks_by_name or any(each.categories for each in features)
+        self._is_exact = self._needs_frame or any(each.categories for each in features)
+        self._given: Input | None = None
+
+    def widen_methods(self) -> None:
+        """Let the estimator take whatever the hook is given, so that `model.predict(data)` always works.
+
+        Only an argument that it would refuse is converted.
+        """
+        native = self._estimator.native
+        for name in _METHODS:
+            if hasattr(native, name) and hasattr(native, "__dict__"):
+                setattr(native, name, partial(self._call_widened, getattr(native, name)))
+
+    def _call_widened(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        if arguments and self._given is not None and self._would_refuse(arguments[0]):
+            converted = Input(from_prediction(arguments[0]), "client")
+            arguments = (self._as_trained(converted), *arguments[1:])
+            self._given.is_flat |= converted.is_flat and len(self._given.value.shape) < 2
+        return method(*arguments, **named)
+
+    def _would_refuse(self, data: object) -> bool:
+        estimator = self._estimator
+        if estimator.reads_text:
+            return estimator.reads_documents and isinstance(data, str)
+        if not hasattr(data, "__array__") or hasattr(data, "iloc"):
+            return isinstance(data, dict)
+        shape, width = tuple(getattr(data, "shape", ())), len(estimator.features)
+        is_flat_row = shape == (width,) and library_of(estimator.native) != "catboost"  # it takes one
+        return is_flat_row or (self._needs_frame and shape[1:] == (width,))
 
     def options(self, usual: Options) -> Options:
         """What decoders must know to keep its text as text."""
@@ -47,21 +84,15 @@ class EstimatorHook:
         return usual
 
     def argument(self, given: Input) -> Any:
-        value = given.value
-        is_named = bool(value.names or value.first_record() or value.members())
-        if is_named and self._is_auto:
+        value, self._given = given.value, given
+        if isinstance(value, Text):
+            return value.data
+        if self._is_auto and _has_column_names(value):
             return self._as_frame(given)
         is_misread = self._misreads_numbers and self._is_auto and not self._estimator.takes_codes
         if is_misread or (numbers := self._as_numbers(given)) is None:
             return self._as_trained(given)
-        if self._picker is not None:  # the hook may pass the array on, and this step takes only a DataFrame
-            self._picker.transform, self._picker = partial(self._with_names, self._picker.transform), None
         return numbers
-
-    def _with_names(self, transform: Callable[..., Any], data: Any, **params: Any) -> Any:
-        if not hasattr(data, "columns") and np.shape(data)[1:] == (len(self._estimator.names),):
-            data = self._as_trained(Input(ArrayValue(np.asarray(data)), "client"))
-        return transform(data, **params)
 
     def _as_frame(self, given: Input) -> Any:
         try:
@@ -109,6 +140,13 @@ class EstimatorHook:
         if isinstance(value, Table) and not estimator.reads_text:
             return estimator.to_frame(estimator.with_trained_values(value))
         return estimator.to_native(value)
+
+
+def _has_column_names(value: Value) -> bool:
+    """An object may instead hold whole arrays by name."""
+    if members := value.members():
+        return all(len(each.shape) < 2 for each in members.values())
+    return bool(value.names or value.first_record())
 
 
 def _misreads_numbers(feature: Feature) -> bool:

@@ -24,7 +24,8 @@ class Module(Model):
     device: torch.device
     wants: Wants = "numbers"
     _signature_lacks_dtype = False
-    _takes_float32 = True
+    _untyped_dtype = "float32"
+    """What numbers from JSON and CSV become. It changes once, if the model refuses it and takes another."""
     _parameter_of: dict[str, str] | None = None
     """The parameter of `forward` for each input of the signature."""
 
@@ -71,7 +72,7 @@ class Module(Model):
 
     def for_merging(self, given: Input) -> Input | None:
         """Untyped numbers become float32, to join binary requests, unless the model has refused it."""
-        if given.origin == "signature" or self.wants == "text" or not self._takes_float32:
+        if given.origin == "signature" or self.wants == "text" or self._untyped_dtype != "float32":
             return super().for_merging(given)
         try:
             array = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
@@ -98,7 +99,7 @@ class Module(Model):
         Casting at once would break a model that scales uint8.
         """
         try:
-            first = self._inputs(given.value, "float32" if given.origin == "untyped" else None)
+            first = self._inputs(given.value, self._untyped_dtype if given.origin == "untyped" else None)
         except Misfit as misfit:
             if misfit.type != "input.out_of_range" or self._float_type != "float64":
                 raise
@@ -111,12 +112,14 @@ class Module(Model):
             if not refuses_dtype(error):
                 raise
             refusal = error
-        self._takes_float32 &= given.origin != "untyped"
         arrays = first.values() if isinstance(first, dict) else [first]
         tried = {array.dtype.name for array in arrays if isinstance(array, np.ndarray)}
 
         def run(dtype: str) -> Any:
-            return self._call(self._inputs(given.value, dtype), given)
+            prediction = self._call(self._inputs(given.value, dtype), given)
+            if given.origin == "untyped":
+                self._untyped_dtype = dtype
+            return prediction
 
         return retries.with_other_dtype(run, refusal, tried, self._float_type, refuses_dtype)
 

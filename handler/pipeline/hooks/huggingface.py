@@ -13,6 +13,7 @@ from ....serializers.formats.image import Image
 from ....serializers.limits import Limits, check_separators
 from ....serializers.media import parse_media_type
 from ....serializers.values import value_of
+from ....serializers.values.names import match_names
 from ...common.messages import Body, Request
 from ...common.transport import inflate
 from ...models.base import Input, numeric
@@ -28,7 +29,7 @@ def suits(setup: Setup) -> bool:
         return False
     if setup.hook_input.kind == "object":
         return setup.settings.envelope in ("auto", "none", "huggingface")
-    return setup.settings.envelope == "none" and not estimator_in(setup.model)
+    return setup.settings.envelope == "none"
 
 
 def decode(request: Request, call: Call) -> Body | Input:
@@ -41,20 +42,20 @@ def decode(request: Request, call: Call) -> Body | Input:
         from PIL.Image import fromarray
 
         return Input(value_of({"inputs": fromarray(body.value.data)}), "user")
-    if (
-        body.decoder.media_type == "application/json"
-        and body.tail is None
-        and _is_whole(body, is_for_toolkit)
-    ):
+    if body.decoder.media_type == "application/json" and body.tail is None and _is_whole(body, setup):
         # It is read again, since lists of numbers have become arrays.
         data = setup.formats.read(body.decoder, body.content, body.options._replace(wants="json"))
         return Input(value_of(data), "user")
     return body
 
 
-def _is_whole(body: Body, is_for_toolkit: bool) -> bool:
+def _is_whole(body: Body, setup: Setup) -> bool:
     """A bare array of numbers stays a tensor: only a script for the PyTorch container takes one."""
-    is_object = body.value.members() is not None
+    members, is_for_toolkit = body.value.members(), setup.hook_input.kind == "object"
+    is_object = members is not None
+    estimator = None if is_for_toolkit else estimator_in(setup.model)
+    if members and estimator and (estimator.reads_text or match_names(estimator.names, list(members))):
+        return False  # it is the estimator's own record, or its columns
     if is_object == is_for_toolkit:
         return is_object
     try:

@@ -33,7 +33,7 @@ class HookArray(np.ndarray[Any, Any]):
     def cpu(self) -> "HookArray":
         return self
 
-    detach = cpu
+    detach, to_numpy = cpu, numpy
 
     def __array_wrap__(self, array: Any, *others: Any) -> Any:
         """A sum is a number, as that of a plain array is."""
@@ -48,9 +48,11 @@ class HookInput:
         self._is_declared, self._estimator = is_declared, estimator_in(model)
         self._model = self._estimator or model
         self._for_estimator = None
-        if self._estimator and not is_declared:
+        if self._estimator and hooks.predicts and not is_declared:
             is_auto = settings.hook_input == "auto"
             self._for_estimator = EstimatorHook(self._estimator, settings.limits, is_auto)
+            if not (hooks.reads or hooks.explain):
+                self._for_estimator.widen_methods()
 
     def __str__(self) -> str:
         if self._is_declared:
@@ -64,10 +66,12 @@ class HookInput:
         return self._for_estimator.options(usual) if self._for_estimator else usual
 
     def argument(self, given: Input) -> object:
-        if given.origin == "user" or isinstance(given.value, (Text, Bytes)):
+        if given.origin == "user" or isinstance(given.value, Bytes):
             return given.value.data
         if self._for_estimator:
             return map_arrays(self._convert, self._for_estimator.argument(given))
+        if isinstance(given.value, Text):
+            return given.value.data
         if given.origin == "signature":
             return self._conformed(given)
         try:

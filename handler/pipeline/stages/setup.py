@@ -79,7 +79,7 @@ class Setup:
             options = Options(wants="files")
         if settings.raw_bytes and isinstance(self.model, SavedModel):  # its strings take bytes too
             options = Options(wants="bytes")
-        options = self.hook_input.options(options) if hooks.predicts else options
+        options = self.hook_input.options(options)
         if isinstance(self.model, TextPipeline) and not (self.signature or hooks.predicts):
             options = options._replace(text_columns=self.model.text_columns)
         return options._replace(

@@ -34,3 +34,18 @@ def test_a_server_sends_no_request_to_user_code_again(tmp_path, name):
 def test_a_refused_reply_tries_no_format_of_the_users_again(tmp_path):
     folder, calls = make(tmp_path / "model", "format", {"handler": {"max_reply_bytes": 2}})
     assert (Client(folder).post("1 2 3", "text/x-own", "text/x-own").status, calls()["encode"]) == (413, 1)
+
+
+def test_a_dtype_is_settled_once(serve):
+    source = """
+        import torch
+        class Counting(torch.nn.Embedding):
+            calls = 0
+            def forward(self, ids):
+                self.calls += 1
+                return super().forward(ids)
+        def model_fn(_): return Counting(3, 1)
+        """
+    client = serve(inference=source)
+    assert [client.post("[[1, 2]]", JSON).status for _ in range(5)] == [200] * 5
+    assert client.model.info.model.calls == 6

@@ -5,7 +5,13 @@ import json
 import cloudpickle
 import numpy as np
 import pytest
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import VotingRegressor
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from mimeserve.cli.checking import report
 from mimeserve.testing import Client
@@ -87,3 +93,42 @@ def test_names_give_a_frame(around, body, expected):
 def test_the_setting_gives_any_script_the_whole_object(around):
     client = around(RIDGE, "def predict_fn(x, model): return repr(x)", "object")
     assert client.post('{"inputs": [1]}', JSON).json() == "{'inputs': [1]}"
+
+
+PREDICT = "def predict_fn(x, model): return model.predict(x)"
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        Ridge(),
+        TransformedTargetRegressor(Ridge(), func=np.log1p, inverse_func=np.expm1),
+        VotingRegressor([("only", BY_NAME)]),
+        make_pipeline(FunctionTransformer(lambda frame: frame[["age"]]), Ridge()),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+@pytest.mark.parametrize("setting", ["auto", "tensor"])
+def test_the_estimator_takes_whatever_its_hook_is_given(around, estimator, setting):
+    estimator = clone(estimator).fit(USERS, [1, 2, 4])
+    client, (expected,) = around(estimator, PREDICT, setting), estimator.predict(USERS[:1])
+    for body in ("[[20, 1.5]]", '{"rows": [[20, 1.5]]}', '[{"spend": 1.5, "age": 20}]'):
+        assert client.post(body, JSON).json() == [pytest.approx(expected)], body
+    for body in ("[20, 1.5]", '{"spend": 1.5, "age": 20}'):
+        assert client.post(body, JSON).json() == pytest.approx(expected), body
+
+
+@pytest.mark.parametrize(("argument", "shape"), [("x", ()), ("[x]", (1,))])
+def test_one_lone_text(around, argument, shape):
+    estimator = make_pipeline(CountVectorizer(), Ridge()).fit(["good", "bad"], [1, 0])
+    client = around(estimator, PREDICT.replace("(x)", f"({argument})"))
+    assert (
+        client.post("good", "text/plain", JSON).json() == estimator.predict(["good"]).reshape(shape).tolist()
+    )
+
+
+@pytest.mark.parametrize("sent", [{"rows": [[20, 1.5]]}, {"rows": [[20, 1.5]], "id": "a"}])
+def test_an_object_of_the_scripts_own_with_no_envelope(around, monkeypatch, sent):
+    monkeypatch.setenv("MIMESERVE_ENVELOPE", "none")
+    client = around(RIDGE, PREDICT.replace("(x)", "(x['rows'])"))
+    assert client.post(json.dumps(sent), JSON).json() == pytest.approx(RIDGE.predict(sent["rows"]))
