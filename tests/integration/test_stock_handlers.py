@@ -181,7 +181,7 @@ def test_a_batch_arrives_whole(hosts):
         assert [each.json() for each in replies] == [{"inverse": 1 / n, "batch": 3} for n in (1, 2, 4)]
 
 
-def test_only_the_guilty_request_fails(hosts):
+def test_with_retry_alone_only_the_guilty_request_fails(hosts):
     stock, *ours = [together(endpoint, 1, 0, 4) for endpoint in hosts("batch")]
     assert [each.status for each in stock] == [503] * 3
     for first, guilty, last in ours:

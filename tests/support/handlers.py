@@ -165,7 +165,7 @@ def handle(data, context):
     numbers = [row["body"].pop("n") for row in data or []]
     return [{"inverse": 1 / number, "batch": len(numbers)} for number in numbers]
 """,
-        config={"batchSize": 3, "maxBatchDelay": 20_000},
+        config={"batchSize": 3, "maxBatchDelay": 20_000, "handler": {"retry_alone": True}},
     ),
     "pieces": Style(
         """

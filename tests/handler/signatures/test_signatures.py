@@ -80,7 +80,7 @@ def test_an_inferred_signature_never_changes_what_predict_fn_gets(serve):
         def model_fn(model_dir): return LinearRegression().fit([[1, 2], [2, 1]], [1, 2])
         def predict_fn(data, model): return [str(data.dtype), list(data.shape)]
         """
-    assert serve(inference=code).post("[1,2,3]", JSON).json() == ["torch.float32", [3]]
+    assert serve(inference=code).post("[1,2,3]", JSON).json() == ["float32", [3]]
 
 
 @pytest.mark.parametrize(
