@@ -12,7 +12,7 @@ from ...serializers.base import Options
 from ...serializers.errors import Misfit, quote, quote_all
 from ...serializers.limits import Limits
 from ...serializers.values import ListValue, Table, Value
-from ...serializers.values.arrays import Array, Path, cast, is_missing
+from ...serializers.values.arrays import Array, Path, cast, cast_dates, is_missing
 from ...serializers.values.names import fold, match_names
 
 
@@ -30,6 +30,10 @@ class Spec:
     """Set for pandas' category dtype. If it is empty, the categories are the values in the request."""
     seen: tuple[object, ...] = field(default=(), compare=False)
     """Values seen in training. A made-up sample uses one of them, since the model may refuse any other."""
+    format: str | None = None
+    """How dates are written: strptime's format, or one of `ORDERS` or `COUNTS` in values/dates.py."""
+    zone: str | None = None
+    """The zone that times are converted to, or `AS_SENT`. With none, they are in UTC and have no zone."""
 
     @property
     def has_default(self) -> bool:
@@ -44,6 +48,17 @@ class Spec:
         return self.dtype is not None and not self.dtype.startswith(("str", "datetime"))
 
     @property
+    def is_time(self) -> bool:
+        return str(self.dtype).startswith("datetime")
+
+    @property
+    def read_as(self) -> str | None:
+        """The dtype that a decoder gives a column. Dates with a format stay text until they are cast."""
+        if self.format:
+            return "str"
+        return f"{self.dtype[:-1]}, {self.zone}]" if self.dtype and self.zone else self.dtype
+
+    @property
     def options(self) -> Options:
         return Options(
             wants="numbers" if self.is_numeric else "text" if self.dtype else "any",
@@ -52,6 +67,8 @@ class Spec:
         )
 
     def cast(self, array: Array, path: Path = ()) -> Array:
+        if self.format or self.zone:
+            return cast_dates(array, np.dtype(self.dtype), path, self.format, self.zone)
         array = array if self.dtype is None else cast(array, self.dtype, path)
         if self.nullable and self.dtype == "str":
             cells = (np.nan if cell == "" or is_missing(cell) else cell for cell in array.ravel().tolist())
@@ -128,7 +145,7 @@ class Signature(ABC):
 
 def column_options(specs: Mapping[str, Spec]) -> Options:
     return Options(
-        columns={name: spec.dtype for name, spec in specs.items()},
+        columns={name: spec.read_as for name, spec in specs.items()},
         required=frozenset(name for name, spec in specs.items() if spec.is_required),
     )
 

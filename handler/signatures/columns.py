@@ -117,7 +117,7 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> V
             return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
         if spec.dtype is None and column.has_text:
             return column
-        dtype = spec.dtype or ""
+        dtype = spec.read_as or ""
         if dtype.startswith("datetime") and (dates := column.read_iso_dates(dtype)) is not None:
             return value_of(dates)
     try:

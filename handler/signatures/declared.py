@@ -1,6 +1,10 @@
 """Signatures from the settings, and from a sample of the input."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
@@ -8,6 +12,8 @@ import numpy as np
 from ...serializers.errors import Misfit
 from ...serializers.values import Table, from_prediction
 from ...serializers.values.arrays import Array, to_array
+from ...serializers.values.dates import AS_SENT, COUNTS, ORDERS
+from ...serializers.values.zones import find_zone
 from ..common.errors import LoadError
 from .base import Signature, Spec
 from .columns import Columns
@@ -42,6 +48,7 @@ def from_settings(section: Mapping[str, Any]) -> Signature:
     if unquoted := [name for name in body if isinstance(name, bool)]:
         raise LoadError(f"{place}: YAML read a name as {unquoted[0]}: put it in quotes")
     keys = ("dtype", "default", "optional", *(["shape"] if kind == "tensors" else ["nullable", "categories"]))
+    keys += ("format", "zone") if kind == "columns" else ()
     specs = {str(name): _spec(spec, f"{place}.{name}", keys) for name, spec in body.items()}
     return Tensors(specs) if kind == "tensors" else Columns(specs)
 
@@ -67,12 +74,41 @@ def _spec(given: Any, place: str, keys: tuple[str, ...]) -> Spec:
     default = from_prediction(given["default"]).data if "default" in given else ...
     shape = None if shape is None else tuple(shape)
     spec = Spec(dtype and _DTYPES[dtype], shape, default, optional, nullable, categories)
+    if "zone" in keys:
+        spec = _with_dates(spec, given.get("format"), given.get("zone"), place)
     try:
         if spec.has_default:
             spec.cast(to_array(spec.default))
     except Misfit as misfit:
         raise LoadError(f"{place}.default: {misfit.problem}") from None
     return spec
+
+
+def _with_dates(spec: Spec, format: object, zone: object, place: str) -> Spec:
+    if not spec.is_time:
+        if (format, zone) != (None, None):
+            raise LoadError(f"{place}: format and zone need the dtype date or datetime")
+        return spec
+    if format is not None and not (isinstance(format, str) and _is_format(format)):
+        expected = f"strptime's format, such as %d/%m/%Y, or one of {', '.join([*ORDERS, *COUNTS])}"
+        raise LoadError(f"{place}.format: expected {expected}, found {format!r}")
+    is_days = spec.dtype == _DTYPES["date"]
+    if zone is None:
+        return replace(spec, format=format, zone=None if is_days else AS_SENT)
+    try:
+        find_zone(str(zone))
+    except ValueError:
+        expected = 'a name such as America/New_York, or an offset in quotes such as "+02:00"'
+        raise LoadError(f"{place}.zone: expected {expected}, found {zone!r}") from None
+    # Midnight in a zone is no whole day in UTC.
+    return replace(spec, dtype=_DTYPES["datetime"] if is_days else spec.dtype, format=format, zone=str(zone))
+
+
+def _is_format(format: str) -> bool:
+    with suppress(ValueError, re.error):
+        if "%" in format:
+            return bool(datetime.strptime(datetime(2000, 1, 2, tzinfo=timezone.utc).strftime(format), format))
+    return format in (*ORDERS, *COUNTS)
 
 
 def _categories(given: Mapping[str, Any], place: str) -> tuple[str | int, ...] | None:

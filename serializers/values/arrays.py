@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Misfit, Step, quote
-from .dates import to_dates
+from .dates import AS_SENT, to_dates
+from .zones import in_zone, zone_of
 
 Array = NDArray[Any]
 Path = Sequence[Step]
@@ -81,11 +82,11 @@ def cast(array: Array, dtype: str | np.dtype[Any], path: Path = ()) -> Array:
         return array.view(BFLOAT16)
     target = np.dtype(dtype)
     if array.dtype == target:
-        return array
+        return in_zone(array, None) if target.kind == "M" else array
     if target.kind == "U":
         return _to_text(array, path)
     if target.kind == "M":
-        return _to_dates(array, target, path)
+        return cast_dates(array, target, path)
     if array.dtype.kind == "O":
         return _from_objects(array, target, path, reads_quoted=True)
     if array.dtype.kind not in "biuf":
@@ -186,14 +187,20 @@ def _to_text(array: Array, path: Path) -> Array:
     return array
 
 
-def _to_dates(array: Array, target: np.dtype[Any], path: Path) -> Array:
+def cast_dates(
+    array: Array, target: np.dtype[Any], path: Path, format: str | None = None, zone: str | None = None
+) -> Array:
+    """`format` and `zone` are those of `to_dates`."""
     if array.dtype.kind == "M":
-        dates = array.astype(target)
-        changed = (dates.astype(array.dtype) != array) & ~np.isnat(array)
-        _refuse(array, changed, path, "input.not_a_date", f"a time that {target} can hold")
-        return dates
+        sent = zone_of(array)
+        if sent or zone in (None, AS_SENT):
+            dates = array.astype(target)
+            changed = (dates.astype(array.dtype) != array) & ~np.isnat(array)
+            _refuse(array, changed, path, "input.not_a_date", f"a time that {target} can hold")
+            return in_zone(dates, sent if zone == AS_SENT else zone)
+        array, format = np.datetime_as_string(array), None  # clocks, which are local to the zone
     try:
-        return to_dates(array.ravel().tolist(), target).reshape(array.shape)
+        return to_dates(array.ravel().tolist(), target, format, zone).reshape(array.shape)
     except Misfit as misfit:
         raise Misfit(misfit.type, misfit.problem, _path_to(int(misfit.path[0]), array.shape, path)) from None
 

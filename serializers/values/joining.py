@@ -10,6 +10,7 @@ from . import ArrayValue, DictValue, ListValue, Table, TupleValue, Value, value_
 from .arrays import Array
 from .copies import copy_rows
 from .typed import Column
+from .zones import zone_of
 
 
 def layout(value: Value) -> Hashable | None:
@@ -18,7 +19,8 @@ def layout(value: Value) -> Hashable | None:
         case ArrayValue(data=array) if array.ndim:
             return array.dtype, bool(array.dtype.metadata), array.shape[1:]
         case Table():
-            return tuple(value.labels), value.names is None, tuple(each.dtype for each in value.columns)
+            dtypes = tuple((each.dtype, zone_of(each)) for each in value.columns)
+            return tuple(value.labels), value.names is None, dtypes
         case ListValue() if set(map(type, value.data)) == {str}:
             return "text"
         case DictValue(parts=parts) if not isinstance(value, TupleValue):
@@ -53,7 +55,7 @@ def join(values: Sequence[Value]) -> Value:
 
 def _concatenate(arrays: Sequence[Array]) -> Array:
     joined, dtype = np.concatenate(arrays), arrays[0].dtype
-    return joined.view(dtype) if dtype.metadata else joined  # the mark of bfloat16
+    return joined.view(dtype) if dtype.metadata else joined  # the mark of bfloat16 or of a zone
 
 
 def bounds_of(values: Sequence[Value]) -> list[int]:

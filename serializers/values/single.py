@@ -9,6 +9,7 @@ from .arrays import Array, Path
 from .base import Rows, Value, rows_by_columns, value_of
 from .lists import ListValue
 from .table import Table
+from .zones import to_pandas_times, zone_of
 
 
 class Text(Value, holds=str):
@@ -31,6 +32,9 @@ class ArrayValue(Value, holds=np.ndarray):
 
     def read_array(self, path: Path = ()) -> Array:
         return self.data
+
+    def for_pandas(self) -> object:
+        return to_pandas_times(self.data, zone) if (zone := zone_of(self.data)) else self.data
 
     def read_number_table(self, names: list[str] | None) -> Value:
         return Table.from_matrix(self.data, names)

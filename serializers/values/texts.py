@@ -12,6 +12,7 @@ from ..base import is_installed
 from ..errors import Misfit
 from .arrays import Array, cast
 from .base import Value
+from .dates import AS_SENT
 from .single import ArrayValue
 
 # For fewer, calling pyarrow takes longer than plain Python does.
@@ -66,6 +67,8 @@ class TextColumn(ArrayValue):
         """None unless every text is of ISO 8601's plainest forms, which pyarrow reads as `to_dates` does."""
         import pyarrow as pa
 
+        if "," in (dtype := dtype.replace(f", {AS_SENT}", "")):  # they are local to a zone
+            return None
         texts = self.with_missing_as(None, blanks_too=True).texts
         lengths = np.diff(offsets_of(texts))
         if (

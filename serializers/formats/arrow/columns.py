@@ -16,6 +16,7 @@ from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.names import match_names
 from ...values.texts import LEAST_ROWS, TextColumn
 from ...values.typed import share_texts
+from ...values.zones import in_zone
 
 _OBJECT_SIZE = 56  # about what Python takes for a short string or list
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -194,7 +195,8 @@ def _to_numpy(array: Any) -> Array:
             return np.fromiter(array.to_pylist(), object, len(array))
     if types.is_time(kind) or kind in _VIEWS:
         array = array.cast(_VIEWS.get(kind, pa.string()))
-    return np.asarray(array.to_numpy(zero_copy_only=False))
+    cells = np.asarray(array.to_numpy(zero_copy_only=False))
+    return in_zone(cells, kind.tz) if types.is_timestamp(kind) else cells
 
 
 def _from_lists(lists: Any) -> Array:

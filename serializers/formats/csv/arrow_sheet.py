@@ -15,7 +15,7 @@ from ...errors import Misfit
 from ...limits import MAX_PARTS, Limits
 from ...values import Value, value_of
 from ...values.arrays import EXACT_INTEGERS, Array
-from ...values.dates import to_dates
+from ...values.dates import read_dates
 from ...values.texts import TextColumn, offsets_of
 from ..arrow.gate import has_minus_zero
 from .cells import DOUBTFUL, MISSING, is_number, read_numbers
@@ -168,7 +168,7 @@ class ArrowSheet(Sheet):
             order = self._options.choice("dates", "dmy", "mdy")
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
-            return value_of(column.convert(lambda each: to_dates(each.tolist(), np.dtype(dtype), order)))
+            return value_of(column.convert(lambda each: read_dates(each.tolist(), dtype, order)))
         joined = bytes(texts.buffers()[2])
         has_marks = b"," in joined or b"." in joined
         if has_marks and pc.match_substring_regex(texts, _OTHER_NUMERAL[self._decimal]).true_count:

@@ -12,7 +12,7 @@ from ...errors import Misfit, RequestError, unreadable
 from ...limits import MAX_PARTS, check_count, check_digits, check_separators, has_long_digits
 from ...values import Table, value_of
 from ...values.arrays import Array
-from ...values.dates import to_dates
+from ...values.dates import read_dates
 from ...values.names import match_names
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
@@ -238,7 +238,7 @@ def _decimal(sheet: Sheet, options: Options) -> str:
 def _read_column(sheet: Sheet, place: int, dtype: str | None, decimal: str, options: Options) -> Array:
     cells = sheet.column(place)
     if dtype is not None and dtype.startswith("datetime"):
-        return to_dates(cells, np.dtype(dtype), options.choice("dates", "dmy", "mdy"))
+        return read_dates(cells, dtype, options.choice("dates", "dmy", "mdy"))
     if dtype != _TEXT:
         try:
             return read_numbers(cells, decimal)
