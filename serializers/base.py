@@ -60,6 +60,10 @@ class Options(NamedTuple):
     """Reading: every CSV cell is text, and a first row with one of these folded names is a header."""
     dtype: str | None = None
     """Reading: the declared dtype of a lone array."""
+    unnamed: tuple[str | None, ...] = ()
+    """Reading: the dtype of each column, for a model that knows its columns by position."""
+    missing: Mapping[str | int, frozenset[str]] = MappingProxyType({})
+    """Reading: by a column's name or position, the CSV cells that are missing, in place of the usual ones."""
 
     def choice(self, name: str, *allowed: str) -> str | None:
         """The parameter `name`, which must be absent or one of `allowed`."""

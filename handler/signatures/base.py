@@ -30,6 +30,8 @@ class Spec:
     """Set for pandas' category dtype. If it is empty, the categories are the values in the request."""
     seen: tuple[object, ...] = field(default=(), compare=False)
     """Values seen in training. A made-up sample uses one of them, since the model may refuse any other."""
+    missing: frozenset[str] | None = None
+    """The CSV cells that are missing values, in place of the usual ones."""
     format: str | None = None
     """How dates are written: strptime's format, or one of `ORDERS` or `COUNTS` in values/dates.py."""
     zone: str | None = None
@@ -147,6 +149,7 @@ def column_options(specs: Mapping[str, Spec]) -> Options:
     return Options(
         columns={name: spec.read_as for name, spec in specs.items()},
         required=frozenset(name for name, spec in specs.items() if spec.is_required),
+        missing={name: spec.missing for name, spec in specs.items() if spec.missing is not None},
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...serializers.errors import Misfit
+from ...serializers.formats.csv.cells import PANDAS_MISSING
 from ...serializers.values import Table, from_prediction
 from ...serializers.values.arrays import Array, to_array
 from ...serializers.values.dates import AS_SENT, COUNTS, ORDERS
@@ -47,7 +48,12 @@ def from_settings(section: Mapping[str, Any]) -> Signature:
         return JsonSchema(body)
     if unquoted := [name for name in body if isinstance(name, bool)]:
         raise LoadError(f"{place}: YAML read a name as {unquoted[0]}: put it in quotes")
-    keys = ("dtype", "default", "optional", *(["shape"] if kind == "tensors" else ["nullable", "categories"]))
+    keys = (
+        "dtype",
+        "default",
+        "optional",
+        *(["shape"] if kind == "tensors" else ["nullable", "categories", "missing"]),
+    )
     keys += ("format", "zone") if kind == "columns" else ()
     specs = {str(name): _spec(spec, f"{place}.{name}", keys) for name, spec in body.items()}
     return Tensors(specs) if kind == "tensors" else Columns(specs)
@@ -76,6 +82,8 @@ def _spec(given: Any, place: str, keys: tuple[str, ...]) -> Spec:
     spec = Spec(dtype and _DTYPES[dtype], shape, default, optional, nullable, categories)
     if "zone" in keys:
         spec = _with_dates(spec, given.get("format"), given.get("zone"), place)
+    if "missing" in given:
+        spec = replace(spec, missing=_markers(given["missing"], f"{place}.missing"))
     try:
         if spec.has_default:
             spec.cast(to_array(spec.default))
@@ -109,6 +117,14 @@ def _is_format(format: str) -> bool:
         if "%" in format:
             return bool(datetime.strptime(datetime(2000, 1, 2, tzinfo=timezone.utc).strftime(format), format))
     return format in (*ORDERS, *COUNTS)
+
+
+def _markers(listed: object, place: str) -> frozenset[str]:
+    if listed == "pandas":
+        return PANDAS_MISSING
+    if not isinstance(listed, list) or not set(map(type, listed)) <= {str, int, float}:
+        raise LoadError(f"{place}: expected pandas or a list of cells, each in quotes, found {listed!r}")
+    return frozenset(map(str, listed))
 
 
 def _categories(given: Mapping[str, Any], place: str) -> tuple[str | int, ...] | None:

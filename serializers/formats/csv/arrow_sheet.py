@@ -18,7 +18,7 @@ from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.dates import read_dates
 from ...values.texts import TextColumn, offsets_of
 from ..arrow.gate import has_minus_zero
-from .cells import DOUBTFUL, MISSING, is_number, read_numbers
+from .cells import DOUBTFUL, MISSING, is_number, numbers_among, read_numbers
 from .layout import decimal_param, first_cells
 from .sheet import Sheet, read_text
 
@@ -71,10 +71,13 @@ class ArrowSheet(Sheet):
     def column(self, place: int) -> list[str]:
         raise DeclinedError  # it is asked for only where columns may be spare
 
-    def cut(self, texts: Collection[int]) -> None:
+    def cut(self, texts: Collection[int], missing: Mapping[int, frozenset[str]]) -> None:
         """Read the columns in these places as text, and the others as numbers where that is sure."""
         as_text = dict.fromkeys(texts, _TEXT)
         self._decimal = decimal_param(self._options) or self._likely_decimal(as_text)
+        own = {place: markers for place, markers in missing.items() if place not in as_text}
+        self._nulls = list(set(_NULLS).intersection(*own.values()))
+        as_text |= {place: _TEXT for place, markers in own.items() if numbers_among(markers)}
         is_fraction = _FRACTION[self._decimal].fullmatch
         floats = {place: _FLOAT for place, cell in enumerate(self._first) if is_fraction(cell)}
         try:
@@ -119,7 +122,7 @@ class ArrowSheet(Sheet):
                 csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=True),
                 csv.ConvertOptions(
                     column_types={names[place]: kind for place, kind in types.items()},
-                    null_values=_NULLS,
+                    null_values=self._nulls,
                     true_values=[],
                     false_values=[],
                     check_utf8=False,
@@ -157,13 +160,13 @@ class ArrowSheet(Sheet):
             is_empty &= np.diff(offsets_of(texts)) == 0
         return bool(np.any(is_empty))
 
-    def read(self, place: int, dtype: str | None) -> Value:
+    def read(self, place: int, dtype: str | None, missing: frozenset[str] | None) -> Value:
         """What the careful reader makes of a column. It may raise a `Misfit`, whose place is not a row."""
         if place in self._numbers:
             return value_of(self._numbers[place])
         column = TextColumn(texts := self._texts[place])
         if dtype == "str":
-            return column
+            return _with_gaps(texts, missing)
         if dtype is not None and dtype.startswith("datetime"):
             order = self._options.choice("dates", "dmy", "mdy")
             if (dates := column.read_iso_dates(dtype)) is not None:
@@ -174,13 +177,25 @@ class ArrowSheet(Sheet):
         if has_marks and pc.match_substring_regex(texts, _OTHER_NUMERAL[self._decimal]).true_count:
             raise DeclinedError
         may_be_text = dtype is None and self.names
-        if not may_be_text or is_number(texts[0].as_py()):
+        if (
+            not may_be_text
+            or is_number(first := texts[0].as_py())
+            or first.strip() in map(str.strip, missing or ())
+        ):
             try:
-                return value_of(column.convert(lambda each: read_numbers(each.tolist(), self._decimal)))
+                return value_of(
+                    column.convert(lambda each: read_numbers(each.tolist(), self._decimal, missing))
+                )
             except Misfit:
                 if not may_be_text:
                     raise
-        return column
+        return _with_gaps(texts, missing)
+
+
+def _with_gaps(texts: pa.Array, missing: frozenset[str] | None) -> TextColumn:
+    if missing and (gaps := pc.is_in(texts, pa.array(missing, _TEXT))).true_count:
+        texts = pc.if_else(gaps, None, texts)
+    return TextColumn(texts, np.nan)
 
 
 def _unpadded(texts: pa.Array, limits: Limits) -> pa.Array:

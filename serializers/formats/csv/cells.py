@@ -6,6 +6,7 @@ Many cells are judged at once by joining them with zero bytes, which a sheet nev
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, filterfalse
 
 import numpy as np
@@ -14,6 +15,10 @@ from ...errors import Misfit, quote
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
 
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
+PANDAS_MISSING = frozenset(
+    ("", "NA", "N/A", "n/a", "#N/A", "#N/A N/A", "#NA", "<NA>", "NULL", "null", "None")
+) | {sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")}
+"""The default markers of `read_csv`, which matches them exactly."""
 _WORDS = {"true": True, "false": False} | dict.fromkeys(MISSING, math.nan)
 _WORDS |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _NUMERAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII)
@@ -69,8 +74,39 @@ def are_addresses(cells: Sequence[str]) -> bool:
     return all(map(_ADDRESS.fullmatch, chain([next(filled, "")], filled)))
 
 
-def read_numbers(cells: Sequence[str], decimal: str) -> Array:
+def read_texts(cells: Sequence[str], missing: frozenset[str]) -> Array:
+    if missing and not missing.isdisjoint(cells):
+        return np.fromiter(map(dict.fromkeys(missing, np.nan).get, cells, cells), object, len(cells))
+    return np.fromiter(cells, object, len(cells))
+
+
+@lru_cache(maxsize=256)
+def numbers_among(missing: frozenset[str]) -> list[float]:
+    """The markers such as -999, which pandas also matches by value."""
+    return [float(marker) for marker in missing if _NUMERAL.fullmatch(marker.strip().lower())]
+
+
+def read_numbers(cells: Sequence[str], decimal: str, missing: frozenset[str] | None = None) -> Array:
     """A flat array. Raises a `Misfit` with the place of the first cell that is not a number."""
+    if missing is None:
+        return _read_numbers(cells, decimal)
+    markers = {marker.strip() for marker in missing}
+    blanked = list(map(str.strip, cells))
+    if not markers.isdisjoint(blanked):
+        blanked = list(map(dict.fromkeys(markers, "").get, blanked, blanked))
+    numbers = _read_numbers(blanked, decimal)
+    for index in np.flatnonzero(numbers != numbers).tolist():
+        if cells[index].strip() not in markers:
+            raise _not_a_number(cells, index)
+    is_marker = np.isin(numbers, values) if (values := numbers_among(missing)) else np.False_
+    return np.where(is_marker, np.nan, numbers) if is_marker.any() else numbers
+
+
+def _not_a_number(cells: Sequence[str], index: int) -> Misfit:
+    return Misfit("csv.not_a_number", f"expected a number, found {quote(cells[index].strip())}", [index])
+
+
+def _read_numbers(cells: Sequence[str], decimal: str) -> Array:
     joined, spelled = _join(cells), cells
     if decimal == ",":
         joined = joined.translate(str.maketrans(_OTHER))
@@ -82,8 +118,7 @@ def read_numbers(cells: Sequence[str], decimal: str) -> Array:
     for cell in _UNUSUAL_CELL.findall(_join(distinct)):
         numbers[cell] = read_number(cell, ".")
         if numbers[cell] is None:
-            index = spelled.index(cell)
-            raise Misfit("csv.not_a_number", f"expected a number, found {quote(cells[index])}", [index])
+            raise _not_a_number(cells, spelled.index(cell))
     for cell in distinct:
         if cell not in numbers:
             numbers[cell] = int(cell) if cell.lstrip("+-").isdigit() else float(cell)

@@ -17,7 +17,16 @@ from ...values.names import match_names
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
-from .cells import are_addresses, find_decimal, is_missing, is_number, may_have_decimal_comma, read_numbers
+from .cells import (
+    are_addresses,
+    find_decimal,
+    is_missing,
+    is_number,
+    may_have_decimal_comma,
+    numbers_among,
+    read_numbers,
+    read_texts,
+)
 from .layout import decimal_param, declared_width, header_param, may_number_columns
 from .sheet import Rows, Sheet
 from .writer import dump
@@ -46,6 +55,8 @@ class Csv(Serializer):
         """One array for bare numbers, and a table if there are names or text."""
         check_separators(body, [b",", b";", b"\t", b"\n"], options.limits)
         value = self._decode_fast(body, options)
+        if value is not None and options.missing and _may_have_markers(value, options):
+            value = None
         if value is None and suits_arrow(body, b"\n", options):
             value = _decode_by_columns(body, options)
         return self._decode_plain(body, options) if value is None else value
@@ -82,14 +93,14 @@ class Csv(Serializer):
 
     def _decode_plain(self, body: bytes, options: Options) -> Array | Table:
         sheet = Sheet(body, options)
-        dtypes = _dtypes(sheet, options)
+        dtypes, missing = _dtypes(sheet, options), _missing(sheet, options)
         if options.wants == "numbers" and not options.columns and has_long_digits(body, options.limits):
             check_digits(sheet.text, options.limits)
         decimal = decimal_param(options) or _decimal(sheet, options)
         for index, place in enumerate(sheet.places if decimal == "," else ()):
             if dtypes[index] is None and are_addresses(sheet.column(place)):
                 dtypes[index] = _TEXT
-        if sheet.names is None and all(map(_may_be_number, set(dtypes))):
+        if sheet.names is None and not missing and all(map(_may_be_number, set(dtypes))):
             try:
                 return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)[:, : len(dtypes)]
             except Misfit as misfit:
@@ -101,13 +112,13 @@ class Csv(Serializer):
         columns = []
         for place, dtype in zip(sheet.places, dtypes, strict=True):
             try:
-                columns.append(_read_column(sheet, place, dtype, decimal, options))
+                columns.append(_read_column(sheet, place, dtype, missing.get(place), decimal, options))
             except Misfit as misfit:
                 raise _fault(sheet, int(misfit.path[0]), place, misfit, options) from None
         table = Table(columns, sheet.names)
         places = dict(zip(sheet.names or (), sheet.places, strict=False))
         table.as_sent = {
-            name: value_of(_read_column(sheet, places[name], _TEXT, decimal, options))
+            name: value_of(read_texts(sheet.column(places[name]), frozenset()))
             for name in _kept(sheet, options)
         }
         return table
@@ -148,7 +159,7 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
 
     with suppress(DeclinedError, RequestError):
         sheet = ArrowSheet(body, options)
-        dtypes = _dtypes(sheet, options)
+        dtypes, missing = _dtypes(sheet, options), _missing(sheet, options)
         if (sheet.names is None and all(map(_may_be_number, dtypes))) or _is_json(sheet.text):
             return None
         places = dict(zip(sheet.names or (), sheet.places, strict=False))
@@ -156,11 +167,19 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
         texts = [
             place for place, dtype in zip(sheet.places, dtypes, strict=True) if not _may_be_number(dtype)
         ]
-        sheet.cut([*texts, *kept.values()])
-        table = Table(list(map(sheet.read, sheet.places, dtypes)), sheet.names)
-        table.as_sent = {name: sheet.read(place, _TEXT) for name, place in kept.items()}
+        sheet.cut([*texts, *kept.values()], missing)
+        table = Table(
+            list(map(sheet.read, sheet.places, dtypes, map(missing.get, sheet.places))), sheet.names
+        )
+        table.as_sent = {name: sheet.read(place, _TEXT, None) for name, place in kept.items()}
         return table
     return None
+
+
+def _may_have_markers(value: Array | Table, options: Options) -> bool:
+    """Whether numbers that were read with the usual markers might differ under the columns' own."""
+    arrays = value.columns if isinstance(value, Table) else [value]
+    return any(map(numbers_among, options.missing.values())) or any((each != each).any() for each in arrays)
 
 
 def _may_have_numerals_for_names(body: bytes, options: Options) -> bool:
@@ -194,19 +213,35 @@ def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
     """Each column's dtype, or None to go by its cells."""
     if options.text_columns:
         return [_TEXT] * len(sheet.places)
-    declared = options.columns
-    if sheet.names is not None and (matched := match_names(declared, sheet.names)):
-        by_sent_name = {sent: declared[name] for name, sent in matched.items()}
-        return [by_sent_name.get(name, _TEXT) for name in sheet.names]  # the rest will be dropped
-    for names in (list(declared), [name for name in declared if name in options.required]):
-        if sheet.names is None and len(names) == len(sheet.places):
-            return [declared[name] for name in names]
+    if keys := _keys(sheet, options):
+        known = {**options.columns, **dict(enumerate(options.unnamed))}
+        return [known.get(keys.get(place), _TEXT) for place in sheet.places]  # the rest will be dropped
     is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
     dtype = _NUMBER if is_numeric else _TEXT if options.wants == "text" else None
     # A model without names takes kept columns only if it needs every column.
     if is_numeric and (kept := _kept(sheet, options)) and declared_width(options) != len(sheet.places):
         return [_TEXT if name in kept else dtype for name in sheet.names or ()]
     return [dtype] * len(sheet.places)
+
+
+def _keys(sheet: Sheet, options: Options) -> dict[int, str | int]:
+    """By its place in the body, the name or the position under which the model knows a column."""
+    declared, places = options.columns, sheet.places
+    if sheet.names is not None and (matched := match_names(declared, sheet.names)):
+        own = {sent: name for name, sent in matched.items()}
+        return {place: own[sent] for place, sent in zip(places, sheet.names, strict=True) if sent in own}
+    for names in (list(declared), [name for name in declared if name in options.required]):
+        if sheet.names is None and len(names) == len(places):
+            return dict(zip(places, names, strict=True))
+    if options.unnamed and len(options.unnamed) != len(places) and (kept := _kept(sheet, options)):
+        places = [place for place, name in zip(places, sheet.names or (), strict=True) if name not in kept]
+    return {place: key for key, place in enumerate(places)} if len(places) == len(options.unnamed) else {}
+
+
+def _missing(sheet: Sheet, options: Options) -> dict[int, frozenset[str]]:
+    """By place, the markers of those columns that have their own."""
+    keys = _keys(sheet, options) if options.missing else {}
+    return {place: options.missing[key] for place, key in keys.items() if key in options.missing}
 
 
 def _kept(sheet: Sheet, options: Options) -> list[str]:
@@ -235,20 +270,27 @@ def _decimal(sheet: Sheet, options: Options) -> str:
         raise sheet.fault(index, place, misfit.type, misfit.problem) from None
 
 
-def _read_column(sheet: Sheet, place: int, dtype: str | None, decimal: str, options: Options) -> Array:
+def _read_column(
+    sheet: Sheet,
+    place: int,
+    dtype: str | None,
+    missing: frozenset[str] | None,
+    decimal: str,
+    options: Options,
+) -> Array:
     cells = sheet.column(place)
     if dtype is not None and dtype.startswith("datetime"):
         return read_dates(cells, dtype, options.choice("dates", "dmy", "mdy"))
     if dtype != _TEXT:
         try:
-            return read_numbers(cells, decimal)
+            return read_numbers(cells, decimal, missing)
         except Misfit:
             # With no names to go by, a word among numbers is a mistake or a header, not a column of text.
             if dtype or (
                 not sheet.names and any(is_number(cell) and not is_missing(cell) for cell in set(cells))
             ):
                 raise
-    return np.fromiter(cells, dtype=object, count=len(cells))
+    return read_texts(cells, missing or frozenset())
 
 
 def _fault(sheet: Sheet, index: int, place: int, misfit: Misfit, options: Options) -> RequestError:
