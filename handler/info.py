@@ -12,7 +12,7 @@ from .common.messages import Part
 from .config.folder import Folder
 from .config.settings import Settings
 from .media.huggingface.base import Medium
-from .models.estimators.estimator import estimator_in
+from .models.estimators.estimator import Estimator, estimator_in
 from .models.huggingface.sentences import Embedder
 from .pipeline.examples import make_up_example, medium_of
 from .pipeline.outputs.keeping import Keeper
@@ -47,8 +47,8 @@ class Info:
     signature: Signature | None = None
     decoder_options: Options = Options()  # noqa: RUF009
     medium: Medium = ""
-    trained_columns: frozenset[str] = frozenset()
-    """The columns whose dtype the model has recorded."""
+    estimator: Estimator | None = None
+    """The adapter of a fitted estimator, which knows what its steps have recorded."""
     example: Part | None = None
     make_up_example: Callable[[], Part | None] = lambda: None
 
@@ -69,7 +69,6 @@ class Info:
 
 def info_of(pipeline: Pipeline, has_own_handle: bool = False) -> Info:
     model, hooks, selector = pipeline.model, pipeline.hooks, pipeline.selector
-    features = estimator.by_name if (estimator := estimator_in(model)) else {}
     runs_user_code = has_own_handle or hooks.run_for_requests
     return Info(
         pipeline.folder,
@@ -86,7 +85,7 @@ def info_of(pipeline: Pipeline, has_own_handle: bool = False) -> Info:
         signature=pipeline.signature,
         decoder_options=pipeline.decoder_options,
         medium=medium_of(pipeline),
-        trained_columns=frozenset(name for name, feature in features.items() if feature.dtype),
+        estimator=estimator_in(model),
         example=pipeline.example,
         make_up_example=cache(partial(make_up_example, pipeline)),
         example_prediction=pipeline.example_prediction,

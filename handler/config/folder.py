@@ -80,9 +80,13 @@ class Folder:
         files = (file for pattern in ("*.py", "*.so") for file in self.path.rglob(pattern))
         return any(is_own_source(file, self.path) for file in files)
 
+    @property
+    def config_path(self) -> Path:
+        return self.path / str(self.manifest.get("configFile", "model-config.yaml"))
+
     def config(self) -> dict[str, Any]:
         """The whole of model-config.yaml."""
-        path = self.path / self.manifest.get("configFile", "model-config.yaml")
+        path = self.config_path
         if not path.is_file():
             return {}
         with loading(f"reading {path.name}"):

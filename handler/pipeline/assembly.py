@@ -40,6 +40,8 @@ class Overrides:
     """Extra stages. Each runs after the last stage of its place, unless a hook reads the body."""
     model: object = ...
     """The object that a toolkit has loaded already."""
+    ignores_input: bool = False
+    """Load as if the settings declared no signature."""
     is_codec: bool = False
     """The toolkit calls the script's `predict_fn`, and only the reading and the writing are ours."""
 
@@ -59,6 +61,8 @@ class Assembly:
         self._folder = replace(folder, environment=Environment.read(overrides.variables))
         config = getattr(context, "model_yaml_config", None) or folder.config()
         self._settings = Settings.read(config, self._folder.environment, has_handler=bool(folder.handler))
+        if overrides.ignores_input:
+            self._settings = replace(self._settings, input=None)
         self._signature = None if self._settings.input is None else from_settings(self._settings.input)
 
     def _import_hooks(self, methods: Mapping[str, Any]) -> Hooks:

@@ -13,7 +13,7 @@ from ..handler.config.version import __version__
 from ..serializers.media import type_of_file
 from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
-from . import packaging, replaying, scoring, serving
+from . import packaging, replaying, scoring, serving, signature
 from .common import clean_up_on_signals, header_option, load, model_argument, reserve_stdout
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ def main() -> None:
 main.add_command(packaging.package)
 main.add_command(scoring.batch)
 main.add_command(replaying.replay)
+main.add_command(signature.signature)
 
 
 @main.command()

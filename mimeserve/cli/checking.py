@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from ..handler.common.errors import log_filter
 from ..handler.common.messages import Part
 from ..handler.service import Info
-from ..handler.signatures import Columns
 from ..serializers.base import Options, Serializer, whole
 from ..serializers.errors import CannotHold, RequestError
 from ..serializers.media import parse_media_type
 from ..serializers.values import ListValue, Value, from_prediction, value_of
 from ..testing import Client, Reply
 from .repeating import find_change
+from .signature import advice_on_types
 
 _NO_EXAMPLE = "No request was tried: add an example.json to the folder, or a signature to its settings."
 _LEGEND = "Rows are Content-Type, columns are Accept. '-' means that the format cannot hold the prediction."
@@ -48,7 +48,7 @@ def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:
         *([f"hook gets  {info.hook_input}"] if info.hook_input else []),
         *_reply(info),
         "",
-        *_advice(info),
+        *([advice, ""] if (advice := advice_on_types(info)) else []),
     ]
     example = info.example or info.make_up_example()
     if example is None:
@@ -82,23 +82,6 @@ def _reply(info: Info) -> list[str]:
         made = [*chosen.output, *([f"the best {chosen.top_k} labels"] if chosen.top_k else [])]
         lines.append(f"reply      {', '.join([*chosen.keep, *(made or ['the prediction'])])}")
     return lines
-
-
-def _advice(info: Info) -> list[str]:
-    """Advice on text columns whose missing values would reach the model differently in each format."""
-    specs = info.signature.specs if isinstance(info.signature, Columns) else {}
-    names = [
-        name
-        for name, spec in specs.items()
-        if spec.dtype == "str" and not spec.nullable and name not in info.trained_columns
-    ]
-    if not names:
-        return []
-    return [
-        f"In {', '.join(names)}, an empty CSV cell is empty text, and a null is a missing value.",
-        "If values may be missing, declare {dtype: str, nullable: true}, or category for pandas' dtype.",
-        "",
-    ]
 
 
 def _bodies(example: Part, info: Info) -> list[Part]:

@@ -1,11 +1,15 @@
 """`mimeserve package`."""
 
+import re
 import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 import click
 
+from ..handler.common.errors import LoadError, unlogged_load
 from .common import clean_up_on_signals, model_argument
+from .signature import advice_on_types
 
 
 @click.command()
@@ -44,3 +48,21 @@ def package(
     clean_up_on_signals()
     summary = packaging.package(model, output, name=name, version=version, wheels=target)
     click.echo(f"Wrote {output}\n{summary}", err=True)
+    if advice := _advice(model):
+        click.echo(advice, err=True)
+
+
+def _advice(model: Path) -> str:
+    """Only a pickled estimator is loaded, without its hooks. Its packages may be on the server alone."""
+    from ..archives.sources import open_model
+    from ..handler.loaders.pickle_contents import pickled_class
+    from ..handler.service import Overrides, load
+
+    with suppress(LoadError), unlogged_load(), open_model(model) as folder:
+        files = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()]
+        if any(path.suffix == ".skops" or pickled_class(path).startswith("sklearn.") for path in files):
+            with closing(load(folder, overrides=Overrides(host="toolkit"))) as service:
+                program = service.info.folder.program()
+                reads_body = program and re.search(rb"\b(input|transform)_fn\b", program.read_bytes())
+                return "" if reads_body else advice_on_types(service.info)
+    return ""

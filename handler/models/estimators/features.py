@@ -54,7 +54,7 @@ class Feature(NamedTuple):
 
 
 DOCUMENT = Feature("str", is_document=True)
-_UNREAD = Feature()
+UNREAD = Feature()
 """A column that no step reads. Compare it with `is`: any column of which nothing is known equals it."""
 
 
@@ -153,7 +153,7 @@ def _delegates(step: Any, count: int) -> list[Any]:
 
 def _for_all(readers: Sequence[Feature]) -> Feature:
     """Merge what several steps know of one column, preferring a step that recorded its categories."""
-    readers = [each for each in readers if each is not _UNREAD] or [_UNREAD]
+    readers = [each for each in readers if each is not UNREAD] or [UNREAD]
     best = max(readers, key=lambda each: (each.is_category, each.is_document, bool(each.categories)))
     if common_dtype(readers) == best.dtype:
         return best
