@@ -32,6 +32,8 @@ class Spec:
     """Values seen in training. A made-up sample uses one of them, since the model may refuse any other."""
     missing: frozenset[str] | None = None
     """The CSV cells that are missing values, in place of the usual ones."""
+    skipinitialspace: bool = False
+    """Text loses the spaces that start it, as with that option of `read_csv`."""
     format: str | None = None
     """How dates are written: strptime's format, or one of `ORDERS` or `COUNTS` in values/dates.py."""
     zone: str | None = None
@@ -72,10 +74,17 @@ class Spec:
         if self.format or self.zone:
             return cast_dates(array, np.dtype(self.dtype), path, self.format, self.zone)
         array = array if self.dtype is None else cast(array, self.dtype, path)
+        if self.skipinitialspace and self.dtype == "str":
+            array = np.frompyfunc(self._without_initial_space, 1, 1)(array)
         if self.nullable and self.dtype == "str":
             cells = (np.nan if cell == "" or is_missing(cell) else cell for cell in array.ravel().tolist())
             return np.fromiter(cells, dtype=object, count=array.size).reshape(array.shape)
         return array
+
+    def _without_initial_space(self, cell: object) -> object:
+        if not (isinstance(cell, str) and cell.startswith(" ")):
+            return cell
+        return np.nan if (bare := cell.lstrip(" ")) in (self.missing or ()) else bare
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:

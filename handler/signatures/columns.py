@@ -112,7 +112,7 @@ class Columns(Signature):
 
 
 def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> Value:
-    if isinstance(column, TextColumn):
+    if isinstance(column, TextColumn) and not spec.skipinitialspace:
         if spec.dtype == "str":
             return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
         if spec.dtype is None and column.has_text:

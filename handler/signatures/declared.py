@@ -21,6 +21,7 @@ from .columns import Columns
 from .schema import JsonSchema
 from .tensors import Tensor, Tensors
 
+_OF_COLUMNS = ("nullable", "categories", "missing", "skipinitialspace", "format", "zone")
 _NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 _DTYPES = {
     **{name: name for name in ("bool", *_NUMBERS, "float16", "bfloat16", "float32", "float64", "str")},
@@ -48,13 +49,7 @@ def from_settings(section: Mapping[str, Any]) -> Signature:
         return JsonSchema(body)
     if unquoted := [name for name in body if isinstance(name, bool)]:
         raise LoadError(f"{place}: YAML read a name as {unquoted[0]}: put it in quotes")
-    keys = (
-        "dtype",
-        "default",
-        "optional",
-        *(["shape"] if kind == "tensors" else ["nullable", "categories", "missing"]),
-    )
-    keys += ("format", "zone") if kind == "columns" else ()
+    keys = ("dtype", "default", "optional", *(("shape",) if kind == "tensors" else _OF_COLUMNS))
     specs = {str(name): _spec(spec, f"{place}.{name}", keys) for name, spec in body.items()}
     return Tensors(specs) if kind == "tensors" else Columns(specs)
 
@@ -72,14 +67,17 @@ def _spec(given: Any, place: str, keys: tuple[str, ...]) -> Spec:
         dtype = "float64" if categories and isinstance(categories[0], int) else "str"
     if shape is not None and not (isinstance(shape, list) and all(type(n) is int and n >= -1 for n in shape)):
         raise LoadError(f"{place}.shape: expected a list of lengths, with -1 for any, found {shape!r}")
-    for key, flag in (("optional", optional), ("nullable", nullable)):
+    skips = given.get("skipinitialspace", False)
+    for key, flag in (("optional", optional), ("nullable", nullable), ("skipinitialspace", skips)):
         if not isinstance(flag, bool):
             raise LoadError(f"{place}.{key}: expected true or false, found {flag!r}")
     if nullable and categories is None and _DTYPES.get(dtype or "") != "str":
         raise LoadError(f"{place}.nullable is for str: floats and dates may always be missing")
     default = from_prediction(given["default"]).data if "default" in given else ...
     shape = None if shape is None else tuple(shape)
-    spec = Spec(dtype and _DTYPES[dtype], shape, default, optional, nullable, categories)
+    spec = Spec(
+        dtype and _DTYPES[dtype], shape, default, optional, nullable, categories, skipinitialspace=skips
+    )
     if "zone" in keys:
         spec = _with_dates(spec, given.get("format"), given.get("zone"), place)
     if "missing" in given:

@@ -23,7 +23,7 @@ MOST_REFUSED_FIRST = 1000
 """If a file starts with this many bad rows, the fault is the file's and the job stops."""
 # These limits protect a server from its clients. Here they would only refuse our own batches.
 _LIFTED_LIMITS = ("BODY_BYTES", "DECOMPRESSED_BYTES", "ELEMENTS", "REPLY_BYTES")
-_VARIABLES = {"SAGEMAKER_BATCH": "false"} | {f"MIMESERVE_MAX_{name}": str(2**40) for name in _LIFTED_LIMITS}
+OFFLINE = {"SAGEMAKER_BATCH": "false"} | {f"MIMESERVE_MAX_{name}": str(2**40) for name in _LIFTED_LIMITS}
 _PLACE_IN_REQUEST = re.compile(r"(?:\w+/[\w.+-]+: )?(?:(?:row|line) \d+[,:] |\$\[0\](?:: )?)?")
 
 
@@ -63,7 +63,7 @@ class Scorer:
     def __init__(
         self, folder: Path, settings: Mapping[str, str], output: MediaType, takes_rejects: bool
     ) -> None:
-        variables = _VARIABLES | {f"MIMESERVE_{name.upper()}": value for name, value in settings.items()}
+        variables = OFFLINE | {f"MIMESERVE_{name.upper()}": value for name, value in settings.items()}
         settler = Settler()
         self._model = LocalModel(
             folder, Overrides(variables=variables, stages=settler.stages), owns_process=True

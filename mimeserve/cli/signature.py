@@ -36,7 +36,7 @@ def advice_on_types(info: "Info") -> str:
         return ""
     which = f"the columns {quote_all(unknown, 20)}" if unknown else "its columns"
     return (
-        f"The model does not record the type of {which}, so a row alone may be read otherwise than in training.\n"
+        f"The model does not record the type of {which}, so a row may not be read as in training.\n"
         "To settle that, run: mimeserve signature MODEL TRAINING_FILE"
     )
 

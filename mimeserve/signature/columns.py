@@ -88,7 +88,7 @@ class Column:
         elif holds_text:
             keys["missing"] = "pandas"
         others = {
-            "strip": self.strips and holds_text,
+            "skipinitialspace": self.strips and holds_text,
             "categories": list(self._categories),
             "format": self.format,
             "zone": self.zone,

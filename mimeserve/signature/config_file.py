@@ -19,9 +19,9 @@ def with_columns(text: str, columns: Mapping[str, object]) -> str:
     except yaml.YAMLError:
         is_same = False
     if not is_same:  # as with an anchor on what is replaced
-        raise LoadError(
-            f"cannot change the settings and keep the rest. Put this under handler:\n{_block('input', {'columns': columns})}"
-        )
+        section = _block("input", {"columns": columns})
+        raise LoadError(f"cannot change the settings and keep the rest. Put this under handler:
+{section}")
     return changed
 
 

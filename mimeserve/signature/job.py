@@ -22,7 +22,7 @@ from .reference import Reference
 
 _TRIAL_ROWS = 200
 _ADVICE = (
-    "If training read the file with options, such as --parse-dates, --dtype or --na-values, give the same ones. "
+    "Give the options that training read the file with, such as --parse-dates, --dtype or --na-values. "
     "Leave out the target with --drop"
 )
 

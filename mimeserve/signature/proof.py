@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas
 
+from ..batch.scorer import OFFLINE
 from ..handler.hosts.local import LocalModel
 from ..handler.models.base import Input
 from ..handler.service import Overrides
@@ -30,9 +31,10 @@ class DifferenceError(Exception):
 
 class Proof:
     def __init__(self, folder: Path, decimal: str) -> None:
-        self.model = LocalModel(folder, Overrides(variables=_VARIABLES, stages={"conform": self._watch}))
+        self.model = LocalModel(folder, Overrides(variables=OFFLINE, stages={"conform": self._watch}))
         self._reference, self._given = Reference(self.model), None
-        self._csv = f"text/csv; header=present; delimiter=comma; empty_rows=keep; decimal={'comma' if decimal == ',' else 'point'}"
+        mark = "comma" if decimal == "," else "point"
+        self._csv = f"text/csv; header=present; delimiter=comma; empty_rows=keep; decimal={mark}"
         self.formats: set[str] = set()
         self.rows = self.rows_alone = 0
 
@@ -92,12 +94,6 @@ class Proof:
                     f". In the column {name!r}, pandas reads {own!r}, and mimeserve gives the model {ours!r}"
                 )
         return ""
-
-
-_VARIABLES = {"SAGEMAKER_BATCH": "false", "MIMESERVE_ENVELOPE": "none"} | {
-    f"MIMESERVE_MAX_{name}": str(2**40)
-    for name in ("BODY_BYTES", "DECOMPRESSED_BYTES", "ELEMENTS", "REPLY_BYTES")
-}
 
 
 def _sample(frame: Any, count: int) -> list[int]:
