@@ -20,8 +20,7 @@ def with_columns(text: str, columns: Mapping[str, object]) -> str:
         is_same = False
     if not is_same:  # as with an anchor on what is replaced
         section = _block("input", {"columns": columns})
-        raise LoadError(f"cannot change the settings and keep the rest. Put this under handler:
-{section}")
+        raise LoadError(f"cannot change the settings and keep the rest. Put this under handler:\n{section}")
     return changed
 
 
