@@ -75,7 +75,7 @@ class Spec:
             return cast_dates(array, np.dtype(self.dtype), path, self.format, self.zone)
         array = array if self.dtype is None else cast(array, self.dtype, path)
         if self.skipinitialspace and self.dtype == "str":
-            array = np.frompyfunc(self._without_initial_space, 1, 1)(array)
+            array = np.vectorize(self._without_initial_space, [object])(array)
         if self.nullable and self.dtype == "str":
             cells = (np.nan if cell == "" or is_missing(cell) else cell for cell in array.ravel().tolist())
             return np.fromiter(cells, dtype=object, count=array.size).reshape(array.shape)

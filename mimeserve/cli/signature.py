@@ -1,5 +1,6 @@
 """`mimeserve signature`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,8 +53,7 @@ def _by_column(context: click.Context, option: click.Parameter, given: tuple[str
     return {name: dtype for name, _, dtype in pairs}
 
 
-def _list_option(*names: str, help: str, metavar: str = "COLUMNS") -> Any:
-    return click.option(*names, metavar=metavar, multiple=True, callback=_listed, help=help)
+_list_option = partial(click.option, metavar="COLUMNS", multiple=True, callback=_listed)
 
 
 @click.command()

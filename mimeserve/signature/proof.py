@@ -16,8 +16,7 @@ from ..handler.hosts.local import LocalModel
 from ..handler.models.base import Input
 from ..handler.service import Overrides
 from ..serializers.base import is_installed
-from ..serializers.values import Table
-from .reference import Reference
+from ..serializers.values import Table, Value
 
 _ALONE = 40
 # float32 sums come out differently for one row and for many.
@@ -31,8 +30,8 @@ class DifferenceError(Exception):
 
 class Proof:
     def __init__(self, folder: Path, decimal: str) -> None:
+        self._given: Value | None = None
         self.model = LocalModel(folder, Overrides(variables=OFFLINE, stages={"conform": self._watch}))
-        self._reference, self._given = Reference(self.model), None
         mark = "comma" if decimal == "," else "point"
         self._csv = f"text/csv; header=present; delimiter=comma; empty_rows=keep; decimal={mark}"
         self.formats: set[str] = set()

@@ -57,7 +57,7 @@ class Reference:
 
     def needless(self, frame: Any, candidates: Sequence[str]) -> list[str]:
         """The columns without which it gives the same answers."""
-        expected, found = repr(self.answers(frame)), []
+        expected, found = repr(self.answers(frame)), list[str]()
         for name in candidates:
             try:
                 if (
