@@ -60,6 +60,8 @@ class Options(NamedTuple):
     """Reading: every CSV cell is text, and a first row with one of these folded names is a header."""
     dtype: str | None = None
     """Reading: the declared dtype of a lone array."""
+    assumes_header: bool = False
+    """Reading: a first CSV row of text is a header, as it is to MLflow's server."""
     unnamed: tuple[str | None, ...] = ()
     """Reading: the dtype of each column, for a model that knows its columns by position."""
     missing: Mapping[str | int, frozenset[str]] = MappingProxyType({})

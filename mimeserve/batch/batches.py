@@ -43,6 +43,8 @@ class TextBatch(RowBatch):
     params: Mapping[str, str]
     """The file's dialect, so that every batch is read alike."""
     header: bytes = b""
+    is_totals: bool = False
+    """Its one row is the file's totals, which only the whole file could show."""
     unit = "line"
 
     def request(self, rows: Sequence[int], for_hook: bool) -> tuple[bytes, str]:

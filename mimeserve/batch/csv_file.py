@@ -1,9 +1,11 @@
 """Applies the endpoint's CSV rules to a whole file, so that every batch of its rows is read alike."""
 
+import csv
+import io
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import contextmanager, suppress
+from itertools import islice, pairwise
 
 from ..serializers.base import Options
 from ..serializers.charsets import utf8_margin
@@ -12,6 +14,7 @@ from ..serializers.formats.csv.cells import decimal_evidence, find_decimal, may_
 from ..serializers.formats.csv.layout import first_cells, reader
 from ..serializers.formats.csv.serializer import number_cells
 from ..serializers.formats.csv.sheet import FALLBACK_CHARSET, Rows, Sheet, apply_empty_rows, unpad
+from ..serializers.formats.csv.totals import is_totals, may_be_totals, totals_param
 from .batches import TextBatch
 from .files import TSV, BatchError, Source, in_flags
 from .records import Record, csv_records, in_groups, read_blocks, read_lines
@@ -40,19 +43,21 @@ class CsvFile:
         self._params = params | {
             "delimiter": _DELIMITER_NAMES.get(layout.delimiter, layout.delimiter),
             "header": "present" if layout.header else "absent",
+            "totals": "keep",
         }
+        if layout.header:
+            self._params["header_rows"] = "1"
+        self._totals = totals_param(options)
         if "decimal" not in params:
             self._params["decimal"] = "comma" if self._find_decimal() == "," else "point"
 
     def batches(self, size: int) -> Iterator[tuple[TextBatch, int]]:
         """Each batch, and how much of the file has been read with it."""
         with self._lines() as (lines, tell):
-            records = csv_records(
-                lines, self._layout.delimiter, self._options.limits.cell_length, self._source
-            )
-            above = list(islice(records, self._layout.first_row - 1))
-            header = above[-1][1] if self._layout.header else b""
-            for numbers, rows in in_groups(self._rows(records), size):
+            records = self._records(lines)
+            header = self._header(list(islice(records, self._layout.first_row - 1)))
+            totals: list[Record] = []
+            for numbers, rows in in_groups(self._above_totals(self._rows(records), totals), size):
                 params = dict(self._params)
                 if any(map(self._may_be_empty, rows)):  # those that are only padding are already gone
                     params["empty_rows"] = "keep"
@@ -60,6 +65,41 @@ class CsvFile:
                     TextBatch(str(self._source), numbers, rows, self._source.media.name, params, header),
                     tell(),
                 )
+            for number, row in totals if self._totals is None else ():
+                name, media_type = str(self._source), self._source.media.name
+                yield TextBatch(name, [number], [row], media_type, self._params, header, True), tell()
+
+    def _records(self, lines: Iterator[bytes]) -> Iterator[Record]:
+        return csv_records(lines, self._layout.delimiter, self._options.limits.cell_length, self._source)
+
+    def _header(self, above: list[Record]) -> bytes:
+        """The header as one row."""
+        if self._options.params.get("header_rows") != "2":
+            return above[-1][1] if self._layout.header else b""
+        csv.writer(text := io.StringIO(), delimiter=self._layout.delimiter).writerow(
+            self._layout.header or ()
+        )
+        return text.getvalue().encode(self._charset)
+
+    def _above_totals(self, rows: Iterator[Record], totals: list[Record]) -> Iterator[Record]:
+        """The rows, but for a last one of totals, which is put into `totals`."""
+        held: list[Record] = []  # the last row that is filled, and the empty ones below it
+        for row in rows:
+            if not self._may_be_empty(row[1]):
+                yield from held
+                held.clear()
+            held.append(row)
+        if held and self._totals != "keep" and may_be_totals(held[0][1]):
+            with suppress(csv.Error):
+                if is_totals(self._cells(held[0][1]), self._cells_above_last):
+                    totals.append(held.pop(0))
+        yield from held
+
+    def _cells_above_last(self) -> Iterator[list[str]]:
+        with self._lines() as (lines, _):
+            records = islice(self._records(lines), self._layout.first_row - 1, None)
+            filled = (record for _, record in records if not self._may_be_empty(record))
+            yield from (self._cells(record) for record, _ in pairwise(filled))
 
     def _rows(self, records: Iterator[Record]) -> Iterator[Record]:
         """The records that the endpoint takes for rows. Only one that may be empty needs to be parsed."""

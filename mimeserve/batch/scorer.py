@@ -13,6 +13,7 @@ from ..handler.hosts.local import LocalModel
 from ..handler.service import Overrides
 from ..serializers.base import Options
 from ..serializers.errors import RequestError
+from ..serializers.formats.csv.totals import totals_error
 from ..serializers.media import MediaType, parse_media_type
 from .batches import RowBatch, TextBatch
 from .columns import Settler, Survey, has_open_types
@@ -146,6 +147,8 @@ class Scorer:
 
     def _post(self, batch: RowBatch, rows: Sequence[int]) -> Response:
         """The response. An error that no single row can cause stops the job."""
+        if isinstance(batch, TextBatch) and batch.is_totals:
+            return Response(400, "text/plain", b"", error=totals_error(1))
         body, content_type = batch.request(rows, for_hook=self._settler is None)
         request = self._model.request(body, {"Content-Type": content_type, "Accept": self._accept})
         (response,) = self._model([request])

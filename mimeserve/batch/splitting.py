@@ -2,17 +2,20 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from io import BufferedReader
+from itertools import chain, islice
 
 from ..serializers.base import Options
+from ..serializers.formats.json.array_rows import array_rows, may_be_array
 from .batches import ArrowBatch, RowBatch, TextBatch
 from .csv_file import CsvFile
 from .files import LINES, PARQUET, Source, reading
-from .records import BATCH_BYTES, in_groups, read_lines
+from .records import BATCH_BYTES, Record, in_groups, read_lines
 
+_HEAD_LINES = 10
 Batches = Iterator[tuple[RowBatch, int]]
 """Each batch, and how much of the source's size has been read with it."""
 Splitter = Callable[[int], Batches]
@@ -24,18 +27,28 @@ def splitter(source: Source, options: Options) -> Splitter:
     if source.media.name == PARQUET:
         return partial(_split_parquet, source)
     if source.media.name == LINES:
-        return partial(_split_lines, source)
+        return partial(_split_lines, source, options._replace(params=source.media.params))
     with reading(source):
         return CsvFile(source, options._replace(params=source.media.params)).batches
 
 
-def _split_lines(source: Source, rows: int) -> Batches:
+def _split_lines(source: Source, options: Options, rows: int) -> Batches:
     with source.open() as (stream, tell):
         lines = read_lines(stream, source.media.params.get("charset"))
-        records = (record for record in enumerate(lines, 1) if not record[1].isspace())
-        params = {**source.media.params, "charset": "utf-8"}
+        params = {**options.params, "charset": "utf-8"}
+        records = _json_records(lines, options._replace(params=params))
         for numbers, group in in_groups(records, rows):
-            yield TextBatch(str(source), numbers, group, LINES, params), tell()
+            yield TextBatch(str(source), numbers, group, LINES, params | {"array": "row"}), tell()
+
+
+def _json_records(lines: Iterator[bytes], options: Options) -> Iterable[Record]:
+    """The lines, or the items of a file that is one array, which is then read whole."""
+    head = list(islice(lines, _HEAD_LINES))
+    if may_be_array(b"".join(head).lstrip(), options):
+        head.extend(lines)
+        if rows := array_rows(b"".join(head), options):
+            return rows
+    return (record for record in enumerate(chain(head, lines), 1) if not record[1].isspace())
 
 
 def _split_parquet(source: Source, rows: int) -> Batches:

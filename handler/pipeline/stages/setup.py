@@ -16,6 +16,7 @@ from ...models.estimators.estimator import estimator_in
 from ...models.huggingface.texts import TextPipeline
 from ...models.networks.class_scores import NAMES_FILE
 from ...models.networks.saved_model import SavedModel
+from ...models.wrappers.mlflow import MLflowModel
 from ...signatures import Signature
 from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope
@@ -86,6 +87,7 @@ class Setup:
             limits=self.limits,
             sample_rate=settings.sample_rate,
             line_per_row=self.environment.is_batch_transform,
+            assumes_header=isinstance(self.model, MLflowModel) and not (options.columns or hooks.predicts),
             refuses_missing=self._refuses_missing(),
         )
 

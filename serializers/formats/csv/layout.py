@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from ...base import Options, bad_parameter
-from ...errors import unreadable
+from ...errors import RequestError, quote_all, unreadable
 from ...values.names import fold
 from .cells import is_missing, is_number
 
@@ -20,6 +20,9 @@ _SEP_LINE = re.compile(r'"?sep=([^\w"\r\n])"?[ ,;]*(?=[\r\n])', re.IGNORECASE)
 _NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")
 _TEXT_NAMES = ("text", "input", "inputs")
+_IDENTIFIER = re.compile(r"[^\W\d](?:[\w.-]{0,38}\w)?")
+_UNIT = re.compile(r"(?!\d).*(?:[^\W\d]|[%$€£°]).*|1/\w+", re.DOTALL)
+_FENCE = re.compile(r"\s*(?:```|~~~)")
 _HEAD_ROWS, _HEAD_CELLS, _WIDEST_HEADER = 20, 100, 200_000
 
 
@@ -47,24 +50,127 @@ def decimal_param(options: Options) -> str | None:
 
 def header_param(options: Options) -> bool | None:
     given = options.choice("header", "present", "absent", "true", "false")
+    if given is None and "header_rows" in options.params:
+        return True
     return None if given is None else given in ("present", "true")
 
 
 def find_layout(text: str, options: Options) -> Layout:
+    if _FENCE.match(text) and header_param(options) is not False:
+        raise unreadable("csv.syntax", "row 1: expected cells, found a Markdown code fence: remove it", row=1)
     sep_line = _SEP_LINE.match(text)
     skipped = 1 if sep_line else 0
     delimiter = delimiter_param(options) or (sep_line[1] if sep_line else _find_delimiter(text, options))
     head = _head(text, delimiter, skipped)
     found = None if header_param(options) is False or not head else _find_header(head, options)
     if found is None:
-        if header_param(options) is None and len(head) > 1 and _may_be_names(head[0][1], head[1][1], options):
-            row, remedy = head[0][0], "add header=present or header=absent to Content-Type"
-            raise unreadable(
-                "csv.ambiguous", f"row {row}: cannot tell whether it is a header: {remedy}", row=row
-            )
-        return Layout(delimiter, skipped + 1, None)
+        is_open = header_param(options) is None and len(head) > 1 and not options.line_per_row
+        return Layout(delimiter, max(skipped, _title_rows(head, options) if is_open else 0) + 1, None)
     (row, cells), must_be_numeric = found
+    below = [record for record in head if record[0] > row]
+    header_rows = options.choice("header_rows", "1", "2")
+    if header_rows == "2" and below:
+        row, cells = below[0][0], _merge_names(cells, below[0][1], options)
+    elif header_rows is None and _continues_header(cells, below, options):
+        remedy = "add header_rows=2 to Content-Type, or header_rows=1 if it is data"
+        raise _ambiguous(
+            below[0][0], f"it looks like a row of units, or a second row of the header: {remedy}"
+        )
+    if options.line_per_row:
+        _require_same_by_position(row, cells, options)
     return Layout(delimiter, row + 1, [cell.strip() for cell in cells], must_be_numeric)
+
+
+def _ambiguous(row: int, problem: str) -> RequestError:
+    return unreadable("csv.ambiguous", f"row {row}: {problem}", row=row)
+
+
+def _title_rows(head: list[Record], options: Options) -> int:
+    """How many rows are titles, where no header was found. A row that may as well be data is refused."""
+    (row, first), width = head[0], max(len(cells) for _, cells in head)
+    if _may_be_names(first, head[1][1], options):
+        remedy = "add header=present or header=absent to Content-Type"
+        raise _ambiguous(row, f"cannot tell whether it is a header: {remedy}")
+    if options.text_columns or options.wants == "text":
+        return 0
+    titles = 0
+    for (number, cells), (below, _) in pairwise(head):
+        words = [cell for cell in cells if cell.strip()]
+        if any(map(is_number, words)) or not _UNIT.fullmatch(cells[0]):
+            break
+        if not _is_title(cells, width, [], below > number + 1, options):
+            break
+        titles += 1
+    data = [cells for _, cells in head[titles:]]
+    if titles and all(is_number(cells[0]) for cells in data):
+        if options.wants == "numbers" or all(len(cells) < width for _, cells in head[:titles]):
+            return head[titles][0] - 1
+    if (
+        titles
+        and width > 2
+        and all(len(cells) == width and any(map(is_number, filter(None, cells))) for cells in data)
+    ):
+        remedy = "remove it, or add header=absent to Content-Type if it is data"
+        raise _ambiguous(row, f"it looks like a title above rows with no header: {remedy}")
+    return 0
+
+
+def _continues_header(names: list[str], below: list[Record], options: Options) -> bool:
+    """Whether the first row below has words, and no number, in the columns that go on to hold numbers."""
+    if len(below) < 2 or options.text_columns or options.wants == "text":
+        return False
+    second, *rows = (cells[:_HEAD_CELLS] for _, cells in below)
+    if any(is_number(cell) and not is_missing(cell) for cell in second):
+        return False
+    dtypes = {fold(name): dtype for name, dtype in options.columns.items()}
+    by_place = list(dtypes.values()) if len(dtypes) == len(names) else [None] * len(names)
+    units, others = [], []
+    for name, dtype, cell, *column in zip(names, by_place, second, *rows, strict=False):
+        has_numbers = all(map(is_number, column)) and not all(map(is_missing, column))
+        if has_numbers and dtypes.get(fold(name), dtype) != "str":
+            if _UNIT.fullmatch(cell) and not is_missing(cell):
+                units.append(cell)
+        else:
+            others.append(cell.strip())
+    # One word is more likely a bad cell, unless it is in brackets or the row has nothing else.
+    return len(units) > 1 or (bool(units) and (units[0][0] in "([" or (len(names) > 1 and not any(others))))
+
+
+def _merge_names(upper: list[str], lower: list[str], options: Options) -> list[str]:
+    """A name for each column of a header of two rows: the one that is declared, or else the upper one."""
+    known = set(map(fold, [*options.columns, *options.keep]))
+    return [
+        next((name for name in (low, up, f"{up} {low}") if fold(name) in known), up if up.strip() else low)
+        for up, low in zip_longest(upper, lower, fillvalue="")
+    ]
+
+
+def _require_same_by_position(row: int, header: list[str], options: Options) -> None:
+    """Batch transform sends the header with a file's first piece only, and the others go by position."""
+    if options.keep:  # a piece without names is refused, since it has no such column
+        return
+    sent = [fold(name) for name in header]
+    while len(sent) > 1 and not sent[-1]:
+        sent.pop()
+    required = [name for name in options.columns if name in options.required]
+    if options.columns:
+        fits = sent in (list(map(fold, options.columns)), list(map(fold, required)))
+    elif options.text_columns:
+        fits = len(sent) == 1
+    else:
+        fits = sent[0] not in ("", fold("Unnamed: 0"))
+    if row > 1 or not fits:
+        columns = f"exactly {quote_all(options.columns)}" if options.columns else "only the model's columns"
+        raise _ambiguous(
+            row,
+            "batch transform cuts a file into pieces and repeats no header, so CSV is read by position: "
+            f"expected {columns}, in order, with at most one line of header, found {quote_all(header)}. "
+            "Write the file so, or send JSON Lines records, which are matched by name",
+        )
+
+
+def lines_of(text: str) -> Iterator[str]:
+    return (line[0] for line in _LINE.finditer(text))
 
 
 def reader(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Record]:
@@ -79,10 +185,9 @@ def first_cells(text: str, layout: Layout) -> list[str]:
 
 def _head(text: str, delimiter: str, skipped: int = 0, rows: int = _HEAD_ROWS) -> list[Record]:
     """The first rows that are not blank. Faults are left for the full reading to report."""
-    lines = (line[0] for line in _LINE.finditer(text))
     head: list[Record] = []
     with suppress(csv.Error):
-        records = islice(reader(lines, delimiter, strict=False), skipped, 10 * _HEAD_ROWS)
+        records = islice(reader(lines_of(text), delimiter, strict=False), skipped, 10 * _HEAD_ROWS)
         head.extend(islice((record for record in records if any(map(str.strip, record[1]))), rows))
     return head
 
@@ -148,8 +253,13 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
     """Rows above a header are dropped as titles, so each must look like one. No row is lost to a guess."""
     if options.text_columns:  # any line may be a text, so none is a title
         return (head[0], False) if header_param(options) or _names_texts(head[0][1], options) else None
+    if options.assumes_header and len(head) > 1 and not options.line_per_row:
+        is_text = options.wants == "text" or (options.wants == "any" and not any(map(is_number, head[0][1])))
+        if is_text and len(head[0][1]) == len(head[1][1]):
+            return head[0], False
     width = max(len(cells) for _, cells in head)
-    for (row, cells), below in zip(head, [*head[1:], None], strict=True) if width <= _WIDEST_HEADER else ():
+    for place, (row, cells) in enumerate(head if width <= _WIDEST_HEADER else ()):
+        below = head[place + 1] if place + 1 < len(head) else None
         names = _declared_names(cells, options)
         numbers = [is_number(cell) for cell in set(cells) if not is_missing(cell)]
         # Names that are numerals, as pandas' default ones are, could as well be data.
@@ -161,13 +271,23 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
             continue
         if below and _tops_numbers(cells, below[1], options):
             return (row, cells), not header_param(options)
+        if below and not any(numbers) and _continues_header(cells, head[place + 1 :], options):
+            if options.required and _declared_names(below[1], options) >= options.required:
+                continue  # a row that groups the names below it
+            return (row, cells), False
         break
     return (head[0], False) if header_param(options) else None
 
 
 def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
     """Whether a first row that the model could take is more likely a header that it does not know."""
-    if options.line_per_row or options.text_columns:
+    if (options.text_columns or options.wants == "text") and not options.columns:
+        # A script without letter case may write a whole sentence with no space.
+        if all(
+            _IDENTIFIER.fullmatch(cell.strip()) and cell.lower() != cell.upper() for cell in cells if cell
+        ):
+            return True
+    if options.text_columns:
         return False
     takes_text = options.wants == "text" or set(options.columns.values()) == {"str"}
     if not may_number_columns(cells, options):

@@ -29,6 +29,7 @@ from .cells import (
 )
 from .layout import decimal_param, declared_width, header_param, may_number_columns
 from .sheet import Rows, Sheet
+from .totals import without_totals
 from .writer import dump
 
 _NUMBER, _TEXT = "float64", "str"
@@ -36,6 +37,8 @@ _USUAL_PARAMS = {
     ("charset", "utf-8"),
     ("header", "present"),
     ("header", "absent"),
+    ("header_rows", "1"),
+    ("totals", "keep"),
     ("delimiter", "comma"),
     ("delimiter", ","),
     ("decimal", "point"),
@@ -54,6 +57,7 @@ class Csv(Serializer):
     def decode(self, body: bytes, options: Options) -> Array | Table:
         """One array for bare numbers, and a table if there are names or text."""
         check_separators(body, [b",", b";", b"\t", b"\n"], options.limits)
+        body, options = without_totals(body, options)
         value = self._decode_fast(body, options)
         if value is not None and options.missing and _may_have_markers(value, options):
             value = None

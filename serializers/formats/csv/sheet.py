@@ -184,7 +184,7 @@ def _ambiguous(row: int, problem: str) -> RequestError:
 def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError:
     message = f"row {row}: expected {expected} cells, like the rows above, found {found}"
     if found > expected and delimiter == ",":
-        message += ". A title needs a header, a comma in a cell quotes, and a decimal comma decimal=comma"
+        message += ". Remove a title that has no header below it, quote a cell's comma, or add decimal=comma"
     return unreadable("csv.ragged", message, row=row)
 
 

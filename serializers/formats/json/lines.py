@@ -7,6 +7,7 @@ from ...values import value_of
 from ...values.arrays import to_array
 from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
+from .array_rows import array_rows, may_be_array
 from .document import SPELLED, has_lines, json_text, parse_lines, place_of_line, scan_lines
 from .writer import dump_lines, dump_lines_at_once, refuse_bytes
 
@@ -27,6 +28,7 @@ class JsonLines(Serializer):
 
     def decode(self, body: bytes, options: Options) -> object:
         check_separators(body, [b",", b"\n"], options.limits)
+        body, options = _as_lines(body, options)
         if suits_arrow(body, b"{", options):
             from .arrow_records import read_lines
 
@@ -51,14 +53,15 @@ class JsonLines(Serializer):
 
     def decode_spelled(self, body: bytes, options: Options) -> object:
         """A body that `decode` has read, with each number as its text."""
-        return scan_lines(_text(body, options), options.limits, SPELLED)
+        return scan_lines(_text(*_as_lines(body, options)), options.limits, SPELLED)
 
     def locate(self, misfit: Misfit, body: bytes, options: Options) -> RequestError:
         if not misfit.path or not isinstance(index := misfit.path[0], int):
             return misfit
         try:
-            line = place_of_line(_text(body, options).split("\n"), index) + 1
-        except StopIteration:
+            rows = array_rows(body, options)
+            line = rows[index][0] if rows else place_of_line(_text(body, options).split("\n"), index) + 1
+        except (StopIteration, IndexError):
             return misfit
         path = json_path(misfit.path[1:])
         message = f"line {line}, {path}: {misfit.problem}"
@@ -74,6 +77,15 @@ class JsonLines(Serializer):
             rows = [whole]
         options.require_line_per_row(len(rows))
         return dump_lines(rows, whole, options)
+
+
+def _as_lines(body: bytes, options: Options) -> tuple[bytes, Options]:
+    if may_be_array(body, options):
+        check_brackets(body, options.limits)
+        if rows := array_rows(body, options):
+            params = {**options.params, "charset": "utf-8"}
+            return b"".join(row for _, row in rows), options._replace(params=params)
+    return body, options
 
 
 def _text(body: bytes, options: Options) -> str:
