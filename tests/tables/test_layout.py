@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -79,7 +80,7 @@ def test_batch_transform_takes_only_a_header_that_changes_nothing(answers, numer
     served = answers(numeric)
     assert served.post("age,spend\n20,1.5\n").json() == served.post("20,1.5\n").json()
     for top in ("spend,age\n1.5,20", "id,age,spend\n1,20,1.5", ",age,spend\n0,20,1.5", "Q1\nage,spend\n2,1"):
-        reply = served.post(top + "\n3,4\n" * (top.count(",") == 2))
+        reply = served.post(top)
         assert (reply.status_code, "repeats no header" in reply.text) == (400, True), top
     assert served.post("Scores\n20,1.5\n").status_code == 400
     assert served.post("20,1.5\n", f"{CSV}; totals=skip").status_code == 400
@@ -151,4 +152,15 @@ def test_a_row_with_two_axes_stays_one_row():
 
 
 def test_a_markdown_fence_is_named(answers, mixed):
-    answers(mixed).check_refused(f"```csv\n{HEADER}\n{ROWS}```\n", "Markdown code fence")
+    served = answers(mixed)
+    served.check_refused(f"```csv\n{HEADER}\n{ROWS}```\n", "Markdown code fence")
+    served.check_refused('```json\n["a",20,1.5]\n```\n', "Markdown code fence", LINES)
+
+
+def test_a_declared_marker_is_no_title_or_unit(answers):
+    spec = {"dtype": "float64", "missing": ["", "unknown"]}
+    model = make_pipeline(SimpleImputer(), LinearRegression()).fit(NUMBERS, [1, 5, 2, 9])
+    served = answers(model, input={"columns": {"age": spec, "spend": spec}})
+    expected = model.predict(pd.DataFrame({"age": [None, 20], "spend": [None, 1.5]}))
+    served.check("age,spend\nunknown,unknown\n20,1.5\n", expected)
+    served.check("unknown,\n20,1.5\n", expected, head=0)

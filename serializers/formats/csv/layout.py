@@ -1,4 +1,4 @@
-"""Finding the separator and the header of a CSV body."""
+"""Finding the separator, the titles and the header of a CSV body."""
 
 import csv
 import re
@@ -21,7 +21,7 @@ _NAMED_MARKS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe"
 _AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")
 _TEXT_NAMES = ("text", "input", "inputs")
 _IDENTIFIER = re.compile(r"[^\W\d](?:[\w.-]{0,38}\w)?")
-_UNIT = re.compile(r"(?!\d).*(?:[^\W\d]|[%$€£°]).*|1/\w+", re.DOTALL)
+_LETTER_OR_UNIT = re.compile(r"[^\W\d]|[%$€£°]")
 _FENCE = re.compile(r"\s*(?:```|~~~)")
 _HEAD_ROWS, _HEAD_CELLS, _WIDEST_HEADER = 20, 100, 200_000
 
@@ -95,24 +95,26 @@ def _title_rows(head: list[Record], options: Options) -> int:
         return 0
     titles = 0
     for (number, cells), (below, _) in pairwise(head):
-        words = [cell for cell in cells if cell.strip()]
-        if any(map(is_number, words)) or not _UNIT.fullmatch(cells[0]):
-            break
-        if not _is_title(cells, width, [], below > number + 1, options):
+        is_words = _is_words(cells[0], options) and not any(map(is_number, filter(None, cells)))
+        if not (is_words and _is_title(cells, width, [], below > number + 1, options)):
             break
         titles += 1
+    if not titles:
+        return 0
     data = [cells for _, cells in head[titles:]]
-    if titles and all(is_number(cells[0]) for cells in data):
-        if options.wants == "numbers" or all(len(cells) < width for _, cells in head[:titles]):
-            return head[titles][0] - 1
-    if (
-        titles
-        and width > 2
-        and all(len(cells) == width and any(map(is_number, filter(None, cells))) for cells in data)
-    ):
+    is_no_row = options.wants == "numbers" or all(len(cells) < width for _, cells in head[:titles])
+    if is_no_row and all(is_number(cells[0]) for cells in data):
+        return head[titles][0] - 1
+    if width > 2 and all(len(cells) == width and any(map(is_number, filter(None, cells))) for cells in data):
         remedy = "remove it, or add header=absent to Content-Type if it is data"
         raise _ambiguous(row, f"it looks like a title above rows with no header: {remedy}")
     return 0
+
+
+def _is_words(cell: str, options: Options) -> bool:
+    """Whether a cell could be a title or a unit, and is neither an amount nor a missing value."""
+    is_marker = is_missing(cell) or any(cell in markers for markers in options.missing.values())
+    return bool(_LETTER_OR_UNIT.search(cell)) and not (is_marker or _AMOUNT.fullmatch(cell))
 
 
 def _continues_header(names: list[str], below: list[Record], options: Options) -> bool:
@@ -123,12 +125,13 @@ def _continues_header(names: list[str], below: list[Record], options: Options) -
     if any(is_number(cell) and not is_missing(cell) for cell in second):
         return False
     dtypes = {fold(name): dtype for name, dtype in options.columns.items()}
-    by_place = list(dtypes.values()) if len(dtypes) == len(names) else [None] * len(names)
+    known = list(dtypes.values()) or list(options.unnamed)
+    by_place = known if len(known) == len(names) else [None] * len(names)
     units, others = [], []
     for name, dtype, cell, *column in zip(names, by_place, second, *rows, strict=False):
         has_numbers = all(map(is_number, column)) and not all(map(is_missing, column))
         if has_numbers and dtypes.get(fold(name), dtype) != "str":
-            if _UNIT.fullmatch(cell) and not is_missing(cell):
+            if _is_words(cell, options):
                 units.append(cell)
         else:
             others.append(cell.strip())
@@ -281,12 +284,9 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
 
 def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
     """Whether a first row that the model could take is more likely a header that it does not know."""
-    if (options.text_columns or options.wants == "text") and not options.columns:
-        # A script without letter case may write a whole sentence with no space.
-        if all(
-            _IDENTIFIER.fullmatch(cell.strip()) and cell.lower() != cell.upper() for cell in cells if cell
-        ):
-            return True
+    takes_any_text = (options.text_columns or options.wants == "text") and not options.columns
+    if takes_any_text and all(map(_is_identifier, filter(None, cells))):
+        return True
     if options.text_columns:
         return False
     takes_text = options.wants == "text" or set(options.columns.values()) == {"str"}
@@ -298,6 +298,11 @@ def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
         return True
     # Whoever writes data spells its numbers alike, so whole numbers above fractions alone are none.
     return len(cells) > 2 and all("." in cell for cell in below if cell)
+
+
+def _is_identifier(cell: str) -> bool:
+    # A script without letter case may write a whole sentence with no space.
+    return bool(_IDENTIFIER.fullmatch(cell.strip())) and cell.lower() != cell.upper()
 
 
 def may_number_columns(cells: list[str], options: Options) -> bool:

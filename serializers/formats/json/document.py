@@ -214,6 +214,8 @@ def _explained(limits: Limits) -> Iterator[None]:
 def _syntax_error(error: json.JSONDecodeError) -> RequestError:
     rest = error.doc[error.pos : error.pos + 20]
     found = quote(rest) if rest else "the end of the body"
+    if rest.startswith("```"):
+        found = "a Markdown code fence: remove it"
     others = error.msg.replace("Expecting", "expected").removesuffix(" at").removesuffix(" starting")
     byte = len(error.doc[: error.pos].encode())
     place = f"line {error.lineno}, column {error.colno} (byte {byte})"

@@ -95,7 +95,7 @@ def test_batch_transform_keeps_a_last_row_of_missing_values():
         ("name,age\nbob,3", "", "not_a_number", "header=present"),
         ("1,2\n1_0,2", "", "not_a_number", "'1_0'"),
         ("1,2\n1e999,2", "", "not_a_number", "'1e999'"),
-        ("Scores\n1,2,3", "", "ragged", "row 2"),
+        ("Scores\n1,2,3", ";header=absent", "ragged", "row 2"),
         ("1;2;3\n4;5", "", "ragged", "row 2: expected 3 cells"),
         ('1,2\n3,"4', "", "syntax", "row 2: expected a closing quote"),
         ('1,"2"3', "", "syntax", "row 1"),
@@ -181,7 +181,8 @@ def test_what_looks_like_an_address_is_a_number_where_one_is_wanted():
         ("0,1,2\n3,4.5,5", {}, False),
         ("0,1\n1.5,2.5", {}, False),
         ("0\n1", {"wants": "text"}, False),
-        ("good\nfine", {"wants": "text"}, False),
+        ("good\nfine", {"wants": "text"}, True),
+        ("good film\nfine", {"wants": "text"}, False),
         ("text\nfine", {"wants": "text", "line_per_row": True}, False),
     ],
 )
