@@ -157,6 +157,12 @@ def test_a_markdown_fence_is_named(answers, mixed):
     served.check_refused('```json\n["a",20,1.5]\n```\n', "Markdown code fence", LINES)
 
 
+@pytest.mark.parametrize(("body", "words"), [("// note\n[1]", "no comments"), ("[1, 2, ]", "trailing comma")])
+def test_what_json_does_not_allow_is_named(body, words):
+    with pytest.raises(RequestError, match=words):
+        JsonLines().decode(body.encode(), Options())
+
+
 def test_a_declared_marker_is_no_title_or_unit(answers):
     spec = {"dtype": "float64", "missing": ["", "unknown"]}
     model = make_pipeline(SimpleImputer(), LinearRegression()).fit(NUMBERS, [1, 5, 2, 9])

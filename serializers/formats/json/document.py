@@ -216,6 +216,10 @@ def _syntax_error(error: json.JSONDecodeError) -> RequestError:
     found = quote(rest) if rest else "the end of the body"
     if rest.startswith("```"):
         found = "a Markdown code fence: remove it"
+    elif rest.startswith(("//", "/*", "#")):
+        found += ". JSON has no comments"
+    elif rest.startswith(("]", "}")) and error.doc[: error.pos].rstrip().endswith(","):
+        found += ". JSON allows no trailing comma"
     others = error.msg.replace("Expecting", "expected").removesuffix(" at").removesuffix(" starting")
     byte = len(error.doc[: error.pos].encode())
     place = f"line {error.lineno}, column {error.colno} (byte {byte})"

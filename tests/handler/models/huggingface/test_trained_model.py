@@ -118,7 +118,7 @@ def test_a_flat_pair_gets_one_score(ranker, tmp_path):
     ("body", "kind"),
     [
         *[(json.dumps(each), JSON) for each in ("cat", ["a", "cat", "dog"], {"instances": PAIR})],
-        ("cat\ndog", CSV),
+        ("a cat\ndog", CSV),
         ('"cat"\n"dog"', LINES),
     ],
 )
