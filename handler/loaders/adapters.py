@@ -12,6 +12,7 @@ from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
+from ..models.estimators.statsmodels import Regression, is_regression
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel
@@ -39,9 +40,11 @@ def adapt(native: Any, device: Device) -> Model:
     if ("transformers", "Pipeline") in classes:
         return TextPipeline(native, device)
     if ("mlflow", "PyFuncModel") in classes:
-        return adapt_categorical(native, device) or MLflowModel(
+        return adapt_inner(native, device) or MLflowModel(
             adapt_pyfunc(native, device), MLmodel(native.metadata.to_dict()), PYFUNC
         )
+    if is_regression(native):
+        return Regression(native, device)
     if is_estimator(native) or classes & {("xgboost", "Booster"), ("lightgbm", "Booster")}:
         return adapt_estimator(native, device)
     return Model(native, device)
@@ -57,16 +60,15 @@ def adapt_pyfunc(pyfunc: Any, device: Device) -> PyFunc:
     return PyFunc(pyfunc, device)
 
 
-def adapt_categorical(pyfunc: Any, device: Device) -> Model | None:
-    """The XGBoost model inside, if it has categories, which MLflow's own wrapper cannot give it."""
+def adapt_inner(pyfunc: Any, device: Device) -> Model | None:
+    """The estimator inside, to which MLflow's wrapper gives neither categories nor columns in order."""
     flavors = pyfunc.metadata.flavors
-    if (flavor := flavor_inside(flavors)) not in ("xgboost", "sklearn"):
+    flavor = flavor_inside(flavors)
+    if flavor not in ("xgboost", "lightgbm", "catboost", "sklearn") or not hasattr(pyfunc, "get_raw_model"):
         return None
-    if pyfunc.metadata.get_params_schema() or not hasattr(pyfunc, "get_raw_model"):
+    if flavor in ("xgboost", "sklearn") and pyfunc.metadata.get_params_schema():  # the wrapper passes them on
         return None
     inner = adapt_estimator(pyfunc.get_raw_model(), device, flavors[PYFUNC].get("predict_fn"))
-    if not inner.has_categories:
-        return None
     model = MLflowModel(inner, MLmodel(pyfunc.metadata.to_dict()), flavor)
     model.native = pyfunc  # hooks expect the pyfunc model
     return model

@@ -8,7 +8,6 @@ from typing import Any
 from ...serializers.errors import last_line
 from ..common.errors import LoadError
 from ..models.base import Model
-from ..models.estimators.estimator import Estimator
 from .adapters import adapt
 from .base import Deployment
 from .pickled import unpickle
@@ -34,8 +33,6 @@ def load(path: Path, deployment: Deployment) -> Model:
     read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "pickled": unpickle}[kind]
     model = adapt(read(path), deployment.device)
     model.loader = kind
-    if kind == "lightgbm" and isinstance(model, Estimator):
-        model.takes_codes = False
     return model
 
 

@@ -13,7 +13,7 @@ from ..models.base import Device, Model
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
 from . import pytorch
-from .adapters import adapt, adapt_categorical, adapt_estimator, adapt_pyfunc
+from .adapters import adapt, adapt_estimator, adapt_inner, adapt_pyfunc
 from .base import Deployment
 from .lora import adapters_in, require_peft
 from .packages import explaining_failure
@@ -59,8 +59,8 @@ def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
             inner = adapt_pyfunc(_import_mlflow("pyfunc").load_model(str(path)), device)
         else:
             inner = adapt(_import_mlflow(flavor).load_model(str(path)), device)
-        categorical = adapt_categorical(inner.native, device) if flavor == PYFUNC else None
-        model = categorical or MLflowModel(inner, described, flavor)
+        unwrapped = adapt_inner(inner.native, device) if flavor == PYFUNC else None
+        model = unwrapped or MLflowModel(inner, described, flavor)
         model.loader, model.example = f"mlflow ({flavor})", described.example(path)
     return model
 

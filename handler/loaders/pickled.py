@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np  # noqa: F401  (statsmodels evaluates a formula's `np.log` in the module that unpickles it)
+
 from ..models.base import Model
 from .adapters import adapt
 from .base import Deployment

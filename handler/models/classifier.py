@@ -33,6 +33,8 @@ class Classifier(ABC):
 
     classes: Array | None = None
     """In the order of the probabilities. Without them, classes are numbered from 0."""
+    targets: list[Array] | None = None
+    """In place of `classes`, those of each target. The probabilities of all targets stand side by side."""
     results: Collection[Result]
     """What `run` can give."""
     score_names: list[str] | None = None
@@ -51,30 +53,36 @@ class EstimatorClassifier(Classifier):
         self._steps, self.final = _unroll(native)
         self.results = [result for result in METHODS if self.can_give(result)]
         classes = getattr(self.final, "classes_", None)
+        if classes is not None and np.ndim(classes[0]):
+            if sklearn_name(self.final) == "ClassifierChain":  # it has one probability for each target
+                classes = np.arange(len(classes))
+            else:
+                self.targets, classes = list(map(np.asarray, classes)), None
         self.classes = None if classes is None else np.asarray(classes)
-        self._label_is_argmax = sklearn_name(self.final) in _ARGMAX and "predict" not in vars(self.final)
+        is_argmax = sklearn_name(self.final) in _ARGMAX and "predict" not in vars(self.final)
+        self._label_is_argmax = is_argmax and not self.targets
         if classes is not None and getattr(self.final, "decision_function_shape", "") == "ovo":
             self.score_names = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
 
     @staticmethod
     def suits(native: Any) -> bool:
-        """Not a regressor, and not a model of several targets, which has a list of classes for each."""
         if not hasattr(native, "predict"):
             return False
         if (classes := getattr(native, "classes_", None)) is None:
             return hasattr(native, "predict_proba") or hasattr(native, "decision_function")
-        return len(classes) > 0 and all(np.ndim(each) == 0 for each in classes)
+        return len(classes) > 0
 
     def can_give(self, result: Result) -> bool:
         return hasattr(self.final, METHODS[result])
 
     def give(self, result: Result, data: Any) -> Array:
         """One result of the last step."""
-        return np.asarray(getattr(self.final, METHODS[result])(data))
+        return self._as_array(getattr(self.final, METHODS[result])(data))
 
     def run(self, data: Any, wanted: Collection[Result], /, **params: object) -> Results:
         if params:  # only the whole pipeline knows which step each is for
-            return {each: np.asarray(getattr(self._native, METHODS[each])(data, **params)) for each in wanted}
+            methods = {each: getattr(self._native, METHODS[each]) for each in wanted}
+            return {each: self._as_array(method(data, **params)) for each, method in methods.items()}
         for step in self._steps:
             data = step.transform(data)
         is_derived = self._label_is_argmax and "label" in wanted and "probabilities" in wanted
@@ -82,6 +90,11 @@ class EstimatorClassifier(Classifier):
         if is_derived:
             results["label"] = np.asarray(self.classes)[results["probabilities"].argmax(axis=1)]
         return results
+
+    def _as_array(self, answer: Any) -> Array:
+        if self.targets and isinstance(answer, list):
+            return np.column_stack(answer)
+        return np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
 
 
 def _unroll(native: Any) -> tuple[list[Any], Any]:

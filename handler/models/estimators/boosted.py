@@ -1,7 +1,7 @@
 """Calling XGBoost, LightGBM and CatBoost, where they depart from scikit-learn's conventions."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....serializers.errors import Misfit, quote_all
-from ....serializers.formats.csv.cells import read_number
-from ....serializers.values import ListValue, Table, Value
-from ....serializers.values.arrays import Array, to_column
+from ....serializers.values import Table, Value
 from ....serializers.values.names import match_names
 from ....serializers.values.table import codes_of
 from ...common.errors import LoadError
@@ -141,9 +139,7 @@ class LightGBM(Estimator):
 
 
 class LightGBMBooster(LightGBM):
-    """A bare Booster. LightGBM matches its columns by position, whatever their names."""
-
-    takes_codes = True
+    """A bare Booster, whose own `predict` would take columns by position, whatever their names."""
 
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device, method)
@@ -155,51 +151,17 @@ class LightGBMBooster(LightGBM):
         count, names = columns_of(self.native)
         return names, features.describe(self.native, count)
 
-    def prepare(self) -> None:
-        self.transform = self._placed  # not in __init__, since a predict_fn must get what was sent
-
     def use_signature(self, signature: Signature | None) -> None:
         super().use_signature(signature)
-        if self._unplaced and signature is None and not self.takes_codes:
+        if self._unplaced and signature is None:
             raise LoadError(_UNPLACED)
 
-    def _placed(self, given: Input) -> Input:
-        value, width = given.value, len(self.features)
-        if width > 1 and len(members := value.members() or {}) == 1:
-            (value,) = members.values()
-        is_vector = value.shape == (width,) and width > 1
-        is_unnamed = not (value.names or value.first_record()) and (is_vector or value.shape[1:] == (width,))
-        if not (self.takes_codes and self.has_categories and is_unnamed):
-            return _by_position(given, self.names, takes_renamed=self.takes_codes)
-        columns = list(value.columns if isinstance(value, Table) else value.read_array().reshape(-1, width).T)
-        for place, feature in enumerate(self.features):
-            if feature.is_category and columns[place].ndim == 1:
-                columns[place] = _from_codes(columns[place].tolist(), feature.categories)
-        row = ListValue([column.item() for column in columns]) if is_vector else None
-        return replace(given, value=Table(columns) if row is None else row)
 
-
-def _from_codes(cells: list[object], categories: Sequence[object]) -> Array:
-    """Replace codes, rounded down as by LightGBM, with categories. A category such as 007 is no code."""
-    found = {}
-    for text, cell in {str(cell): cell for cell in cells}.items():
-        number = read_number(text, ".")
-        if number is not None and -1 < number < len(categories):
-            code = int(number)
-            if text in (str(code), f"{code}.0") or cell not in categories:
-                found[text] = categories[code]
-    return to_column([found.get(str(cell), cell) for cell in cells])
-
-
-def _by_position(given: Input, names: list[str], takes_renamed: bool = False) -> Input:
-    """Drop the columns' names if none is the model's. With `takes_renamed`, some may be, if in place."""
+def _by_position(given: Input, names: list[str]) -> Input:
+    """Drop the columns' names if none is the model's."""
     value = given.value
     sent = value.names or list(value.first_record() or value.members() or ())
-    if not sent or len(sent) != len(names):
-        return given
-    found = match_names(names, sent)
-    is_in_place = all(names.index(own) == sent.index(name) for own, name in found.items())
-    if found and not (takes_renamed and is_in_place and len(found) < len(sent)):
+    if not sent or len(sent) != len(names) or match_names(names, sent):
         return given
     if (members := value.members()) is not None:
         value = Table([each.read_array([name]).reshape(-1) for name, each in members.items()])

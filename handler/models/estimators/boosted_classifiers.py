@@ -25,6 +25,13 @@ _WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge")
 class WrappedClassifier(EstimatorClassifier):
     """A scikit-learn wrapper, alone or as the last step. Its margins come from `predict`."""
 
+    def __init__(self, native: Any) -> None:
+        super().__init__(native)
+        if library_of(self.final) == "xgboost":
+            learner = json.loads(self.final.get_booster().save_config())["learner"]
+            if (count := int(learner["learner_model_param"].get("num_target", 1))) > 1:
+                self.classes = np.arange(count)  # it has one probability for each target
+
     def can_give(self, result: Result) -> bool:
         return True
 

@@ -13,6 +13,7 @@ from ....serializers.base import is_installed
 from ....serializers.errors import Misfit, quote
 from ....serializers.values import ArrayValue, Json, Table, Value
 from ....serializers.values.arrays import Array, stack
+from ....serializers.values.names import match_names
 from ....serializers.values.sparse import SparseValue
 from ...common.errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
@@ -33,9 +34,6 @@ def is_estimator(native: object) -> bool:
 
 
 class Estimator(Model):
-    takes_codes = False
-    """In rows without names a category may be its code, as in an array that is given to `predict`."""
-
     def __init__(self, native: Any, device: Device = None, method: str | None = None) -> None:
         super().__init__(native, device)
         self._method = method or ("predict" if hasattr(native, "predict") else "transform")
@@ -58,9 +56,9 @@ class Estimator(Model):
     def _describe(self) -> tuple[list[str], list[Feature]]:
         steps = [step for _, step in getattr(self.native, "steps", ()) if step not in (None, "passthrough")]
         reader = self.native if hasattr(self.native, "n_features_in_") or not steps else steps[0]
-        names = list(
-            map(str, getattr(reader, "feature_names_in_", getattr(self.native, "feature_names_in_", ())))
-        )
+        recorded = getattr(reader, "feature_names_in_", getattr(self.native, "feature_names_in_", ()))
+        # category_encoders numbers the columns of an array.
+        names = [] if all(isinstance(each, Integral) for each in recorded) else list(map(str, recorded))
         count = len(names) or getattr(reader, "n_features_in_", 0)
         return names, features.describe(self.native, int(count)) if isinstance(count, Integral) else []
 
@@ -123,6 +121,7 @@ class Estimator(Model):
             return replace(spec, dtype=feature.dtype) if is_whole or spec.dtype is None else spec
 
         if isinstance(outer, Columns):
+            own = {theirs: own[name] for name, theirs in match_names(own, list(outer.specs)).items()}
             return Columns({name: choose(spec, own.get(name, common)) for name, spec in outer.specs.items()})
         if isinstance(outer, Tensor) and self.features and len(outer.spec.shape or (-1, -1)) == 2:
             if own:
@@ -183,10 +182,13 @@ class Estimator(Model):
         return frame
 
     def _in_order(self, table: Table) -> Table:
-        sent = dict(zip(table.names or (), table.parts, strict=False))
-        if not self.names or table.names == self.names or any(name not in sent for name in self.names):
+        if not self.names or table.names in (None, self.names):
             return table
-        return table.with_parts([sent[name] for name in self.names], self.names)
+        found = match_names(self.names, table.labels)  # LightGBM records `my age` as `my_age`
+        if len(found) < len(self.names):
+            return table
+        sent = dict(zip(table.labels, table.parts, strict=True))
+        return table.with_parts([sent[found[name]] for name in self.names], self.names)
 
     def _from_table(self, table: Table) -> Any:
         if is_installed("pandas"):

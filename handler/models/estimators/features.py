@@ -11,7 +11,7 @@ import numpy as np
 from ....serializers.formats.csv.cells import is_number
 from ....serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
 from ..classifier import sklearn_name
-from . import boosters
+from . import boosters, encoders
 
 # Where a wrapper keeps the estimators that get its input unchanged.
 _DELEGATES = (
@@ -88,6 +88,8 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
         for _, each in reversed(step.steps[1:]):
             after = describe(each, getattr(each, "n_features_in_", None) or len(after), after)
         return describe(step.steps[0][1], count, after)
+    if encoders.is_known(step):
+        return _of_named_step(step, after) if hasattr(step, "feature_names_in_") else [Feature()] * count
     if hasattr(step, "categories_"):
         return [_of_categories(categories) for categories in step.categories_]
     if hasattr(step, "statistics_"):
@@ -117,7 +119,7 @@ def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
 
 
 def _is_opaque(step: object) -> bool:
-    return sklearn_name(step) in ("", "FunctionTransformer")
+    return sklearn_name(step) in ("", "FunctionTransformer") and not encoders.is_known(step)
 
 
 def common_dtype(features: Sequence[Feature]) -> str | None:
@@ -184,6 +186,72 @@ def _of_imputer(imputer: Any, after: Iterator[Feature]) -> Iterator[Feature]:
             feature = _of_categories(fillers[place : place + 1])
         is_blank = marker is None or (isinstance(marker, str) and not marker)
         yield with_gaps(feature._replace(missing=marker, is_objects=True) if is_blank else feature)
+
+
+def _of_named_step(step: Any, after: Sequence[Feature]) -> list[Feature]:
+    """A step of category_encoders or feature_engine. The next step describes the columns that pass it."""
+    outputs = encoders.output_names(step)
+    later = dict(zip(outputs, after, strict=True)) if len(outputs) == len(after) else {}
+    changed, dtypes, categories = (
+        encoders.changed_columns(step),
+        encoders.dtypes(step),
+        encoders.categories(step),
+    )
+    known = {name: feature for name, feature in later.items() if name not in changed}
+    if hasattr(step, "transformer_"):  # a wrapper around a step of scikit-learn
+        passed = [later.get(name, Feature()) for name in changed]
+        known.update(zip(changed, describe(step.transformer_, len(changed), passed), strict=False))
+    for name, dtype in dtypes.items():
+        if name in changed or known.get(name, Feature()) == Feature():
+            known[name] = _of_dtype(dtype, categories.get(name, ()))
+    for name, values in categories.items():
+        if name not in dtypes:
+            known[name] = _of_values(values)
+    for name, filler in getattr(step, "imputer_dict_", {}).items():
+        known[name] = _before_filling(known.get(name, Feature()), filler, step)
+    for name, column in getattr(step, "X_", {}).items():  # the rows that RandomSampleImputer draws from
+        known[name] = of_column(column)
+    if getattr(step, "use_default_cols", False):  # it chose the columns that held text
+        known |= {name: Feature("str") for name in changed if name not in dtypes and name not in categories}
+    return [known.get(name, Feature()) for name in step.feature_names_in_]
+
+
+def _before_filling(feature: Feature, filler: object, imputer: Any) -> Feature:
+    """A column that feature_engine fills, from what the next step knows of it."""
+    if not isinstance(filler, str):
+        return with_gaps(feature) if feature.dtype else _of_values([filler])._replace(categories=())
+    if feature.categories and not feature.dtype:  # numbers or booleans, among which the filler is put
+        return _of_categories(np.array([each for each in feature.categories if each != filler], object))
+    return Feature("str") if not feature.dtype and not imputer.ignore_format else feature
+
+
+def of_column(column: Any) -> Feature:
+    """A column of the training data, as a pandas Series."""
+    if column.dtype.name == "category":
+        return of_category(column.cat.categories.tolist(), takes_unknown=False)
+    values = column.unique().tolist() if column.dtype.kind == "O" else ()
+    return with_gaps(_of_dtype(column.dtype, values)) if column.dtype.kind != "b" else Feature("bool")
+
+
+def _of_dtype(dtype: Any, values: Sequence[object]) -> Feature:
+    """A column of this pandas dtype, which held these values, if any are known."""
+    if dtype.name == "category":
+        return _of_values(dtype.categories.tolist())
+    if dtype.name in ("str", "string") and not values:
+        return Feature("str")
+    if dtype.kind in "iuf" and isinstance(dtype, np.dtype) and not values:
+        return Feature(dtype.name)
+    return _of_values(values)
+
+
+def _of_values(values: Sequence[object]) -> Feature:
+    """A column whose values pandas looks up, to which True is not 1."""
+    known = [
+        each for each in values if not is_missing(each) and type(each).__name__ not in ("NAType", "NaTType")
+    ]
+    if known and all(isinstance(each, (bool, np.bool_)) for each in known):
+        return Feature()
+    return of_category(known, takes_unknown=False)._replace(is_category=False)
 
 
 def _of_categories(categories: Array) -> Feature:

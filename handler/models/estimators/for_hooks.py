@@ -89,7 +89,7 @@ class EstimatorHook:
             return value.data
         if self._is_auto and _has_column_names(value):
             return self._as_frame(given)
-        is_misread = self._misreads_numbers and self._is_auto and not self._estimator.takes_codes
+        is_misread = self._misreads_numbers and self._is_auto
         if is_misread or (numbers := self._as_numbers(given)) is None:
             return self._as_trained(given)
         return numbers

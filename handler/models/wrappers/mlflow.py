@@ -41,6 +41,8 @@ class MLflowModel(Wrapper):
     def prepare(self) -> None:
         super().prepare()
         self.is_called = True
+        if not self.described.inputs:
+            self.transform = self.transform or self.inner.transform
 
     def _read_bare(self, given: Input) -> Input:
         """Read input that has no envelope: CSV, or a language model's request with parameters beside it."""

@@ -65,7 +65,12 @@ class Presenter:
             yield from _best(results, names, selection.top_k)
         else:
             results = {name: prediction.outputs("")[name].read_array() for name in selection.wanted}
-            yield from _columns(results, source.classes, source.classes, source.score_names, selection.output)
+            if source.targets or np.shape(results.get("label", ()))[1:] > (1,):
+                yield from _of_targets(results, source, selection.output)
+            else:
+                yield from _columns(
+                    results, source.classes, source.classes, source.score_names, selection.output
+                )
             yield from _best(results, source.classes, selection.top_k)
 
 
@@ -99,6 +104,32 @@ def _columns(
             yield name, ArrayValue(scores.reshape(-1))
         else:
             yield from _for_each(name, scores, score_names or titles)
+
+
+def _of_targets(results: Results, source: Classifier, output: Sequence[str]) -> Named:
+    """The outputs of a multi-output or multi-label classifier, whose targets are numbered from 0."""
+    titles: Sequence[str] | Array | None = source.classes
+    if source.targets:
+        titles = [f"{place}_{each}" for place, classes in enumerate(source.targets) for each in classes]
+    for name in output:
+        if name == "label":
+            yield from _for_each(name, results["label"], source.classes)
+        elif name == "probability":
+            yield from _for_each("probability_of_label", _of_labels(results, source.targets), source.classes)
+        elif name == "probabilities":
+            yield from _for_each("probability", results["probabilities"], titles)
+        else:
+            yield from _for_each(name, results["score"], source.classes)
+
+
+def _of_labels(results: Results, targets: list[Array] | None) -> Array:
+    """The probability of the label that each target was given."""
+    labels, matrix = results["label"], results["probabilities"]
+    if not targets:
+        return np.where(labels, matrix, 1 - matrix)
+    starts = np.cumsum([0, *map(len, targets)])
+    places = [starts[at] + places_of(labels[:, at], classes) for at, classes in enumerate(targets)]
+    return np.take_along_axis(matrix, np.column_stack(places), axis=1)
 
 
 def _labels(results: Results) -> Array:

@@ -122,6 +122,8 @@ class Selector:
             name for name in _needed(selection.output, selection.top_k) if name not in self.outputs
         ]:
             raise unavailable(f"there is no {quote(lacking[0])} to answer with: {self._why_not(lacking[0])}")
+        if selection.top_k and isinstance(self.source, Classifier) and self.source.targets:
+            raise unavailable("top_k ranks the classes of one target, and the model has several targets")
         require_distinct(map(fold, selection.keep))
         names = [*selection.keep, *selection.output]
         if self.source and selection.wanted and (classes := self.source.classes) is not None:

@@ -1,6 +1,5 @@
 """XGBoost, LightGBM and CatBoost with no code. The reference is each library's own prediction."""
 
-import json
 import pickle
 import sys
 from functools import cache
@@ -134,8 +133,7 @@ def test_answers_are_the_librarys(tmp_path, library, name, is_bare, classes):
         frame = xgboost.DMatrix(frame, enable_categorical=True)
     for content_type, write in BODIES.items():
         same(answer(client, write(rows), content_type), model.predict(frame))
-    if not (library == "lightgbm" and is_bare and name == "m.pkl"):
-        same(answer(client, rows.to_csv(index=False, header=False), "text/csv"), model.predict(frame))
+    same(answer(client, rows.to_csv(index=False, header=False), "text/csv"), model.predict(frame))
     check_results(client, library, wrapper, rows)
 
 
@@ -164,11 +162,9 @@ def test_behind_an_encoder_of_dates(tmp_path, library):
 def test_lightgbm_categories_that_fit_two_columns_must_be_declared(tmp_path):
     frame = pd.DataFrame({"n": TWO, "size": pd.Categorical(10 * THREE, ordered=True)})
     booster = lightgbm.LGBMRegressor(**LGB).fit(frame, TARGET).booster_
-    with pytest.raises(LoadError, match="ordered categories"):
-        Client(save(booster, tmp_path / "m.txt"))
-    same(answer(Client(save(booster, tmp_path / "m.pkl")), "1,2", "text/csv"), booster.predict([[1, 2]]))
-    reply = Client(tmp_path).post(frame.to_csv(index=False), "text/csv")
-    assert (reply.status, "ordered categories" in reply.json()["message"]) == (422, True)
+    for name in ("m.txt", "m.pkl"):
+        with pytest.raises(LoadError, match="ordered categories"):
+            Client(save(booster, tmp_path / name))
     columns = {"n": "int64", "size": "category"}
     make_folder(tmp_path, config={"handler": {"model_file": "m.txt", "input": {"columns": columns}}})
     same(answer(Client(tmp_path), frame.to_csv(index=False), "text/csv"), booster.predict(frame))
@@ -202,23 +198,6 @@ def test_lightgbm_finds_ordered_and_accented_categories(tmp_path):
     booster = lightgbm.LGBMRegressor(**LGB).fit(frame, TARGET).booster_
     client = Client(save(booster, tmp_path / "model.txt"))
     same(answer(client, frame.to_csv(index=False), "text/csv"), booster.predict(frame))
-
-
-@pytest.mark.parametrize("hook", [None, "def predict_fn(data, model): return model.predict(data.numpy())"])
-def test_a_pickled_lightgbm_booster_takes_an_array_of_codes(tmp_path, hook):
-    make_folder(tmp_path, inference=hook)
-    booster, frame = fitted("lightgbm", 2).booster_, typed("lightgbm", ROWS).dropna()
-    codes = frame.assign(**{name: frame[name].cat.codes for name in CATEGORIES})
-    client = Client(save(booster, tmp_path / "m.pkl"))
-    same(answer(client, codes.to_json(orient="values"), "application/json"), booster.predict(frame))
-    same(answer(client, codes.to_csv(index=False, header=False), "text/csv"), booster.predict(frame))
-    odd = codes.assign(**{name: codes[name] * 1.4 - 0.2 for name in CATEGORIES})
-    same(answer(client, odd.to_json(orient="values"), "application/json"), booster.predict(odd.to_numpy()))
-    same(answer(client, odd.to_csv(index=False, header=False), "text/csv"), booster.predict(odd.to_numpy()))
-    rows, expected = json.loads(codes.to_json(orient="values")), booster.predict(frame)
-    if not hook:
-        same(answer(client, json.dumps({"x": rows}), "application/json"), expected)
-        same([answer(client, json.dumps(row), "application/json") for row in rows[:9]], expected[:9])
 
 
 NUMBERS = pd.DataFrame(random.normal(size=(200, 3)).round(3), columns=["a", "b", "c"])
@@ -278,22 +257,6 @@ def test_categories_that_had_spaces_around_them_in_training(tmp_path, library, h
     client = Client(save(model.fit(rows, THREE[:200]), tmp_path / "m.pkl"))
     for (content_type, write), count in product(BODIES.items(), (5, 200)):
         same(answer(client, write(rows[:count]), content_type), model.predict(rows[:count]))
-
-
-def test_other_names_go_by_position(tmp_path):
-    model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a).booster_
-    client, rows = Client(save(model, tmp_path / "m.pkl")), NUMBERS.set_axis(["x", "y", "z"], axis=1)
-    for content_type, write in BODIES.items():
-        same(answer(client, write(rows), content_type), model.predict(NUMBERS))
-    same(answer(client, json.dumps(rows.to_dict("list")), "application/json"), model.predict(NUMBERS))
-
-
-def test_a_pickled_lightgbm_booster_takes_a_renamed_column_in_its_place(tmp_path):
-    model = lightgbm.LGBMRegressor(**LGB).fit(NUMBERS, NUMBERS.a + NUMBERS.b).booster_
-    client, rows = Client(save(model, tmp_path / "m.pkl")), NUMBERS.rename(columns={"b": "other"})
-    for content_type, write in BODIES.items():
-        same(answer(client, write(rows), content_type), model.predict(NUMBERS))
-        assert client.post(write(rows[["other", "a", "c"]]), content_type).status == 422
 
 
 def test_catboost_files_answer_as_their_class(tmp_path):
