@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from ..handler.common.errors import LoadError
 from ..handler.hosts.local import LocalModel
 from ..handler.signatures import Columns
@@ -27,7 +29,9 @@ class Reference:
         elif estimator:
             self._calls["prediction"] = estimator.function
             if "probabilities" in info.outputs and hasattr(estimator.native, "predict_proba"):
-                self._calls["probabilities"] = estimator.native.predict_proba
+                self._calls["probabilities"] = lambda frame: _side_by_side(
+                    estimator.native.predict_proba(frame)
+                )
         elif hasattr(native, "predict") or (callable(native) and not hasattr(native, "forward")):
             self._calls["prediction"] = getattr(native, "predict", native)
         else:
@@ -68,3 +72,8 @@ class Reference:
             except Exception:
                 continue
         return found
+
+
+def _side_by_side(probabilities: Any) -> Any:
+    """A classifier of several targets gives a matrix for each."""
+    return np.column_stack(probabilities) if isinstance(probabilities, list) else probabilities

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
@@ -188,3 +189,10 @@ def test_check_and_package_point_to_the_command(run):
         "mimeserve signature"
         not in run(model, "-o", "m.mar", command="package")[1] + report(Client("model"))[0]
     )
+
+
+def test_it_proves_a_classifier_of_several_targets(run):
+    frame = pd.read_csv("train.csv")
+    steps = spelled("kids"), OneHotEncoder(), MultiOutputClassifier(LogisticRegression())
+    status, text = run(make_pipeline(*steps).fit(frame, [[0, 1], [1, 2], [0, 3], [1, 1]]), "train.csv")
+    assert status == 0, text
