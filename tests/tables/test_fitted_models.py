@@ -86,6 +86,12 @@ def test_an_encoder_alone(answers, rows):
     assert pd.DataFrame(reply).iloc[0].tolist() == expected.tolist()
 
 
+def test_hashes_of_categories_that_are_integers(answers):
+    rows = ROWS.astype({"rooms": "category"})
+    model = make_pipeline(category_encoders.HashingEncoder(max_process=1), Ridge()).fit(rows, TARGET)
+    answers(model).check(FILE, model.predict(rows))
+
+
 LIGHTGBM = {"n_estimators": 3, "n_jobs": 1, "verbose": -1, "min_child_samples": 1, "min_data_in_bin": 1}
 CATEGORIES = ROWS.astype(dict.fromkeys([*TEXTS, "rooms"], "category"))
 

@@ -202,7 +202,10 @@ def _of_named_step(step: Any, after: Sequence[Feature]) -> list[Feature]:
         passed = [later.get(name, Feature()) for name in changed]
         known.update(zip(changed, describe(step.transformer_, len(changed), passed), strict=False))
     for name, dtype in dtypes.items():
-        if name in changed or known.get(name, Feature()) == Feature():
+        held = dtype.categories.dtype if dtype.name == "category" else dtype
+        if name in changed and not categories.get(name) and held.kind in "iu":
+            known[name] = Feature("int64")  # it reads a value's spelling, in which 1.0 is not 1
+        elif name in changed or known.get(name, Feature()) == Feature():
             known[name] = _of_dtype(dtype, categories.get(name, ()))
     for name, values in categories.items():
         if name not in dtypes:
@@ -230,7 +233,8 @@ def of_column(column: Any) -> Feature:
     if column.dtype.name == "category":
         return of_category(column.cat.categories.tolist(), takes_unknown=False)
     values = column.unique().tolist() if column.dtype.kind == "O" else ()
-    return with_gaps(_of_dtype(column.dtype, values)) if column.dtype.kind != "b" else Feature("bool")
+    known = {"b": Feature("bool"), "i": Feature("float64"), "u": Feature("float64")}
+    return known.get(column.dtype.kind) or _of_dtype(column.dtype, values)
 
 
 def _of_dtype(dtype: Any, values: Sequence[object]) -> Feature:
@@ -239,7 +243,7 @@ def _of_dtype(dtype: Any, values: Sequence[object]) -> Feature:
         return _of_values(dtype.categories.tolist())
     if dtype.name in ("str", "string") and not values:
         return Feature("str")
-    if dtype.kind in "iuf" and isinstance(dtype, np.dtype) and not values:
+    if dtype.kind == "f" and isinstance(dtype, np.dtype) and not values:
         return Feature(dtype.name)
     return _of_values(values)
 
