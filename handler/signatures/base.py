@@ -34,6 +34,8 @@ class Spec:
     """The CSV cells that are missing values, in place of the usual ones."""
     skipinitialspace: bool = False
     """Text loses the spaces that start it, as with that option of `read_csv`."""
+    takes_missing: bool = field(default=False, compare=False)
+    """Whether the fitted steps show that a value may be missing, so that a record may leave it out."""
     format: str | None = None
     """How dates are written: strptime's format, or one of `ORDERS` or `COUNTS` in values/dates.py."""
     zone: str | None = None
@@ -162,11 +164,27 @@ def column_options(specs: Mapping[str, Spec]) -> Options:
     )
 
 
-def require_names(specs: Mapping[str, Spec], sent: Iterable[str], path: Path = ()) -> dict[str, str]:
-    """The sent name for each declared one. All the required names that are missing are reported together."""
+def require_names(
+    specs: Mapping[str, Spec], sent: Iterable[str], path: Path = (), kept: Sequence[str] | None = None
+) -> dict[str, str]:
+    """The sent name for each declared one. All the required names that are missing are reported together.
+
+    With `kept`, the names are a record's keys. It may leave out a value that may be missing, unless it has
+    a key that is neither declared nor kept, which may be that one misspelt.
+    """
     sent = list(sent)
     found = match_names(specs, sent, path)
     missing = [name for name, spec in specs.items() if spec.is_required and name not in found]
+    if missing and found and kept is not None:
+        known = {*found.values(), *match_names(kept, sent, path).values()}
+        if known.issuperset(sent):
+            missing = [name for name in missing if not specs[name].takes_missing]
+        elif all(specs[name].takes_missing for name in missing):
+            unknown = quote_all([key for key in sent if key not in known])
+            problem = (
+                f"missing {quote_all(missing)}; found {quote_all(sent)}, of which {unknown} may be misspelt"
+            )
+            raise Misfit("input.names", f"{problem}. Send null for a missing value", path)
     if missing or not found:
         raise Misfit("input.names", f"missing {quote_all(missing or specs)}; found {quote_all(sent)}", path)
     return found
@@ -188,12 +206,14 @@ def in_order(table: Table, names: Sequence[str]) -> Table | None:
     return Table([table.columns[place] for place in order], [table.labels[place] for place in order])
 
 
-def records_as_columns(specs: Mapping[str, Spec], value: Value, limits: Limits) -> dict[str, Value]:
+def records_as_columns(
+    specs: Mapping[str, Spec], value: Value, limits: Limits, kept: Sequence[str] | None = None
+) -> dict[str, Value]:
     """Records as a list of values for each declared name. Each record may leave out what is not required."""
     if value.shape[0] > 1:
         check_filling(specs.values(), value.shape[0], limits)
     if fields := value.fields():
-        return {name: fields[key] for name, key in require_names(specs, fields, [0]).items()}
+        return {name: fields[key] for name, key in require_names(specs, fields, [0], kept).items()}
     records = value.data
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     found_by_row = []
@@ -201,7 +221,7 @@ def records_as_columns(specs: Mapping[str, Spec], value: Value, limits: Limits) 
         if not isinstance(record, dict):
             raise Misfit("input.ragged", f"expected an object, like the first, found {quote(record)}", [row])
         if (keys := tuple(record)) not in spellings:
-            spellings[keys] = require_names(specs, keys, [row])
+            spellings[keys] = require_names(specs, keys, [row], kept)
         found_by_row.append(spellings[keys])
 
     def column(name: str, absent: object) -> Value:
@@ -209,6 +229,7 @@ def records_as_columns(specs: Mapping[str, Spec], value: Value, limits: Limits) 
         return ListValue([record[found[name]] if name in found else absent for record, found in rows])
 
     seen = set().union(*spellings.values())
+    limits.check_array(len(records) * sum(specs[name].takes_missing for name in seen), 8)
     return {
         name: column(name, spec.default if spec.has_default else None)
         for name, spec in specs.items()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from types import EllipsisType
 
 import numpy as np
@@ -24,6 +25,8 @@ class Columns(Signature):
     specs: Mapping[str, Spec]
     takes_fewer_unnamed: bool = True
     """Rows without names may hold the required columns alone."""
+    kept: Sequence[str] | None = None
+    """If it is set, a record may leave out missing values, and may have these other keys beside."""
 
     @property
     def options(self) -> Options:
@@ -43,18 +46,25 @@ class Columns(Signature):
         rows = first.shape[0]
         if rows > 1:
             check_filling((spec for name, spec in self.specs.items() if name not in sent), rows, limits)
+            if self.kept is not None and len(sent) < len(self.specs):
+                absent = (spec for name, spec in self.specs.items() if name not in sent)
+                limits.check_array(rows * sum(spec.takes_missing for spec in absent), 8)
         columns = {}
         for name, spec in self.specs.items():
             if name in sent:
                 columns[name] = _cast(spec, *sent[name])
             elif spec.has_default:
                 columns[name] = value_of(spec.cast(np.repeat(to_column([spec.default]), rows)))
+            elif spec.is_required:  # the records have left it out
+                columns[name] = _cast(
+                    spec, (..., name) if ... in path else (name,), value_of(np.full(rows, None))
+                )
         listed = {name: spec.categories for name, spec in self.specs.items() if spec.categories is not None}
         return Table(list(columns.values()), list(columns), categories=listed), ... not in path
 
     def _by_name(self, value: Value, limits: Limits) -> SentColumns:
         if value.first_record() is not None:
-            gathered = records_as_columns(self.specs, value, limits)
+            gathered = records_as_columns(self.specs, value, limits, self.kept)
             return {
                 name: ((..., name), cells.read_column(str(self.specs[name].dtype).startswith("float")))
                 for name, cells in gathered.items()
@@ -91,7 +101,8 @@ class Columns(Signature):
 
     def _from_object(self, value: Mapping[str, Value]) -> SentColumns:
         """An object of columns, or one record."""
-        keys = require_names(self.specs, value)
+        is_record = not any(value[key].is_list for key in islice(value, len(self.specs)))
+        keys = require_names(self.specs, value, kept=self.kept if is_record else None)
         arrays = {name: value[key].read_array([key]) for name, key in keys.items()}
         first = next(iter(arrays.values()))
         for name, array in arrays.items():

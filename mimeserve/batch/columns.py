@@ -14,6 +14,7 @@ from ..serializers.values import ArrayValue, ListValue, Table, Value, value_of
 from ..serializers.values.arrays import EXACT_INTEGERS, Array
 from ..serializers.values.names import match_names
 from ..serializers.values.table import have_same_keys
+from . import date_order
 
 
 @dataclass
@@ -26,8 +27,13 @@ class Survey:
     """How many columns the first batch has, if it is CSV without a header."""
     texts: set[str] = field(default_factory=set)
     floats: set[str] = field(default_factory=set)
+    orders: dict[str, date_order.Orders] = field(default_factory=dict)
+    """Those of each file's dates, by the file's name."""
 
     def add(self, later: "Survey") -> None:
+        for file, orders in later.orders.items():
+            for name, shown in orders.items():
+                self.orders.setdefault(file, {}).setdefault(name, set()).update(shown)
         self.names, self.width = self.names or later.names, self.width or later.width
         self.texts |= later.texts
         self.floats |= later.floats
@@ -38,6 +44,7 @@ class Settler:
 
     def __init__(self) -> None:
         self.stages: dict[Place, Run] = {
+            "negotiate": self._order_dates,
             "decode": self._keep_text,
             "unwrap": self._arrange,
             "conform": self._widen,
@@ -45,7 +52,21 @@ class Settler:
         self.settled = Survey()
         self.found: Survey | None = None
         """While it is set, requests are only read, and what they show is added to it."""
+        self.file = ""
+        """The file that the rows are from."""
+        self.surveys_dates = False
+        """Whether dates are left as text, so that their order can be found."""
         self._seen = Survey()
+        self._dates: list[str] = []
+
+    def _order_dates(self, request: object, call: Call) -> object:
+        specs = date_order.open_columns(call)
+        self._dates = list(specs) if self.surveys_dates else []
+        if self.surveys_dates:
+            call.setup = date_order.as_text(call.setup, specs)
+        else:
+            call.setup = date_order.in_order(call.setup, specs, self.settled.orders.get(self.file, {}))
+        return request
 
     def _keep_text(self, body: object, call: Call) -> object:
         """Reads a column again as text, if it has text elsewhere and only numerals in this batch."""
@@ -98,6 +119,8 @@ class Settler:
             texts = {name for name, column in undeclared.items() if _is_text(column)}
             floats = {name for name, column in undeclared.items() if column.dtype.kind == "f"}
             self.found.add(replace(self._seen, texts=texts, floats=floats))
+            dates = {name: columns[name] for name in self._dates if name in columns}
+            self.found.add(Survey(orders={self.file: date_order.find_orders(dates)}))
             return Response(200, "text/plain", b"")
         wider = {name: new for name, old in undeclared.items() if (new := self._wider(name, old)) is not None}
         if not wider:

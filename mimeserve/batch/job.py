@@ -57,6 +57,10 @@ class Job:
                 sample = islice(tasks(Survey(), advance), None if needs.has_open_types else 1)
                 for found in workers.map(Scorer.survey, sample):
                     settled.add(found)
+            if settled.orders and not needs.has_open_types:  # any row may tell the day from the month
+                with progress_bar("Reading", size, shows_progress) as advance:
+                    for found in workers.map(Scorer.survey, tasks(Survey(), advance)):
+                        settled.add(Survey(orders=found.orders))
 
             scored, rejected, first = 0, 0, list[Reject]()
             with progress_bar("Scoring", size, shows_progress) as advance:

@@ -86,12 +86,15 @@ class Scorer:
         return Needs(Options._make(picklable), bool(self._settler and has_open_types(info.signature)))
 
     def survey(self, task: Task) -> Survey:
+        if self._settler:
+            self._settler.file, self._settler.surveys_dates = task.batch.file, True
         return self._read(task)[0]
 
     def score(self, task: Task) -> Outcome:
         batch, outcome = task.batch, Outcome(len(task.batch))
         if self._settler:
             self._settler.settled = task.settled
+            self._settler.file, self._settler.surveys_dates = batch.file, False
         attempt = partial(self._predict, batch, outcome.replies)
         if attempt(rows := range(len(batch))) is None:
             return outcome

@@ -78,7 +78,7 @@ def to_dates(
     """
     texts = items if set(map(type, items)) == {str} else list(map(_as_text, items, count()))
     ticks = dict.fromkeys(texts, _NOT_A_TIME)
-    find_order = cache(lambda: format or proven_order(ticks))
+    find_order = cache(lambda: format or _proven_order(ticks))
     per_tick = int(np.timedelta64(1, np.datetime_data(dtype)[0]) / np.timedelta64(1, "ns"))  # type: ignore[call-overload]
     local = find_zone(zone) if zone and zone != AS_SENT else None
     offsets: set[int | str | None] = set()
@@ -129,7 +129,13 @@ def orders_shown(texts: Iterable[str]) -> set[str]:
     return {order for pair in pairs for order, day in zip(ORDERS, pair, strict=True) if int(day) > 12}
 
 
-def proven_order(texts: Iterable[str]) -> str | None:
+def may_need_order(texts: Iterable[str]) -> bool:
+    """Whether more dates like these may need an order. They may if all of these are missing."""
+    dates = [text for text in map(str.strip, texts) if text.lower() not in _MISSING]
+    return not dates or any(map(_EITHER_ORDER.match, dates))
+
+
+def _proven_order(texts: Iterable[str]) -> str | None:
     """None if no date shows it, or if the dates disagree."""
     return orders.pop() if len(orders := orders_shown(texts)) == 1 else None
 

@@ -107,8 +107,8 @@ class Table(Value):
 
         if not self.has_distinct_names:
             raise Misfit("input.names", f"expected distinct column names, found {quote_all(self.labels)}")
-        cells = [part.for_pandas() for part in self.parts]
         try:
+            cells = [part.for_pandas() for part in self.parts]
             frame = pandas.DataFrame(dict(zip(self.names or count(), cells, strict=False)))
         except (ValueError, OverflowError) as error:  # a time out of range, or half a surrogate pair
             problem = f"expected values that a DataFrame can hold: {last_line(error)}"

@@ -41,7 +41,7 @@ def zone_of(array: NDArray[Any]) -> str | None:
 def to_pandas_times(times: NDArray[Any], zone: str) -> Any:
     import pandas
 
-    return pandas.DatetimeIndex(in_zone(times, None), tz="UTC").tz_convert(zone).array
+    return pandas.DatetimeIndex(in_zone(times, None), tz="UTC").tz_convert(find_zone(zone)).array
 
 
 def local_offset(clock: datetime, zone: tzinfo) -> timedelta | None:

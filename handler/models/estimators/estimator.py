@@ -13,8 +13,10 @@ from ....serializers.base import is_installed
 from ....serializers.errors import Misfit, quote
 from ....serializers.values import ArrayValue, Json, Table, Value
 from ....serializers.values.arrays import Array, stack
+from ....serializers.values.dates import AS_SENT
 from ....serializers.values.names import match_names
 from ....serializers.values.sparse import SparseValue
+from ....serializers.values.zones import zone_of
 from ...common.errors import LoadError
 from ...signatures import Columns, Signature, Spec, Tensor
 from ...signatures.base import TextOrInteger
@@ -118,7 +120,8 @@ class Estimator(Model):
         def choose(spec: Spec, feature: Feature) -> Spec:
             # A sample's numbers may be whole by chance.
             is_whole = is_sample and bool(self.features) and str(spec.dtype).startswith(("int", "uint"))
-            return replace(spec, dtype=feature.dtype) if is_whole or spec.dtype is None else spec
+            spec = replace(spec, dtype=feature.dtype) if is_whole or spec.dtype is None else spec
+            return _as_fitted(spec, feature) if isinstance(outer, Columns) or own else spec
 
         if isinstance(outer, Columns):
             own = {theirs: own[name] for name, theirs in match_names(own, list(outer.specs)).items()}
@@ -177,7 +180,9 @@ class Estimator(Model):
                 categories[label] = () if feature.takes_unknown or is_garbled(feature) else feature.categories
         frame = Table(marked.parts, marked.names, categories=categories).to_pandas()
         for key, column, feature in zip(frame.columns, marked.parts, known, strict=True):
-            if feature.is_objects:  # pandas has chosen a dtype, and made NaN of None
+            if feature.is_objects and not zone_of(
+                column.data
+            ):  # pandas has chosen a dtype, and made NaN of None
                 frame[key] = pandas.Series(column.data, dtype=object)
         return frame
 
@@ -226,7 +231,17 @@ def estimator_in(model: Model) -> Estimator | None:
 
 
 def _spec_of(feature: Feature) -> Spec:
-    return (TextOrInteger if feature.takes_integers else Spec)(feature.dtype, seen=feature.categories)
+    spec = (TextOrInteger if feature.takes_integers else Spec)(feature.dtype, seen=feature.categories)
+    return _as_fitted(spec, feature)
+
+
+def _as_fitted(spec: Spec, feature: Feature) -> Spec:
+    """A column's spec with what the fitted steps record besides its dtype."""
+    if spec.is_time and spec.zone in (None, AS_SENT) and spec.dtype != "datetime64[D]":
+        spec = replace(spec, zone=feature.zone or (None if feature.categories else AS_SENT))
+    if feature.has_objects:  # with a shape, a cell may be a list or an object
+        spec = replace(spec, shape=())
+    return replace(spec, takes_missing=feature.takes_missing)
 
 
 def _blank(feature: Feature) -> Array:

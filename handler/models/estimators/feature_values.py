@@ -1,6 +1,8 @@
 """A column's values in the form that they had in training."""
 
-from datetime import timezone
+from contextlib import suppress
+from datetime import timedelta, timezone
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +11,9 @@ from ....serializers.values import Value, value_of
 from ....serializers.values.arrays import Array, is_missing, to_column
 from ....serializers.values.table import cast_column
 from ....serializers.values.texts import TextColumn, in_arrow
+from ....serializers.values.zones import zone_of
 from .features import Feature, with_gaps
+from .object_categories import matched
 
 
 def is_garbled(feature: Feature) -> bool:
@@ -38,6 +42,9 @@ def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
 
 
 def respelled(column: Value, feature: Feature) -> Value:
+    if feature.has_objects:
+        cells = column.map_cells(partial(matched, categories=feature.categories))
+        return value_of(cells if feature.is_objects else _as_durations(cells))
     if not feature.spellings or not (isinstance(column, TextColumn) or column.data.dtype == object):
         return column
     own = dict(feature.spellings)
@@ -46,6 +53,16 @@ def respelled(column: Value, feature: Feature) -> Value:
         return np.fromiter((own.get(each, each) if type(each) is str else each for each in cells), object)
 
     return value_of(column.map_cells(respell))
+
+
+def _as_durations(cells: Array) -> Array:
+    """NumPy's, if every cell is a duration or is missing."""
+    import pandas
+
+    with suppress(ValueError, TypeError):
+        if any(isinstance(cell, timedelta) for cell in cells) or pandas.isna(cells).all():
+            return np.asarray(pandas.to_timedelta(cells))
+    return cells
 
 
 def mark_missing(column: Value, feature: Feature, name: str) -> Value:
@@ -59,6 +76,8 @@ def mark_missing(column: Value, feature: Feature, name: str) -> Value:
 
 
 def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
+    if feature.zone and zone_of(column):
+        return column
     if feature.is_objects:
         column = _as_objects(column, feature)
     if column.dtype.kind != "O":

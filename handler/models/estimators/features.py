@@ -10,8 +10,10 @@ import numpy as np
 
 from ....serializers.formats.csv.cells import is_number
 from ....serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
+from ....serializers.values.zones import name_of
 from ..classifier import sklearn_name
 from . import boosters, encoders
+from .object_categories import is_object
 
 # Where a wrapper keeps the estimators that get its input unchanged.
 _DELEGATES = (
@@ -42,6 +44,19 @@ class Feature(NamedTuple):
     """It is text, and to the model an integer is the same as its digits."""
     spellings: tuple[tuple[str, str], ...] = ()
     """Texts that the model does not know, each with the category that it stands for."""
+    takes_missing: bool = False
+    """Every step that reads it is made for missing values, or was fitted on some."""
+
+    @property
+    def zone(self) -> str | None:
+        """The time zone of its categories."""
+        is_time = self.categories and isinstance(self.categories[0], datetime)
+        return name_of(zone) if is_time and (zone := self.categories[0].tzinfo) else None
+
+    @property
+    def has_objects(self) -> bool:
+        """Some of its categories are of a type that must be found from its spelling."""
+        return self.dtype is None and any(map(is_object, self.categories))
 
     @property
     def is_numeric(self) -> bool:
@@ -79,7 +94,7 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
     if reads_documents(step):
         return [DOCUMENT] * count
     if boosters.library_of(step):
-        return _of_booster(step)
+        return [each._replace(takes_missing=not each.is_document) for each in _of_booster(step)]
     if step in (None, "passthrough") or (name == "FunctionTransformer" and step.func is None):
         return list(after) if len(after) == count else [Feature()] * count
     if _is_opaque(step) or name.startswith("Dummy"):
@@ -91,9 +106,13 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
     if encoders.is_known(step):
         return _of_named_step(step, after) if hasattr(step, "feature_names_in_") else [Feature()] * count
     if hasattr(step, "categories_"):
-        return [_of_categories(categories) for categories in step.categories_]
+        return [
+            _of_categories(each)._replace(takes_missing=any(map(is_missing, each[-2:].tolist())))
+            for each in step.categories_
+        ]
     if hasattr(step, "statistics_"):
-        return list(_of_imputer(step, iter(after)))
+        fills_gaps = is_missing(step.missing_values)
+        return [each._replace(takes_missing=fills_gaps) for each in _of_imputer(step, iter(after))]
     readers: list[list[Feature]] = [[] for _ in range(count)]
     for part, positions, outputs in (parts := list(_parts(step, count))):
         for position, feature in zip(positions, describe(part, len(positions), after[outputs]), strict=False):
@@ -102,7 +121,8 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
         return list(map(_for_all, readers))
     # Clusterers and NMF that were fitted on float32 refuse anything else.
     learned = "components_" if name.endswith("NMF") else "cluster_centers_"
-    return [Feature(getattr(step, learned, np.empty(0)).dtype.name)] * count
+    takes_missing = name.startswith(("HistGradientBoosting", "KNNImputer", "IterativeImputer"))
+    return [Feature(getattr(step, learned, np.empty(0)).dtype.name, takes_missing=takes_missing)] * count
 
 
 def text_behind_code(step: Any) -> tuple[list[Any], list[str]]:
@@ -157,6 +177,8 @@ def _for_all(readers: Sequence[Feature]) -> Feature:
     """Merge what several steps know of one column, preferring a step that recorded its categories."""
     readers = [each for each in readers if each is not UNREAD] or [UNREAD]
     best = max(readers, key=lambda each: (each.is_category, each.is_document, bool(each.categories)))
+    if best.takes_missing and not all(each.takes_missing for each in readers):
+        best = best._replace(takes_missing=False)
     if common_dtype(readers) == best.dtype:
         return best
     return with_gaps(best) if best.categories or best.is_document else Feature()
@@ -259,6 +281,8 @@ def _of_values(values: Sequence[object]) -> Feature:
 
 
 def _of_categories(categories: Array) -> Feature:
+    if categories.dtype.kind == "m":
+        return Feature(categories=tuple(categories[~np.isnat(categories)].astype("m8[us]").tolist()))
     items = categories.tolist()
     known = tuple(each for each in items if not is_missing(each) and type(each).__name__ != "NaTType")
     if categories.dtype.kind in "biufM":

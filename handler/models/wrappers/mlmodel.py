@@ -52,7 +52,7 @@ class _Time(Spec):
 
     def cast(self, array: Array, path: Sequence[Step] = ()) -> Array:
         try:
-            return cast(array, "datetime64[ns]", path)
+            return Spec.cast(replace(self, dtype="datetime64[ns]"), array, path)
         except Misfit:
             return super().cast(array, path)
 

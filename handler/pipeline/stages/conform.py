@@ -7,6 +7,7 @@ from ....serializers.values import ArrayValue, value_of
 from ....serializers.values.sparse import SparseValue
 from ...models.base import Input
 from ...models.networks.saved_model import SavedModel
+from ...signatures import Columns
 from .base import Call
 
 
@@ -23,6 +24,8 @@ def conform(given: Input, call: Call) -> Input:
     if signature is None:
         # The model gets a flat row as it came. Only a reply that we make a table has a batch axis to drop.
         return replace(given, is_flat=True) if call.selection and _is_flat_row(given, call) else given
+    if isinstance(signature, Columns):
+        signature = replace(signature, kept=call.selection.keep if call.selection else ())
     value, is_flat = signature.conform(given.value, setup.limits)
     return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
 

@@ -62,6 +62,7 @@ def data_columns(schema: Any, options: Options, format: str) -> list[int]:
     """The positions of all but pandas' index, which is data only if it is asked for by name."""
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if type(name) is str]
     dropped = set(index) - set(match_names([*options.columns, *options.keep], index).values())
+    dropped |= unread_columns(schema, options)
     positions = [position for position, name in enumerate(schema.names) if name not in dropped]
     if not positions:
         raise unreadable(f"{format}.bad_column", "expected at least one column, found none")
@@ -73,8 +74,28 @@ def data_columns(schema: Any, options: Options, format: str) -> list[int]:
     return positions
 
 
+def unread_columns(schema: Any, options: Options) -> set[str]:
+    """The columns of a type that cannot be read, if the model has named columns and these are not among them."""
+    names = {field.name for field in schema if not _is_supported(field.type)}
+    if not (names and options.columns):
+        return set()
+    return names - set(match_names([*options.columns, *options.keep], schema.names).values())
+
+
+def _is_interval(kind: Any) -> bool:
+    """As pandas writes one. It is a plain struct until pandas has registered its types."""
+    kind = getattr(kind, "storage_type", kind)
+    is_pair = types.is_struct(kind) and [field.name for field in kind] == ["left", "right"]
+    return is_pair and all(field.type.id in _NUMBERS for field in kind)
+
+
+def _is_period(kind: Any) -> bool:
+    return getattr(kind, "extension_name", "") == "pandas.period"
+
+
 def _is_supported(kind: Any) -> bool:
-    if kind.id in _NUMBERS:
+    held = kind.value_type if types.is_dictionary(kind) else kind
+    if kind.id in _NUMBERS or _is_interval(held) or _is_period(held):
         return True
     if isinstance(kind, pa.FixedShapeTensorType):
         return list(kind.permutation or ()) == sorted(kind.permutation or ())
@@ -121,6 +142,8 @@ def _weigh(array: Any, budget: Budget, is_counted: bool = True) -> None:
 
 def _item_size(array: Any) -> int:
     kind = array.type.value_type if isinstance(array.type, _PACKED) else array.type
+    if _is_interval(kind):
+        return 6 * _OBJECT_SIZE
     if isinstance(kind, pa.FixedSizeBinaryType):  # decimals too
         return 2 * _OBJECT_SIZE + int(kind.byte_width)
     if kind in _TEXTS or kind in _VIEWS or types.is_time(kind):
@@ -182,6 +205,11 @@ def _to_numpy(array: Any) -> Array:
     if isinstance(kind, pa.FixedShapeTensorType):
         flat = _to_numpy(array.storage)
         return flat.reshape(len(array), *kind.shape) if flat.ndim > 1 else flat
+    if _is_period(kind):
+        return _to_numpy(array.storage)
+    if _is_interval(kind):
+        ends, closed = getattr(array, "storage", array).to_pylist(), getattr(kind, "closed", "")
+        return np.fromiter((each and {**each, "closed": closed} for each in ends), object, len(ends))
     if isinstance(kind, _LISTS):
         return _from_lists(array)
     if isinstance(kind, _PACKED):

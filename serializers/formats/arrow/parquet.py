@@ -27,26 +27,28 @@ class Parquet(Serializer):
         if not body.startswith(MAGIC):
             message = f"byte 0: expected {MAGIC!r}, found {quote(body[:4])}"
             raise unreadable("parquet.bad_header", message, byte=0)
-        from .columns import data_columns, fixed_width, read_batches
+        from .columns import data_columns, fixed_width, read_batches, unread_columns
 
         with failing_as("parquet.corrupt", "a whole and valid Parquet file"):
             footer, file = read_footer(body), _open(body)
             metadata, schema = file.metadata, file.schema_arrow
             columns = survey(body, footer, metadata.schema, Budget(options.limits))
             data_columns(schema, options, "parquet")
-            options.limits.check_array(metadata.num_rows * sum(map(fixed_width, schema.types)), 1)
+            unread = unread_columns(schema, options)
+            leaves = [leaf for leaf, path in enumerate(file.reader.column_paths) if path[0] not in unread]
+            stored = _without(schema, unread)
+            options.limits.check_array(metadata.num_rows * sum(map(fixed_width, stored.types)), 1)
             if any(column.is_delta for column in columns):
-                batches = _in_small_batches(file, columns, options)
+                batches = _in_small_batches(file, leaves, columns, options)
             elif options.columns and _is_little_text(columns, options):
-                batches = _by_row_group(file)
+                batches = _by_row_group(file, leaves)
             else:
                 # Repeated text stays packed until it has been measured.
-                texts = [position for position, column in enumerate(columns) if column.is_text]
+                texts = [leaf for leaf in leaves if columns[leaf].is_text]
                 file = _open(body, metadata=metadata, read_dictionary=texts)
-                batches = _by_row_group(file)
-            return read_batches(
-                file.schema_arrow, _counted(batches, metadata.num_rows), options, "parquet", schema
-            )
+                batches = _by_row_group(file, leaves)
+            batches = _counted(batches, metadata.num_rows)
+            return read_batches(_without(file.schema_arrow, unread), batches, options, "parquet", stored)
 
     def encode(self, value: object, options: Options) -> bytes:
         import pyarrow as pa
@@ -87,18 +89,30 @@ def _is_little_text(columns: list[Column], options: Options) -> bool:
     return most < options.limits.decompressed_bytes // 16
 
 
-def _by_row_group(file: Any) -> Iterator[Any]:
+def _without(schema: Any, names: set[str]) -> Any:
+    import pyarrow as pa
+
+    return (
+        pa.schema([field for field in schema if field.name not in names], schema.metadata)
+        if names
+        else schema
+    )
+
+
+def _by_row_group(file: Any, leaves: list[int]) -> Iterator[Any]:
     for group in range(file.num_row_groups):
-        yield from file.read_row_group(group, use_threads=False).to_batches()
+        yield from file.reader.read_row_group(group, leaves, use_threads=False).to_batches()
 
 
-def _in_small_batches(file: Any, columns: list[Column], options: Options) -> Any:
+def _in_small_batches(file: Any, leaves: list[int], columns: list[Column], options: Options) -> Any:
     """Read batches small enough for the limits, since delta-encoded text cannot be read as a dictionary."""
     texts = [column for column in columns if column.is_text]
     row_size = sum(column.largest_page * (column.values if column.is_list else 1) for column in texts)
     options.limits.check("decompressed_bytes", row_size)
     rows = options.limits.decompressed_bytes // (4 * row_size + 1)
-    return file.iter_batches(min(max(rows, 1), 2**16), use_threads=False)
+    return file.reader.iter_batches(
+        min(max(rows, 1), 2**16), range(file.num_row_groups), leaves, use_threads=False
+    )
 
 
 def _counted(batches: Iterator[Any], promised: int) -> Iterator[Any]:
