@@ -181,10 +181,9 @@ def require_names(
             missing = [name for name in missing if not specs[name].takes_missing]
         elif all(specs[name].takes_missing for name in missing):
             unknown = quote_all([key for key in sent if key not in known])
-            problem = (
-                f"missing {quote_all(missing)}; found {quote_all(sent)}, of which {unknown} may be misspelt"
-            )
-            raise Misfit("input.names", f"{problem}. Send null for a missing value", path)
+            problem = f"missing {quote_all(missing)}; found {quote_all(sent)}"
+            hint = f"{unknown} may be misspelt. Send null for a missing value"
+            raise Misfit("input.names", f"{problem}, of which {hint}", path)
     if missing or not found:
         raise Misfit("input.names", f"missing {quote_all(missing or specs)}; found {quote_all(sent)}", path)
     return found

@@ -49,18 +49,19 @@ def test_a_category_is_found_from_its_spelling(answers, kind):
     encoder = OneHotEncoder(sparse_output=False, handle_unknown="ignore")
     if kind == "tuples":  # which scikit-learn cannot find by itself
         encoder.set_params(categories=[frame["band"].to_numpy()])
-    model = make_column_transformer((encoder, ["band"]), (OneHotEncoder(sparse_output=False), ["plan"])).fit(frame)
+    model = make_column_transformer((encoder, ["band"]), (OneHotEncoder(sparse_output=False), ["plan"])).fit(
+        frame
+    )
     served, expected = answers(model), model.transform(frame)
     served.check(frame.to_csv(index=False), expected)
     served.check(frame.astype(str).to_parquet(), expected, PARQUET)
     if kind not in ("months", "years"):  # which to_json cannot write
         served.check(frame.to_json(orient="records", lines=True), expected, LINES)
     if kind != "tuples":
+        if kind in ("cut", "open"):  # pandas cannot store intervals as categories
+            frame["band"] = frame["band"].astype(frame["band"].cat.categories.dtype)
         served.check(as_arrow(pa.table(frame)), expected, ARROW)
-        plain = (
-            frame.astype({"band": frame["band"].cat.categories.dtype}) if kind in ("cut", "open") else frame
-        )
-        served.check(plain.to_parquet(), expected, PARQUET)
+        served.check(frame.to_parquet(), expected, PARQUET)
 
 
 def test_columns_of_any_type_may_go_unused(answers):

@@ -75,7 +75,7 @@ def data_columns(schema: Any, options: Options, format: str) -> list[int]:
 
 
 def unread_columns(schema: Any, options: Options) -> set[str]:
-    """The columns of a type that cannot be read, if the model has named columns and these are not among them."""
+    """The columns of a type that cannot be read, if the model is known not to take them."""
     names = {field.name for field in schema if not _is_supported(field.type)}
     if not (names and options.columns):
         return set()
