@@ -42,7 +42,7 @@ def as_arrow(table):
     return bytes(sink.getvalue())
 
 
-@pytest.mark.filterwarnings("ignore:The default.*epoch")
+@pytest.mark.filterwarnings("ignore:.*epoch")
 @pytest.mark.parametrize("kind", CATEGORIES)
 def test_a_category_is_found_from_its_spelling(answers, kind):
     frame = pd.DataFrame({"band": CATEGORIES[kind], "plan": ["a", "b", "a"]})

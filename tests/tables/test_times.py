@@ -13,7 +13,7 @@ from tests.support.models import CSV, JSON
 
 LINES, PARQUET = "application/jsonlines", "application/vnd.apache.parquet"
 NEW_YORK = "America/New_York"
-pytestmark = pytest.mark.filterwarnings("ignore:The default.*epoch")
+pytestmark = pytest.mark.filterwarnings("ignore:.*epoch")
 CLOCKS = pd.DataFrame({"at": pd.to_datetime(["2024-01-02 00:00", "2024-02-03 23:30", "2024-07-04 05:00"])})
 ZONED = CLOCKS.assign(at=CLOCKS["at"].dt.tz_localize(NEW_YORK))
 
