@@ -111,3 +111,16 @@ def test_a_misspelt_or_forgotten_column_is_refused(answers, imputing):
 def test_a_kept_key_is_no_misspelling(answers, imputing):
     (row,) = answers(imputing, keep=["id"]).post('[{"id": 7, "size": 8}]', JSON).json()
     assert row["id"] == 7
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "catboost"])
+def test_boosted_trees_record_which_columns_had_gaps(answers, library):
+    module = pytest.importorskip(library)
+    frame = pd.DataFrame({"whole": np.arange(90.0) % 7, "gappy": [1, 2, np.nan] * 30})
+    if library == "lightgbm":
+        model = module.LGBMRegressor(n_estimators=5, min_child_samples=2, n_jobs=1, verbose=-1)
+    else:
+        model = module.CatBoostRegressor(5, thread_count=1, verbose=False, allow_writing_files=False)
+    served = answers(model.fit(frame, frame.fillna(9).sum(axis=1)))
+    served.check('{"whole": 2}', model.predict(frame[2:3]), LINES)
+    served.check_refused('{"gappy": 2}', "missing 'whole'", LINES)

@@ -19,6 +19,8 @@ _HASHES = (
     (1249301685, 803818156),
 )
 _HASH_FACTOR = 0x4906BA494954CB65
+# For each split, LightGBM writes its column, and flags of which two say how it treats missing values.
+_SPLIT_KEYS, _MISSING_BITS = ("split_feature", "decision_type"), 0b1100
 
 
 def library_of(step: object) -> str | None:
@@ -41,6 +43,18 @@ def columns_of(step: Any) -> tuple[int, list[str]]:
     )
     is_made_up = names == [f"{prefix}{place}" for place in range(len(names))]
     return len(names), [] if is_made_up else list(names)
+
+
+def columns_with_gaps(step: Any) -> set[int]:
+    """The columns that had missing values in training. XGBoost does not say, so any may have."""
+    booster, library = booster_of(step), library_of(step)
+    if library == "xgboost":
+        return set(range(booster.num_features()))
+    if library == "catboost":
+        return {place for place, way in step._get_nan_treatments().items() if way != "AsIs"}
+    text = booster.model_to_string()
+    places, kinds = (" ".join(re.findall(rf"\n{key}=(.*)", text)).split() for key in _SPLIT_KEYS)
+    return {int(place) for place, kind in set(zip(places, kinds, strict=True)) if int(kind) & _MISSING_BITS}
 
 
 def xgboost_categories(booster: Any) -> Categories:

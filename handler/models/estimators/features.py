@@ -94,7 +94,8 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
     if reads_documents(step):
         return [DOCUMENT] * count
     if boosters.library_of(step):
-        return [each._replace(takes_missing=not each.is_document) for each in _of_booster(step)]
+        gaps = boosters.columns_with_gaps(step)
+        return [each._replace(takes_missing=place in gaps) for place, each in enumerate(_of_booster(step))]
     if step in (None, "passthrough") or (name == "FunctionTransformer" and step.func is None):
         return list(after) if len(after) == count else [Feature()] * count
     if _is_opaque(step) or name.startswith("Dummy"):

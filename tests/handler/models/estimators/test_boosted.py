@@ -209,7 +209,7 @@ def test_catboost_needs_the_names_of_the_columns_that_it_reads(tmp_path):
     client = Client(save(model, tmp_path / "m.pkl"))
     for content_type, write in BODIES.items():
         same(answer(client, write(ROWS), content_type), model.predict(rows))
-        assert client.post(write(rows.drop(columns="my age")), content_type).status == 422
+        assert client.post(write(rows.drop(columns="zip")), content_type).status == 422
         assert client.post(write(rows.add_prefix("x")), content_type).status in (400, 422)
     assert client.post(ROWS.dropna().to_json(orient="values"), "application/json").status == 422
 
