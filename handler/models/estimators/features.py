@@ -234,7 +234,7 @@ def _of_named_step(step: Any, after: Sequence[Feature]) -> list[Feature]:
         if name not in dtypes:
             known[name] = _of_values(values)
     for name, filler in getattr(step, "imputer_dict_", {}).items():
-        known[name] = _before_filling(known.get(name, Feature()), filler, step)
+        known[name] = _before_filling(known.get(name, Feature()), filler, step)._replace(takes_missing=True)
     for name, column in getattr(step, "X_", {}).items():  # the rows that RandomSampleImputer draws from
         known[name] = of_column(column)
     if getattr(step, "use_default_cols", False):  # it chose the columns that held text
