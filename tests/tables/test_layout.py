@@ -99,7 +99,12 @@ def test_a_title_with_no_header(answers, numeric, mixed):
 def test_units_and_headers_of_two_rows(answers, mixed):
     served, expected = answers(mixed), mixed.predict(FRAME)
     served.check(f"Place,Person,Person\n{HEADER}\n{ROWS}", expected, head=2)
-    for top in (f"{HEADER}\n,years,EUR", f"{HEADER}\nname,,(€)", "city,Person,\n,age,spend"):
+    for top in (
+        f"{HEADER}\n,years,EUR",
+        f"{HEADER}\nname,,(€)",
+        f"{HEADER}\n,-,-",
+        "city,Person,\n,age,spend",
+    ):
         served.check_refused(f"{top}\n{ROWS}", "a row of units, or a second row of the header")
         served.check(f"{top}\n{ROWS}", expected, f"{CSV}; header_rows=2", head=2)
 

@@ -113,8 +113,11 @@ def _title_rows(head: list[Record], options: Options) -> int:
 
 def _is_words(cell: str, options: Options) -> bool:
     """Whether a cell could be a title or a unit, and is neither an amount nor a missing value."""
-    is_marker = is_missing(cell) or any(cell in markers for markers in options.missing.values())
-    return bool(_LETTER_OR_UNIT.search(cell)) and not (is_marker or _AMOUNT.fullmatch(cell))
+    return bool(_LETTER_OR_UNIT.search(cell)) and not (_is_marker(cell, options) or _AMOUNT.fullmatch(cell))
+
+
+def _is_marker(cell: str, options: Options) -> bool:
+    return is_missing(cell) or any(cell in markers for markers in options.missing.values())
 
 
 def _continues_header(names: list[str], below: list[Record], options: Options) -> bool:
@@ -127,16 +130,20 @@ def _continues_header(names: list[str], below: list[Record], options: Options) -
     dtypes = {fold(name): dtype for name, dtype in options.columns.items()}
     known = list(dtypes.values()) or list(options.unnamed)
     by_place = known if len(known) == len(names) else [None] * len(names)
-    units, others = [], []
+    units, others, has_dash = [], [], False
     for name, dtype, cell, *column in zip(names, by_place, second, *rows, strict=False):
         has_numbers = all(map(is_number, column)) and not all(map(is_missing, column))
         if has_numbers and dtypes.get(fold(name), dtype) != "str":
             if _is_words(cell, options):
                 units.append(cell)
+            # A dash says that a column has no unit.
+            has_dash |= set(cell.strip()) == {"-"} and not _is_marker(cell, options)
         else:
-            others.append(cell.strip())
+            others.append(cell.strip(" -"))
     # One word is more likely a bad cell, unless it is in brackets or the row has nothing else.
-    return len(units) > 1 or (bool(units) and (units[0][0] in "([" or (len(names) > 1 and not any(others))))
+    if len(units) > 1 or any(unit[0] in "([" for unit in units):
+        return True
+    return bool(units or has_dash) and len(names) > 1 and not any(others)
 
 
 def _merge_names(upper: list[str], lower: list[str], options: Options) -> list[str]:

@@ -83,12 +83,16 @@ def is_totals(last: list[str], above: Callable[[], Iterable[list[str]]]) -> bool
     sample = [cells for cells in islice(above(), _SAMPLE_ROWS) if len(cells) == len(last)]
     if any(map(_LABEL.fullmatch, last)):
         return any(_summed(last, above(), mark, is_labelled=True) for mark in ".,")
-    blanks = ([cells[place].strip() for cells in sample] for place, cell in enumerate(last) if not cell)
+    blanks = [place for place, cell in enumerate(last) if not cell]
     lacks_label = len(sample) > 1 and any(
-        all(column) and (not is_number(column[0]) or column == [cells[0].strip() for cells in sample])
-        for column in blanks
+        _holds_labels([cells[place].strip() for cells in sample], is_first=place == 0) for place in blanks
     )
     return lacks_label and any(_summed(last, above(), mark, is_labelled=False) for mark in ".,")
+
+
+def _holds_labels(column: list[str], is_first: bool) -> bool:
+    """Whether every row has a text in this column, or a whole number if it is the first."""
+    return all(column) and (not is_number(column[0]) or (is_first and all(map(str.isdigit, column))))
 
 
 def _summed(last: list[str], above: Iterable[list[str]], mark: str, is_labelled: bool) -> bool:
