@@ -26,7 +26,8 @@ def array_rows(body: bytes, options: Options) -> list[tuple[int, bytes]] | None:
     # An array on one line is also a row of JSON Lines, so it is split only if the model takes no such row.
     if "\n" not in text.lstrip() and not _is_no_row(text.lstrip()[1:].lstrip()[:1], options):
         return None
-    rows, line, start, end = [], 1, 0, 0
+    rows: list[tuple[int, bytes]] = []
+    line, start, end = 1, 0, 0
     with suppress(ValueError, RecursionError):
         while (mark := _BETWEEN_ITEMS.match(text, end)) and mark[1] == ("," if rows else "["):
             line += text.count("\n", start, mark.end())
