@@ -11,7 +11,7 @@ from ...serializers.base import Options
 from ...serializers.errors import Misfit, Step, quote, quote_all
 from ...serializers.limits import Limits
 from ...serializers.values import ListValue, Table, Value, value_of
-from ...serializers.values.arrays import Array, to_column
+from ...serializers.values.arrays import Array, is_missing, to_column
 from ...serializers.values.names import match_names
 from ...serializers.values.texts import TextColumn
 from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
@@ -122,10 +122,17 @@ class Columns(Signature):
         return "columns " + ", ".join(f"{name}: {spec}" for name, spec in self.specs.items())
 
 
+def _null_as_nan(cells: Array) -> Array:
+    """One missing value for every format, which is that of `read_csv`."""
+    if cells.dtype.kind != "O" or None not in cells.tolist():
+        return cells
+    return np.fromiter((np.nan if cell is None else cell for cell in cells.tolist()), object, len(cells))
+
+
 def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> Value:
     if isinstance(column, TextColumn) and not spec.skipinitialspace:
         if spec.dtype == "str":
-            return column.with_missing_as(np.nan, blanks_too=True) if spec.nullable else column
+            return column.with_missing_as(np.nan, blanks_too=spec.nullable)
         if spec.dtype is None and column.has_text:
             return column
         dtype = spec.read_as or ""
@@ -133,16 +140,20 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> V
             return value_of(dates)
     try:
         if spec.dtype is not None:
-            return value_of(column.map_cells(spec.cast))
+            cells = column.map_cells(spec.cast)
+            return value_of(_null_as_nan(cells) if spec.dtype == "str" else cells)
         if column.data.dtype.kind != "O":
             return column
         items = ListValue(column.data.tolist()).json()
         for row, item in enumerate(items):
             if isinstance(item, (list, dict)) and spec.shape is None:
                 raise Misfit("input.shape", f"expected one value, found {quote(item)}", [row])
-        return value_of(
-            np.full(len(items), np.nan) if all(item is None for item in items) else to_column(items)
-        )
+        if all(item is None for item in items):
+            return value_of(np.full(len(items), np.nan))
+        kinds = {type(item) for item in items if not is_missing(item)}
+        if kinds == {bool} and any(map(is_missing, items)):  # pandas holds these as objects
+            return value_of(_null_as_nan(np.array(items, object)))
+        return value_of(_null_as_nan(to_column(items)))
     except Misfit as misfit:
         steps = [misfit.path[0] if step is ... else step for step in path]
         raise Misfit(misfit.type, misfit.problem, steps) from None

@@ -9,6 +9,7 @@ from ..handler.models.base import Input
 from ..handler.pipeline.stages.base import Call, Place, Run
 from ..handler.signatures import Columns, Signature
 from ..serializers.errors import RequestError, quote_all, unreadable
+from ..serializers.formats.csv.cells import PANDAS_MISSING
 from ..serializers.formats.csv.serializer import Csv
 from ..serializers.values import ArrayValue, ListValue, Table, Value, value_of
 from ..serializers.values.arrays import EXACT_INTEGERS, Array
@@ -76,9 +77,18 @@ class Settler:
         columns = _columns(body.value)
         if all(_is_text(columns[sent].data) for sent in match_names(texts, list(columns)).values()):
             return body
-        dtypes = dict(body.options.columns or dict.fromkeys(columns))
-        dtypes |= dict.fromkeys(match_names(dtypes, list(texts)), "str")
-        value = call.setup.formats.read(body.decoder, body.content, body.options._replace(columns=dtypes))
+        options = body.options
+        dtypes = dict(options.columns or dict.fromkeys(columns))
+        missing = dict(options.missing)
+        if len(options.unnamed) == len(dtypes):
+            missing = {name: missing[place] for place, name in enumerate(dtypes) if place in missing}
+            dtypes = dict(zip(dtypes, options.unnamed, strict=True))
+        for name in match_names(dtypes, list(texts)):
+            if dtypes[name] != "str":
+                dtypes[name] = "str"
+                missing.setdefault(name, PANDAS_MISSING)
+        options = options._replace(columns=dtypes, missing=missing)
+        value = call.setup.formats.read(body.decoder, body.content, options)
         call.body = replace(body, value=value_of(value))
         return call.body
 
@@ -133,7 +143,7 @@ class Settler:
     def _wider(self, name: str, column: Array) -> Array | None:
         if name in self.settled.texts:
             is_missing = column.dtype.kind == "f" and np.isnan(column).all()
-            return np.full(len(column), None) if is_missing else None
+            return np.full(len(column), np.nan, object) if is_missing else None
         if name in self.settled.floats and column.dtype.kind in "iu" and abs(column).max() < EXACT_INTEGERS:
             return column.astype(np.float64)
         return None

@@ -182,7 +182,9 @@ def _from_objects(array: Array, target: np.dtype[Any], path: Path, reads_quoted:
 def _to_text(array: Array, path: Path) -> Array:
     """Text is held as objects: a fixed-width array would pad every cell to the longest."""
     array = array.astype(object, copy=False)
-    if not set(map(type, array.ravel().tolist())) <= {str, type(None)}:
+    kinds = list(map(type, array.ravel().tolist()))
+    others = set(kinds) - {str, type(None)}
+    if others and (others != {float} or kinds.count(float) != np.count_nonzero(array != array)):
         _refuse_first(array, _is_not_text, path, "input.not_text", "text")
     return array
 

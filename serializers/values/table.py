@@ -12,6 +12,7 @@ from ..errors import CannotHold, Misfit, last_line, quote, quote_all
 from ..limits import MAX_PARTS, check_count
 from .arrays import Array, cast, is_missing, stack, to_column, to_numbers
 from .base import Rows, Value, one_array, value_of
+from .categories import padded_spellings, refuse_excel_errors
 
 
 class Table(Value):
@@ -183,8 +184,11 @@ def cast_column(column: Array, dtype: str | None, key: int | str) -> Array:
 def codes_of(column: Array, categories: Sequence[object], name: str) -> Array:
     """Each cell's place among the categories, or -1 if it is missing."""
     codes, items = {category: code for code, category in enumerate(categories)}, column.tolist()
+    for cell, own in padded_spellings(items, codes).items():
+        codes[cell] = codes.get(own, -1)
     for row, item in enumerate(items):
         if not is_missing(item) and item not in codes:
+            refuse_excel_errors(column, codes, [name])
             problem = f"expected a category that the model was trained on, found {quote(item)}"
             raise Misfit("model.refused", problem, (row, name))
     return np.array([codes.get(item, -1) for item in items], dtype=np.int64)

@@ -122,6 +122,7 @@ class LightGBM(Estimator):
 
     def use_signature(self, signature: Signature | None) -> None:
         """Match the lists of categories with the columns that the settings declare as categories."""
+        super().use_signature(signature)
         specs = signature.inputs if signature else {}
         found = match_names(self.names, list(specs))
         declared = [name for name in found if specs[found[name]].categories is not None]

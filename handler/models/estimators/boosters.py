@@ -81,7 +81,7 @@ def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
     import catboost
 
     places, texts = model.get_cat_feature_indices(), model.get_text_feature_indices()
-    blank = ["" if place in places or place in texts else 0.0 for place in range(len(model.feature_names_))]
+    blank = _blank_row(model)
     found = {}
     with suppress(catboost.CatBoostError, TypeError):  # a model of embeddings refuses these rows
         hashed = _hashed_booleans(model) if places and not texts else {}
@@ -94,6 +94,26 @@ def catboost_booleans(model: Any) -> dict[int, tuple[tuple[str, str], ...]]:
                 others = (pair for pair in _BOOLEANS if pair not in known)
                 found[place] = tuple(each for pair in others for each in zip(pair, known[0], strict=True))
     return found
+
+
+def catboost_spelling(model: Any, place: int, cell: str) -> str:
+    """A padded category as the trees know it: as it is, else bare or after one space, if only one will do."""
+    import catboost
+
+    blank, bare = _blank_row(model), cell.strip(" \t")
+    words = [cell, bare, f" {bare}", "\x01unknown"]
+    with suppress(catboost.CatBoostError, TypeError, UnicodeError):
+        rows = [[*blank[:place], word, *blank[place + 1 :]] for word in words]
+        leaves = model.calc_leaf_indexes(rows, thread_count=1)
+        known = list(compress(words, (leaves != leaves[-1]).any(axis=1)))
+        if len(known) == 1:
+            return known[0]
+    return cell
+
+
+def _blank_row(model: Any) -> list[object]:
+    texts = {*model.get_cat_feature_indices(), *model.get_text_feature_indices()}
+    return ["" if place in texts else 0.0 for place in range(len(model.feature_names_))]
 
 
 def _hashed_booleans(model: Any) -> dict[int, list[tuple[str, str]]]:

@@ -136,6 +136,11 @@ class Estimator(Model):
         if any(map(is_garbled, self.features)):
             raise LoadError("XGBoost garbles categories that are not ASCII: encode them in a predict_fn")
 
+    def use_signature(self, signature: Signature | None) -> None:
+        for name, spec in signature.inputs.items() if signature else ():
+            if spec.missing is not None and "" not in spec.missing and name in self.by_name:
+                self.by_name[name] = self.by_name[name]._replace(keeps_blank=True)
+
     @property
     def function(self) -> Callable[..., Any]:
         function: Callable[..., Any] = getattr(self.native, self._method)
@@ -214,10 +219,10 @@ class Estimator(Model):
         """Cast categories to their dtypes in training, without which an encoder would match none."""
         known, columns = self._features_of(table), list(table.parts)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
+            key = table.names[place] if table.names else place
             if feature.categories and feature.dtype:
-                key = table.names[place] if table.names else place
                 columns[place] = as_trained(column, feature, key)
-            columns[place] = respelled(columns[place], feature)
+            columns[place] = respelled(columns[place], feature, key)
         return table.with_parts(columns, table.names)
 
     def _with_missing_marked(self, table: Table) -> Table:

@@ -9,6 +9,7 @@ import numpy as np
 from ....serializers.errors import Misfit
 from ....serializers.values import Value, value_of
 from ....serializers.values.arrays import Array, is_missing, to_column
+from ....serializers.values.categories import padded_spellings, refuse_excel_errors
 from ....serializers.values.table import cast_column
 from ....serializers.values.texts import TextColumn, in_arrow
 from ....serializers.values.zones import zone_of
@@ -41,18 +42,28 @@ def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
         raise Misfit(misfit.type, f"{misfit.problem}: {cure}", misfit.path) from None
 
 
-def respelled(column: Value, feature: Feature) -> Value:
+def respelled(column: Value, feature: Feature, key: int | str) -> Value:
+    """Texts that the model does not know, as the categories that they stand for."""
     if feature.has_objects:
         cells = column.map_cells(partial(matched, categories=feature.categories))
         return value_of(cells if feature.is_objects else _as_durations(cells))
-    if not feature.spellings or not (isinstance(column, TextColumn) or column.data.dtype == object):
+    if feature.dtype != "str" or not (feature.categories or feature.takes_integers):
         return column
-    own = dict(feature.spellings)
-
-    def respell(cells: Array) -> Array:
-        return np.fromiter((own.get(each, each) if type(each) is str else each for each in cells), object)
-
-    return value_of(column.map_cells(respell))
+    if isinstance(column, TextColumn):
+        cells = column.texts.unique().to_pylist()
+    else:
+        cells = [cell for cell in set(column.data.tolist()) if isinstance(cell, str)]
+    own: dict[object, object] = dict(feature.spellings)
+    if feature.find_padded:
+        padded = (cell for cell in cells if cell and cell != cell.strip(" \t"))
+        own |= {cell: found for cell in padded if (found := feature.find_padded(cell)) != cell}
+    elif unknown := set(cells).difference(known := (*feature.categories, *feature.markers), [None]):
+        if any("#" in cell for cell in unknown):
+            refuse_excel_errors(column.data, known, [key])
+        own |= padded_spellings(unknown, known)
+    if own.keys().isdisjoint(cells):
+        return column
+    return value_of(column.map_cells(lambda each: np.fromiter(map(own.get, each, each), object)))
 
 
 def _as_durations(cells: Array) -> Array:
@@ -69,7 +80,7 @@ def mark_missing(column: Value, feature: Feature, name: str) -> Value:
     if isinstance(column, TextColumn) and not feature.is_objects:
         if feature.is_document and not column.texts.null_count:
             return column
-        marked = column.with_missing_as(feature.missing, blanks_too="" not in feature.categories)
+        marked = column.with_missing_as(feature.missing, blanks_too=not _knows_blank(feature))
         if not feature.is_document and marked.has_text and is_missing(feature.missing):
             return marked
     return value_of(_mark_missing(column.data, feature, name))
@@ -84,7 +95,7 @@ def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
         return column
     if feature.is_document:
         return without_nulls(column, name)
-    knows_blank = "" in feature.categories
+    knows_blank = _knows_blank(feature)
     if set(map(type, items := column.tolist())) == {str} and all(items):  # the usual case, without a loop
         return column
     gaps = [is_missing(item) or (item == "" and not knows_blank) for item in items]
@@ -93,6 +104,10 @@ def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
     column = column.copy()
     column[gaps] = feature.missing
     return column if feature.dtype or feature.is_objects else to_column(column.tolist())
+
+
+def _knows_blank(feature: Feature) -> bool:
+    return feature.keeps_blank or "" in feature.categories
 
 
 def _as_objects(column: Array, feature: Feature) -> Array:

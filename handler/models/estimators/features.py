@@ -1,14 +1,14 @@
 """What a fitted scikit-learn object knows about each column of its input."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....serializers.formats.csv.cells import is_number
+from ....serializers.formats.csv.cells import PANDAS_MISSING, is_number
 from ....serializers.values.arrays import EXACT_INTEGERS, Array, is_missing
 from ....serializers.values.zones import name_of
 from ..classifier import sklearn_name
@@ -46,6 +46,17 @@ class Feature(NamedTuple):
     """Texts that the model does not know, each with the category that it stands for."""
     takes_missing: bool = False
     """Every step that reads it is made for missing values, or was fitted on some."""
+    find_padded: Callable[[str], str] | None = None
+    """Gives a padded text's spelling in training, for a model that does not list its categories."""
+    markers: tuple[str, ...] = ()
+    """Texts that an imputer replaces."""
+    keeps_blank: bool = False
+    """Empty text is a value, since the settings say which cells are missing."""
+
+    @property
+    def missing_cells(self) -> frozenset[str]:
+        """The CSV cells that were missing values in training, if it is text."""
+        return frozenset() if self.is_document else PANDAS_MISSING.difference(self.categories, self.markers)
 
     @property
     def zone(self) -> str | None:
@@ -207,6 +218,10 @@ def _of_imputer(imputer: Any, after: Iterator[Feature]) -> Iterator[Feature]:
             feature = Feature("str")
         elif not feature.dtype and imputer.strategy != "constant":
             feature = _of_categories(fillers[place : place + 1])
+        if isinstance(marker, str) and marker:
+            if feature.is_numeric and not feature.categories:  # the marker makes text of a column of numbers
+                feature = Feature(is_objects=True)
+            feature = feature._replace(markers=(marker,))
         is_blank = marker is None or (isinstance(marker, str) and not marker)
         yield with_gaps(feature._replace(missing=marker, is_objects=True) if is_blank else feature)
 
@@ -292,14 +307,7 @@ def _of_categories(categories: Array) -> Feature:
     dtype = "float64" if dtypes == {"int64", "float64"} else dtypes.pop() if len(dtypes) == 1 else None
     missing = next((each for each in items if each is None or type(each).__name__ == "NaTType"), np.nan)
     is_objects = dtype != "str" or missing is None
-    return with_gaps(Feature(dtype, missing, known, is_objects=is_objects, spellings=_unpadded(known)))
-
-
-def _unpadded(categories: Sequence[object]) -> tuple[tuple[str, str], ...]:
-    """Each category with spaces around it, after its bare form. pandas keeps them, and our CSV does not."""
-    texts = [each for each in categories if isinstance(each, str) and each.strip()]
-    counts = Counter(each.strip(" \t") for each in texts)
-    return tuple((bare, each) for each in texts if (bare := each.strip(" \t")) != each and counts[bare] == 1)
+    return with_gaps(Feature(dtype, missing, known, is_objects=is_objects))
 
 
 def _dtype_of(item: object) -> str | None:
@@ -319,7 +327,10 @@ def _of_booster(step: Any) -> list[Feature]:
     if library == "catboost":  # it keeps only hashes of its categories
         booleans = boosters.catboost_booleans(step)
         for place in step.get_cat_feature_indices():
-            features[place] = DOCUMENT._replace(takes_integers=True, spellings=booleans.get(place, ()))
+            find = lru_cache(maxsize=4096)(partial(boosters.catboost_spelling, step, place))
+            features[place] = DOCUMENT._replace(
+                takes_integers=True, spellings=booleans.get(place, ()), find_padded=find
+            )
         for place in step.get_text_feature_indices():
             features[place] = DOCUMENT
         for place in step.get_embedding_feature_indices():
@@ -336,5 +347,5 @@ def _of_booster(step: Any) -> list[Feature]:
 def of_category(values: Sequence[object], takes_unknown: bool) -> Feature:
     dtypes = set(map(_dtype_of, values))
     dtype = dtypes.pop() if len(dtypes) == 1 else None
-    feature = Feature(dtype, categories=tuple(values), spellings=_unpadded(values))
+    feature = Feature(dtype, categories=tuple(values))
     return with_gaps(feature._replace(is_category=True, takes_unknown=takes_unknown))

@@ -22,6 +22,7 @@ from ...usercode.hooks import Hooks
 from ...usercode.import_scope import ImportScope
 from ...usercode.plugins import Plugins
 from .hook_input import HookInput
+from .missing_cells import with_missing_cells
 
 
 @dataclass
@@ -81,6 +82,10 @@ class Setup:
         if settings.raw_bytes and isinstance(self.model, SavedModel):  # its strings take bytes too
             options = Options(wants="bytes")
         options = self.hook_input.options(options)
+        # A hook's declared columns need not be the estimator's.
+        estimator = None if hooks.predicts and self.signature else estimator_in(self.model)
+        declared = None if settings.input is None else self.signature
+        options = with_missing_cells(options, self.model, estimator, declared)
         if isinstance(self.model, TextPipeline) and not (self.signature or hooks.predicts):
             options = options._replace(text_columns=self.model.text_columns)
         return options._replace(

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -18,12 +19,12 @@ from ...values.arrays import EXACT_INTEGERS, Array
 from ...values.dates import read_dates
 from ...values.texts import TextColumn, offsets_of
 from ..arrow.gate import has_minus_zero
-from .cells import DOUBTFUL, MISSING, is_number, numbers_among, read_numbers
+from .cells import DOUBTFUL, MISSING, PANDAS_MISSING, infer_column, is_number, numbers_among, read_numbers
 from .layout import decimal_param, first_cells
 from .sheet import Sheet, read_text
 
 _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
-_NULLS = [*MISSING, *map(str.upper, MISSING), "NaN", "None", "Null"]
+_NULLS = {cell for cell in PANDAS_MISSING if cell.lower() in MISSING}
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _FRACTION = {mark: re.compile(rf"-?\d+[{mark}]\d+", re.ASCII) for mark in ".,"}
 _OF_NUMERAL = r"[-+0-9.,eE'\pZ\pC" + "\u2212]"
@@ -47,7 +48,7 @@ class ArrowSheet(Sheet):
             self.text = read_text(body, options)
             self._body = self.text.encode()
         self._find_layout(self.text, options)
-        self._first = first_cells(self.text, self.layout)
+        self._first = list(map(str.strip, first_cells(self.text, self.layout)))
         self.width = len(self._first)
         if not self._is_regular():
             raise DeclinedError
@@ -68,15 +69,16 @@ class ArrowSheet(Sheet):
             and not (header and _OPEN_QUOTE.match(body))
         )
 
-    def column(self, place: int) -> list[str]:
-        raise DeclinedError  # it is asked for only where columns may be spare
+    def _is_blank(self, place: int) -> bool:
+        return True  # `cut` declines if it is not
 
     def cut(self, texts: Collection[int], missing: Mapping[int, frozenset[str]]) -> None:
         """Read the columns in these places as text, and the others as numbers where that is sure."""
-        as_text = dict.fromkeys(texts, _TEXT)
+        spare = dict.fromkeys(range(self.places[-1] + 1, self.width), pa.string())
+        as_text = dict.fromkeys(texts, _TEXT) | spare
         self._decimal = decimal_param(self._options) or self._likely_decimal(as_text)
         own = {place: markers for place, markers in missing.items() if place not in as_text}
-        self._nulls = list(set(_NULLS).intersection(*own.values()))
+        self._nulls = list(_NULLS.intersection(*own.values()))
         as_text |= {place: _TEXT for place, markers in own.items() if numbers_among(markers)}
         is_fraction = _FRACTION[self._decimal].fullmatch
         floats = {place: _FLOAT for place, cell in enumerate(self._first) if is_fraction(cell)}
@@ -95,11 +97,17 @@ class ArrowSheet(Sheet):
                     self._numbers[place] = numbers
         if doubtful:
             columns = self._parse(floats | as_text | doubtful)
+        if not all(_are_blank(columns[place]).all() for place in spare):
+            raise DeclinedError
         self._texts = {
-            place: _unpadded(column if column.type == _TEXT else column.cast(_TEXT), self._options.limits)
+            place: column if column.type == _TEXT else column.cast(_TEXT)
             for place, column in enumerate(columns)
-            if place not in self._numbers
+            if place not in self._numbers and place not in spare
         }
+        longest = self._options.limits.cell_length
+        for each in self._texts.values():
+            if each.nbytes >= longest and np.diff(offsets_of(each)).max() >= longest:
+                raise DeclinedError
         if len(columns[0]) * self.width > self._options.limits.elements or self._may_have_empty_row():
             raise DeclinedError
 
@@ -157,7 +165,8 @@ class ArrowSheet(Sheet):
             if not (is_empty := is_empty & np.isnan(numbers)).any():
                 return False
         for texts in self._texts.values():
-            is_empty &= np.diff(offsets_of(texts)) == 0
+            if not np.any(is_empty := is_empty & _are_blank(texts)):
+                return False
         return bool(np.any(is_empty))
 
     def read(self, place: int, dtype: str | None, missing: frozenset[str] | None) -> Value:
@@ -171,25 +180,22 @@ class ArrowSheet(Sheet):
             order = self._options.choice("dates", "dmy", "mdy")
             if (dates := column.read_iso_dates(dtype)) is not None:
                 return value_of(dates)
-            return value_of(column.convert(lambda each: read_dates(each.tolist(), dtype, order)))
+            return value_of(column.convert(lambda each: read_dates(list(map(str.strip, each)), dtype, order)))
         joined = bytes(texts.buffers()[2])
         has_marks = b"," in joined or b"." in joined
         if has_marks and pc.match_substring_regex(texts, _OTHER_NUMERAL[self._decimal]).true_count:
             raise DeclinedError
-        may_be_text = dtype is None and self.names
-        if (
-            not may_be_text
-            or is_number(first := texts[0].as_py())
-            or first.strip() in map(str.strip, missing or ())
-        ):
-            try:
+        if dtype is not None:
+            return value_of(column.convert(lambda each: read_numbers(each.tolist(), self._decimal, missing)))
+        markers = PANDAS_MISSING if missing is None else missing
+        if is_number(first := texts[0].as_py()) or first.strip() in map(str.strip, markers):
+            with suppress(Misfit):
                 return value_of(
-                    column.convert(lambda each: read_numbers(each.tolist(), self._decimal, missing))
+                    column.convert(lambda each: infer_column(each.tolist(), self._decimal, markers))
                 )
-            except Misfit:
-                if not may_be_text:
-                    raise
-        return _with_gaps(texts, missing)
+        if not self.names:
+            raise DeclinedError
+        return _with_gaps(texts, markers)
 
 
 def _with_gaps(texts: pa.Array, missing: frozenset[str] | None) -> TextColumn:
@@ -198,19 +204,8 @@ def _with_gaps(texts: pa.Array, missing: frozenset[str] | None) -> TextColumn:
     return TextColumn(texts, np.nan)
 
 
-def _unpadded(texts: pa.Array, limits: Limits) -> pa.Array:
-    """The same texts, if the careful reader would neither strip nor refuse any."""
-    offsets, joined = offsets_of(texts), bytes(texts.buffers()[2])
-    starts, ends = offsets[:-1], offsets[1:]
-    if len(joined) >= limits.cell_length and (ends - starts).max() >= limits.cell_length:
-        raise DeclinedError
-    if b" " in joined or b"\t" in joined:
-        # Beside an empty cell, these are the ends of its neighbours.
-        marks = np.frombuffer(joined, np.uint8)
-        edges = marks.take(starts, mode="clip").tobytes() + marks.take(ends - 1, mode="clip").tobytes()
-        if b" " in edges or b"\t" in edges:
-            raise DeclinedError
-    return texts
+def _are_blank(texts: pa.Array) -> Array:
+    return np.asarray(pc.or_(pc.equal(pc.binary_length(texts), 0), pc.utf8_is_space(texts)))
 
 
 def _has_sound_quotes(body: bytes, delimiter: str) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...errors import Misfit, quote
 from ...values.arrays import EXACT_INTEGERS, Array, to_column
+from ...values.categories import unexpected
 
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
 PANDAS_MISSING = frozenset(
@@ -70,7 +71,7 @@ def is_missing(cell: str) -> bool:
 
 
 def are_addresses(cells: Sequence[str]) -> bool:
-    filled = filterfalse(is_missing, cells)
+    filled = map(str.strip, filterfalse(is_missing, cells))
     return all(map(_ADDRESS.fullmatch, chain([next(filled, "")], filled)))
 
 
@@ -88,41 +89,50 @@ def numbers_among(missing: frozenset[str]) -> list[float]:
 
 def read_numbers(cells: Sequence[str], decimal: str, missing: frozenset[str] | None = None) -> Array:
     """A flat array. Raises a `Misfit` with the place of the first cell that is not a number."""
-    if missing is None:
-        return _read_numbers(cells, decimal)
-    markers = {marker.strip() for marker in missing}
-    blanked = list(map(str.strip, cells))
-    if not markers.isdisjoint(blanked):
-        blanked = list(map(dict.fromkeys(markers, "").get, blanked, blanked))
-    numbers = _read_numbers(blanked, decimal)
-    for index in np.flatnonzero(numbers != numbers).tolist():
-        if cells[index].strip() not in markers:
-            raise _not_a_number(cells, index)
-    is_marker = np.isin(numbers, values) if (values := numbers_among(missing)) else np.False_
-    return np.where(is_marker, np.nan, numbers) if is_marker.any() else numbers
-
-
-def _not_a_number(cells: Sequence[str], index: int) -> Misfit:
-    return Misfit("csv.not_a_number", f"expected a number, found {quote(cells[index].strip())}", [index])
-
-
-def _read_numbers(cells: Sequence[str], decimal: str) -> Array:
     joined, spelled = _join(cells), cells
-    if decimal == ",":
-        joined = joined.translate(str.maketrans(_OTHER))
+    marks = str.maketrans(_OTHER if decimal == "," else {})
+    if marks:
+        joined = joined.translate(marks)
         spelled = joined.split("\0")[1:-1]
-    if (array := _read_plain_numbers(spelled, joined)) is not None:
-        return array
-    distinct = list(dict.fromkeys(spelled))
-    numbers = {}
-    for cell in _UNUSUAL_CELL.findall(_join(distinct)):
-        numbers[cell] = read_number(cell, ".")
-        if numbers[cell] is None:
-            raise _not_a_number(cells, spelled.index(cell))
-    for cell in distinct:
-        if cell not in numbers:
-            numbers[cell] = int(cell) if cell.lstrip("+-").isdigit() else float(cell)
-    return to_column(list(map(numbers.__getitem__, spelled)))
+    if (array := _read_plain_numbers(spelled, joined)) is None:
+        markers = {marker.strip().translate(marks) for marker in missing or ()}
+        distinct = list(dict.fromkeys(spelled))
+        numbers = {}
+        for cell in _UNUSUAL_CELL.findall(_join(distinct)):
+            is_marker = cell.strip() in markers
+            numbers[cell] = number = math.nan if is_marker else read_number(cell, ".")
+            if number is None or (number != number and missing is not None and not is_marker):
+                index = spelled.index(cell)
+                raise Misfit("csv.not_a_number", unexpected("a number", cells[index]), [index])
+        for cell in distinct:
+            if cell not in numbers:
+                numbers[cell] = int(cell) if cell.lstrip("+-").isdigit() else float(cell)
+        array = to_column(list(map(numbers.__getitem__, spelled)))
+    if missing and (values := numbers_among(missing)) and (gaps := np.isin(array, values)).any():
+        return np.where(gaps, np.nan, array)
+    return array
+
+
+def infer_column(cells: Sequence[str], decimal: str, missing: frozenset[str]) -> Array:
+    """Numbers or booleans, as `read_csv` would find. Raises a `Misfit` where it would leave text."""
+    numbers = read_numbers(cells, decimal, missing)
+    if (
+        numbers.dtype.kind in "if"
+        and not ((numbers == 0) | (numbers == 1)).any()
+        and (numbers == numbers).any()
+    ):
+        return numbers
+    filled = set(cells) - missing
+    words = {cell for cell in filled if cell.strip().lower() in ("true", "false")}
+    if words == filled and words and all(cell == cell.strip() for cell in words):
+        gaps = numbers != numbers
+        return np.where(gaps, np.nan, (numbers == 1).astype(object)) if gaps.any() else numbers
+    if not words and not (numbers == numbers).any():  # a padded marker is missing only among numbers
+        words = {cell for cell in filled if cell.strip() and not _NUMERAL.fullmatch(cell.strip())}
+    if words:
+        index = next(index for index, cell in enumerate(cells) if cell in words)
+        raise Misfit("csv.not_a_number", unexpected("a number", cells[index]), [index])
+    return numbers
 
 
 def _join(cells: Sequence[str]) -> str:

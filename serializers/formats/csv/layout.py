@@ -183,8 +183,9 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def reader(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[Record]:
-    return enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict), 1)
+def reader(lines: Iterable[str], delimiter: str, strict: bool, skips_spaces: bool = True) -> Iterator[Record]:
+    skips_spaces = skips_spaces or delimiter == " "
+    return enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict), 1)
 
 
 def first_cells(text: str, layout: Layout) -> list[str]:

@@ -18,8 +18,10 @@ from ..arrow.gate import suits_arrow
 from ..numerals import fast_read
 from ..numerals.parsed import table_of
 from .cells import (
+    PANDAS_MISSING,
     are_addresses,
     find_decimal,
+    infer_column,
     is_missing,
     is_number,
     may_have_decimal_comma,
@@ -70,7 +72,7 @@ class Csv(Serializer):
         if params and not all((name, value.lower()) in _USUAL_PARAMS for name, value in params.items()):
             return None
         has_text = options.text_columns or options.wants == "text"
-        if options.keep or has_text or (columns and not all(map(_may_be_number, columns.values()))):
+        if options.keep or has_text or not all(map(_may_be_number, columns.values() or options.unnamed)):
             return None
         if _may_have_numerals_for_names(body, options):
             return None
@@ -106,7 +108,8 @@ class Csv(Serializer):
                 dtypes[index] = _TEXT
         if sheet.names is None and not missing and all(map(_may_be_number, set(dtypes))):
             try:
-                return read_numbers(sheet.cells, decimal).reshape(-1, sheet.width)[:, : len(dtypes)]
+                numbers = read_numbers(sheet.cells, decimal, PANDAS_MISSING if None in dtypes else None)
+                return numbers.reshape(-1, sheet.width)[:, : len(dtypes)]
             except Misfit as misfit:
                 if None not in dtypes:
                     raise _fault(sheet, *divmod(int(misfit.path[0]), sheet.width), misfit, options) from None
@@ -260,7 +263,8 @@ def number_cells(sheet: Sheet, options: Options) -> list[str]:
     """The cells of those columns that may hold numbers."""
     dtypes = _dtypes(sheet, options)
     places = [place for place, dtype in zip(sheet.places, dtypes, strict=True) if _may_be_number(dtype)]
-    return sheet.cells if len(places) == sheet.width else list(chain.from_iterable(map(sheet.column, places)))
+    cells = sheet.cells if len(places) == sheet.width else chain.from_iterable(map(sheet.column, places))
+    return list(map(str.strip, cells))
 
 
 def _decimal(sheet: Sheet, options: Options) -> str:
@@ -270,7 +274,7 @@ def _decimal(sheet: Sheet, options: Options) -> str:
     try:
         return find_decimal(number_cells(sheet, options), delimiter)
     except Misfit as misfit:
-        index, place = divmod(sheet.cells.index(str(misfit.path[0])), sheet.width)
+        index, place = divmod(list(map(str.strip, sheet.cells)).index(str(misfit.path[0])), sheet.width)
         raise sheet.fault(index, place, misfit.type, misfit.problem) from None
 
 
@@ -283,18 +287,21 @@ def _read_column(
     options: Options,
 ) -> Array:
     cells = sheet.column(place)
+    if dtype == _TEXT:
+        return read_texts(cells, missing or frozenset())
     if dtype is not None and dtype.startswith("datetime"):
-        return read_dates(cells, dtype, options.choice("dates", "dmy", "mdy"))
-    if dtype != _TEXT:
-        try:
-            return read_numbers(cells, decimal, missing)
-        except Misfit:
-            # With no names to go by, a word among numbers is a mistake or a header, not a column of text.
-            if dtype or (
-                not sheet.names and any(is_number(cell) and not is_missing(cell) for cell in set(cells))
-            ):
-                raise
-    return read_texts(cells, missing or frozenset())
+        return read_dates(list(map(str.strip, cells)), dtype, options.choice("dates", "dmy", "mdy"))
+    if dtype is not None:
+        return read_numbers(cells, decimal, missing)
+    missing = PANDAS_MISSING if missing is None else missing
+    try:
+        return infer_column(cells, decimal, missing)
+    except Misfit:
+        # With nothing to go by, a word among numbers is a mistake or a header, not a column of text.
+        is_placed = sheet.names or (_keys(sheet, options) and any(map(is_number, sheet.cells[: sheet.width])))
+        if not is_placed and any(is_number(cell) and not is_missing(cell) for cell in set(cells)):
+            return read_numbers(cells, decimal)
+    return read_texts(cells, missing)
 
 
 def _fault(sheet: Sheet, index: int, place: int, misfit: Misfit, options: Options) -> RequestError:

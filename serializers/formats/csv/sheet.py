@@ -4,8 +4,9 @@ import csv
 import io
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from operator import itemgetter
 from typing import TypeVar
@@ -60,16 +61,38 @@ class Rows:
         self._longest = options.limits.cell_length
         with _cells_up_to(self._longest):
             self.layout = find_layout(text, options)
+            if self.layout.header and not options.columns.keys() <= set(self.layout.header):
+                self.layout = self.layout._replace(header=self._names_as_trained(text, options))
         # Batch transform joins by line, so there every line is a record.
         self.empty_rows = options.choice("empty_rows", "keep", "skip") or (
             "keep" if options.line_per_row else "skip" if options.refuses_missing else None
         )
         header = self.layout.header
-        self.first_place = int(header is not None and header[0] in _INDEX_NAMES and any(header[1:]))
+        is_index = header is not None and header[0] in _INDEX_NAMES and any(header[1:])
+        self.first_place = int(is_index and _INDEX_NAMES[1] not in options.columns)
         """The position of the first column that holds data, past pandas' index."""
 
+    def _names_as_trained(self, text: str, options: Options) -> list[str]:
+        """The header, with pandas' names for blank, padded and repeated cells where the model has them."""
+        header = self.layout.header or []
+        records = reader(_lines(text), self.layout.delimiter, strict=False, skips_spaces=False)
+        written = header
+        with suppress(csv.Error, StopIteration):
+            cells = next(islice(records, self.layout.first_row - 2, None))[1]
+            written = cells if list(map(str.strip, cells)) == header else header
+        names, taken = [], set(written)
+        repeats: Counter[str] = Counter()
+        for place, (name, cell) in enumerate(zip(header, written, strict=True)):
+            own = cell or f"Unnamed: {place}"
+            if cell and repeats[cell]:
+                while (own := f"{cell}.{repeats[cell]}") in taken:
+                    repeats[cell] += 1
+            repeats[cell] += 1
+            names.append(own if own in options.columns else name)
+        return names
+
     def _records(self) -> Iterator[Record]:
-        records = reader(_lines(self.text), self.layout.delimiter, strict=True)
+        records = reader(_lines(self.text), self.layout.delimiter, strict=True, skips_spaces=False)
         records = islice(records, self.layout.first_row - 1, None)
         return apply_empty_rows(records, self.empty_rows, len(self.layout.header or ()), _ambiguous)
 
@@ -96,7 +119,7 @@ class Sheet(Rows):
         self.places = list(range(self.first_place, self.width))
         """The positions of the columns that hold data."""
         for place in self.places[:-_MOST_SPARE:-1]:  # spreadsheets pad a sheet to the right
-            if not self._is_spare(place, options) or any(self.column(place)):
+            if not self._is_spare(place, options) or not self._is_blank(place):
                 break
             self.places.pop()
         header = self.layout.header
@@ -106,6 +129,9 @@ class Sheet(Rows):
         if self.layout.header is None:
             return 0 < (declared_width(options) or 0) <= place
         return len(self.places) > 1 and not self.layout.header[place]
+
+    def _is_blank(self, place: int) -> bool:
+        return not _is_filled(self.column(place))
 
     def column(self, place: int) -> list[str]:
         return self.cells[place :: self.width]
@@ -162,11 +188,15 @@ def apply_empty_rows(
     rows, blank, last = 0, None, None
     for place, cells in records:
         if policy == "skip":
-            cells = cells if any(cells) else []
+            cells = cells if _is_filled(cells) else []
         elif cells:
             if blank is not None:
                 raise ambiguous(blank, _EMPTY_ROW)
-            rows, width, last = rows + 1, width or len(cells), None if any(cells) else place
+            rows, width, last = (
+                rows + 1,
+                width or len(cells),
+                None if cells[0].strip() or _is_filled(cells) else place,
+            )
         elif rows and width == 1:
             if policy == "keep":
                 cells = [""]
@@ -175,6 +205,10 @@ def apply_empty_rows(
         yield place, cells
     if policy is None and last is not None and rows > 1 and width > 1:
         raise ambiguous(last, _EMPTY_ROW)
+
+
+def _is_filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
 
 
 def _ambiguous(row: int, problem: str) -> RequestError:
@@ -189,17 +223,18 @@ def _ragged(row: int, expected: int, found: int, delimiter: str) -> RequestError
 
 
 def unpad(text: str, delimiter: str) -> str:
-    """Drop the spaces that end a cell or fill a line, outside quotes. The reader drops leading ones."""
-    if not any(
-        pad + end in text
-        for pad in " \t"
-        if pad in text
-        for end in (delimiter, "\r", "\n")
-        if pad != delimiter
-    ):
-        return text.rstrip(" ")
+    """Drop the spaces around a quoted cell, and lines of spaces. Other cells keep theirs, as in pandas."""
     ends, pads = re.escape(delimiter) + r"\r\n", " " if delimiter == "\t" else " \t"
-    quoted = rf'(?<![^{ends}]) *"[^"]*(?:""[^"]*)*"'
-    padding = rf"(?<![{pads}])[{pads}]+(?![^{ends}])"
+    if not any(pad in text for pad in pads):
+        return text
+    if delimiter == " ":
+        padding = rf"(?<![{pads}])[{pads}]+(?![^{ends}])"
+    else:
+        padding = rf"(?<![^\r\n])[{pads}]+(?![^\r\n])"
+        breaks = [end for end in "\r\n" if end in text]
+        has_blank = re.match(padding, text) or any(re.search(end + padding, text) for end in breaks)
+        if not has_blank and not ('"' in text and any(mark in text for mark in (' "', '" ', '"\t'))):
+            return text
+    quoted = rf'(?<![^{ends}]) *("[^"]*(?:""[^"]*)*")(?:[{pads}]+(?![^{ends}]))?'
     # Several times quicker than substituting the group.
-    return "".join(filter(None, re.split(f"({quoted})|{padding}" if '"' in text else padding, text)))
+    return "".join(filter(None, re.split(f"{quoted}|{padding}" if '"' in text else padding, text)))
