@@ -32,6 +32,21 @@ array = cast(decode(body, sys.argv[1]), "float32")
 print(resident("VmHWM") - before)
 numpy.save("decoded.npy", array)
 """
+TABLE = """
+import io, sys, pandas
+from mimeserve import Options
+from mimeserve.serializers.formats.csv.serializer import Csv
+options = Options(columns={"age": "int64", "job": "str", "pay": "float64", "city": "str", "kids": "int64"})
+def read(body):
+    if sys.argv[1] == "pandas":
+        return pandas.read_csv(io.BytesIO(body))
+    return Csv().decode(body, options).to_pandas()
+read(Path("small").read_bytes())
+body = Path("body").read_bytes()
+before = resident("VmRSS")
+assert len(read(body)) == body.count(b"\\n") - 1
+print(resident("VmHWM") - before)
+"""
 LOAD = f"""
 import torch
 model = torch.jit.load("model.pt")
@@ -65,6 +80,24 @@ def decoding(report: Report, folder: Path) -> None:
         report.row(form, size, peak, peak / size, report.under(f"memory to decode {form}", peak / size, 6))
 
 
+def padded_tables(report: Report, folder: Path) -> None:
+    caption = "What reading 53 MB of CSV into a DataFrame adds at its peak, for a model of five columns."
+    report.table(caption, "Padding", "pandas, MB", "mimeserve, MB", "Times pandas", "Target")
+    rows = [("age", "job", "pay", "city", "kids")]
+    rows += [
+        (f"{18 + n % 60}", f"job{n % 14}", f"{n * 7.31:.2f}", f"city{n % 500}", f"{n % 4}")
+        for n in range(5000)
+    ]
+    for padding, separator, end in (("spaces around cells", " , ", " \n"), ("empty columns", ",", ",,,,\n")):
+        header, *lines = ((separator.join(row) + end).encode() for row in rows)
+        size = (folder / "small").write_bytes(header + b"".join(lines))
+        (folder / "body").write_bytes(header + b"".join(lines) * round(53e6 / size))
+        theirs, ours = (megabytes(TABLE, folder, reader) for reader in ("pandas", "mimeserve"))
+        report.row(
+            padding, theirs, ours, ours / theirs, report.under(f"memory for {padding}", ours / theirs, 2)
+        )
+
+
 def serving(report: Report, folder: Path) -> None:
     alone = megabytes(LOAD, save_model(folder / "model"))
     with servers.launch(ASGI) as (endpoint, processes):
@@ -81,5 +114,6 @@ def run(report: Report) -> None:
         compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         decoding(report, Path(scratch))
+        padded_tables(report, Path(scratch))
         serving(report, Path(scratch))
         lopsided.run(report, Path(scratch))

@@ -24,6 +24,7 @@ from .layout import decimal_param, first_cells
 from .sheet import Sheet, read_text
 
 _TEXT, _FLOAT, _INTEGER = pa.large_string(), pa.float64(), pa.int64()
+_BLOCK, _LARGE = 2**20, 2**24
 _NULLS = {cell for cell in PANDAS_MISSING if cell.lower() in MISSING}
 _OPEN_QUOTE = re.compile(rb'[^"\r\n]*(?:"[^"\r\n]*"[^"\r\n]*)*"[^"\r\n]*[\r\n]')  # on the first line
 _FRACTION = {mark: re.compile(rf"-?\d+[{mark}]\d+", re.ASCII) for mark in ".,"}
@@ -121,25 +122,30 @@ class ArrowSheet(Sheet):
 
     def _parse(self, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
         names, header = list(map(str, range(self.width))), int(bool(self.layout.header))
+        # Blocks take less memory, but pyarrow may cut one inside a quoted line break.
+        in_blocks = len(self._body) > _LARGE and not (b'"' in self._body and b"\r" in self._body)
+        block = _BLOCK if in_blocks else len(self._body) + 1
+        options = (
+            csv.ReadOptions(column_names=names, skip_rows=header, use_threads=False, block_size=block),
+            csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types={names[place]: kind for place, kind in types.items()},
+                null_values=self._nulls,
+                true_values=[],
+                false_values=[],
+                check_utf8=False,
+                decimal_point=self._decimal,
+            ),
+        )
         try:
-            table = csv.read_csv(
-                pa.BufferReader(self._body),
-                csv.ReadOptions(
-                    column_names=names, skip_rows=header, use_threads=False, block_size=len(self._body) + 1
-                ),
-                csv.ParseOptions(delimiter=self.layout.delimiter, newlines_in_values=True),
-                csv.ConvertOptions(
-                    column_types={names[place]: kind for place, kind in types.items()},
-                    null_values=self._nulls,
-                    true_values=[],
-                    false_values=[],
-                    check_utf8=False,
-                    decimal_point=self._decimal,
-                ),
-            )
+            columns = _read(self._body, options, in_blocks).columns
         except pa.ArrowInvalid:
             raise DeclinedError from None
-        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+        for place, each in enumerate(columns):
+            columns[place] = each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
+            if in_blocks:
+                pa.default_memory_pool().release_unused()
+        return list(columns)
 
     def _exact(self, column: pa.Array, is_float: bool) -> Array | None:
         """The numbers, if they and their dtype are the careful reader's."""
@@ -196,6 +202,13 @@ class ArrowSheet(Sheet):
         if not self.names:
             raise DeclinedError
         return _with_gaps(texts, markers)
+
+
+def _read(body: bytes, options: tuple[object, ...], in_blocks: bool) -> pa.Table:
+    if in_blocks:
+        with suppress(pa.ArrowInvalid):  # this keeps the first block's types, which a later one may not fit
+            return csv.open_csv(pa.BufferReader(body), *options).read_all()
+    return csv.read_csv(pa.BufferReader(body), *options)
 
 
 def _with_gaps(texts: pa.Array, missing: frozenset[str] | None) -> TextColumn:

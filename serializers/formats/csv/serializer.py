@@ -174,6 +174,7 @@ def _decode_by_columns(body: bytes, options: Options) -> Table | None:
         texts = [
             place for place, dtype in zip(sheet.places, dtypes, strict=True) if not _may_be_number(dtype)
         ]
+        del sheet.text  # it is as large as the body, and pyarrow reads the bytes
         sheet.cut([*texts, *kept.values()], missing)
         table = Table(
             list(map(sheet.read, sheet.places, dtypes, map(missing.get, sheet.places))), sheet.names

@@ -215,7 +215,8 @@ def test_digits_for_a_model_with_no_names(fitted):
     estimator = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(rows, Y)
     client = fitted(estimator)
     assert client.post(json.dumps(rows.tolist()), JSON).json() == pytest.approx(estimator.predict(rows))
-    check_error(client.post("007,1", CSV), 422, "input.not_text", "column 1", "declare")
+    assert client.post("007,1", CSV).json() == pytest.approx(estimator.predict(rows[:1]))
+    check_error(client.post("[[7, 1]]", JSON), 422, "input.not_text", "declare")
 
 
 @pytest.mark.parametrize(
