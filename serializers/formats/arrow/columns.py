@@ -90,7 +90,7 @@ def _is_interval(kind: Any) -> bool:
 
 
 def _is_period(kind: Any) -> bool:
-    return getattr(kind, "extension_name", "") == "pandas.period"
+    return type(kind).__name__ == "ArrowPeriodType"
 
 
 def _is_supported(kind: Any) -> bool:
