@@ -78,7 +78,9 @@ def test_encoders_of_other_libraries(answers, name):
     served.check(ROWS.to_json(orient="records"), model.predict(ROWS), JSON)
 
 
-@pytest.mark.parametrize("rows", [ROWS, ROWS.astype({"rooms": "category", "kids": "category"})])
+@pytest.mark.parametrize(
+    "rows", [ROWS, ROWS.astype({"rooms": "category", "kids": "category"}), ROWS.to_numpy()]
+)
 def test_an_encoder_alone(answers, rows):
     encoder = category_encoders.OrdinalEncoder().fit(rows)
     reply = answers(encoder).post("2,007,2,False,1.5").json()
