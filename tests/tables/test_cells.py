@@ -11,6 +11,10 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
+from mimeserve import Options
+from mimeserve.serializers.formats.csv import arrow_sheet
+from mimeserve.serializers.formats.csv.serializer import Csv
+
 LINES = "application/jsonlines"
 LANES = "gravel,1\nNA,2\nNone,4\nnone,3\nna,7\n NA,5\n,6\nnull,9\npaved,8\n"
 JOBS = "age,job\n30, clerk\n30, pilot\n30, cook\n"
@@ -159,3 +163,13 @@ def test_excels_errors_are_named(answers, error):
     served = answers(fit(read("lane,area\n" + LANES), encoding("lane")))
     served.check_refused(f"lane,area\ngravel,1\ngravel,{error}\n", "Excel's error")
     served.check_refused(f"lane,area\ngravel,1\n{error},2\n", "Excel's error")
+
+
+@pytest.mark.parametrize("last", ["7", "0.5", "NA", "x"])
+def test_a_padded_file_is_read_in_blocks(monkeypatch, last):
+    monkeypatch.setattr(arrow_sheet, "_LARGE", 0)
+    monkeypatch.setattr(arrow_sheet, "_BLOCK", 256)
+    monkeypatch.delattr(Csv, "_decode_plain")
+    text = "a,b,,\n" + " x , 1 , ,\n" * 200 + f"y,{last},,\n"
+    table = Csv().decode(text.encode(), Options(columns={"a": "str", "b": None}))
+    pd.testing.assert_frame_equal(table.to_pandas(), read(text)[["a", "b"]])

@@ -207,7 +207,12 @@ class ArrowSheet(Sheet):
 def _read(body: bytes, options: tuple[object, ...], in_blocks: bool) -> pa.Table:
     if in_blocks:
         with suppress(pa.ArrowInvalid):  # this keeps the first block's types, which a later one may not fit
-            return csv.open_csv(pa.BufferReader(body), *options).read_all()
+            blocks = csv.open_csv(pa.BufferReader(body), *options)
+            # Copies, since the memory that pyarrow's reading thread takes is not given back.
+            copies = ([pa.concat_arrays([each]) for each in block.columns] for block in blocks)
+            return pa.Table.from_batches(
+                [pa.record_batch(each, schema=blocks.schema) for each in copies], blocks.schema
+            )
     return csv.read_csv(pa.BufferReader(body), *options)
 
 
