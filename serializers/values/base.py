@@ -77,7 +77,12 @@ class Value:
 
     def read_column(self, as_floats: bool = False) -> "Value":
         """A list's items as a flat array. With `as_floats`, an integer may come as the equal float."""
-        return value_of(to_column(self.data))
+        column = to_column(items := self.data)
+        if not as_floats and column.dtype.kind == "f":
+            filled = (item for item in items if item is not None)
+            if all(type(item) is bool for item in filled):  # booleans with gaps stay booleans, as in pandas
+                return value_of(np.array(items, object))
+        return value_of(column)
 
     def map_cells(self, function: Callable[[Array], Array]) -> Array:
         """Apply `function` to a column's cells. It must treat each alone: it may get only distinct ones."""

@@ -45,8 +45,8 @@ def _as_trained(column: Array, feature: Feature, key: int | str) -> Array:
 def respelled(column: Value, feature: Feature, key: int | str) -> Value:
     """Texts that the model does not know, as the categories that they stand for."""
     if feature.has_objects:
-        cells = column.map_cells(partial(matched, categories=feature.categories))
-        return value_of(cells if feature.is_objects else _as_durations(cells))
+        found = column.map_cells(partial(matched, categories=feature.categories))
+        return value_of(found if feature.is_objects else _as_durations(found))
     if feature.dtype != "str" or not (feature.categories or feature.takes_integers):
         return column
     if isinstance(column, TextColumn):
@@ -56,7 +56,7 @@ def respelled(column: Value, feature: Feature, key: int | str) -> Value:
     own: dict[object, object] = dict(feature.spellings)
     if feature.find_padded:
         padded = (cell for cell in cells if cell and cell != cell.strip(" \t"))
-        own |= {cell: found for cell in padded if (found := feature.find_padded(cell)) != cell}
+        own |= {cell: text for cell in padded if (text := feature.find_padded(cell)) != cell}
     elif unknown := set(cells).difference(known := (*feature.categories, *feature.markers), [None]):
         if any("#" in cell for cell in unknown):
             refuse_excel_errors(column.data, known, [key])
@@ -103,7 +103,9 @@ def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
         return column
     column = column.copy()
     column[gaps] = feature.missing
-    return column if feature.dtype or feature.is_objects else to_column(column.tolist())
+    # pandas holds booleans with gaps as objects.
+    is_kept = feature.dtype or feature.is_objects or bool in map(type, items)
+    return column if is_kept else to_column(column.tolist())
 
 
 def _knows_blank(feature: Feature) -> bool:

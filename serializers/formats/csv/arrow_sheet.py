@@ -96,6 +96,7 @@ class ArrowSheet(Sheet):
                     doubtful[place] = _TEXT
                 else:
                     self._numbers[place] = numbers
+                    columns[place] = pa.nulls(len(column))  # which frees pyarrow's copy
         if doubtful:
             columns = self._parse(floats | as_text | doubtful)
         if not all(_are_blank(columns[place]).all() for place in spare):
@@ -137,14 +138,16 @@ class ArrowSheet(Sheet):
                 decimal_point=self._decimal,
             ),
         )
+        # pyarrow's own pool would keep the blocks' memory after they are joined.
+        pool = pa.system_memory_pool() if in_blocks else pa.default_memory_pool()
         try:
-            columns = _read(self._body, options, in_blocks).columns
+            columns = _read(self._body, options, in_blocks, pool).columns
         except pa.ArrowInvalid:
             raise DeclinedError from None
-        for place, each in enumerate(columns):
-            columns[place] = each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
-            if in_blocks:
-                pa.default_memory_pool().release_unused()
+        # The largest first, so that the others fit into the memory that it leaves.
+        for place in sorted(range(self.width), key=lambda place: -columns[place].nbytes):
+            each = columns[place]
+            columns[place] = each.chunk(0) if each.num_chunks == 1 else pa.concat_arrays(each.chunks, pool)
         return list(columns)
 
     def _exact(self, column: pa.Array, is_float: bool) -> Array | None:
@@ -204,16 +207,11 @@ class ArrowSheet(Sheet):
         return _with_gaps(texts, markers)
 
 
-def _read(body: bytes, options: tuple[object, ...], in_blocks: bool) -> pa.Table:
+def _read(body: bytes, options: tuple[object, ...], in_blocks: bool, pool: pa.MemoryPool) -> pa.Table:
     if in_blocks:
         with suppress(pa.ArrowInvalid):  # this keeps the first block's types, which a later one may not fit
-            blocks = csv.open_csv(pa.BufferReader(body), *options)
-            # Copies, since the memory that pyarrow's reading thread takes is not given back.
-            copies = ([pa.concat_arrays([each]) for each in block.columns] for block in blocks)
-            return pa.Table.from_batches(
-                [pa.record_batch(each, schema=blocks.schema) for each in copies], blocks.schema
-            )
-    return csv.read_csv(pa.BufferReader(body), *options)
+            return csv.open_csv(pa.BufferReader(body), *options, memory_pool=pool).read_all()
+    return csv.read_csv(pa.BufferReader(body), *options, memory_pool=pool)
 
 
 def _with_gaps(texts: pa.Array, missing: frozenset[str] | None) -> TextColumn:

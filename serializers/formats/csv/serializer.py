@@ -222,7 +222,7 @@ def _dtypes(sheet: Sheet, options: Options) -> list[str | None]:
     if options.text_columns:
         return [_TEXT] * len(sheet.places)
     if keys := _keys(sheet, options):
-        known = {**options.columns, **dict(enumerate(options.unnamed))}
+        known: dict[object, str | None] = dict([*options.columns.items(), *enumerate(options.unnamed)])
         return [known.get(keys.get(place), _TEXT) for place in sheet.places]  # the rest will be dropped
     is_numeric = options.wants == "numbers" or sheet.layout.must_be_numeric
     dtype = _NUMBER if is_numeric else _TEXT if options.wants == "text" else None
