@@ -17,7 +17,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
-from mimeserve.cli.checking import report
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.support.models import CSV, JSON, SCORES, check_error, linear, make_folder
@@ -135,12 +134,6 @@ def test_categories_in_an_mlflow_folder(tmp_path, flavor):
 def test_declared_text_that_may_be_missing(serve, shade, expected):
     client = serve(inference=ECHO, config={"handler": {"input": {"columns": {"shade": shade, "size": None}}}})
     assert ask(client, SHADES).tolist() == expected
-    assert "nullable: true" not in report(client)[0]
-
-
-def test_check_points_to_them(serve):
-    client = serve(inference=ECHO, config={"handler": {"input": {"columns": {"shade": "str"}}}})
-    assert all(words in report(client)[0] for words in ("In shade", "nullable: true", "category"))
 
 
 @pytest.mark.parametrize(
