@@ -1,5 +1,6 @@
 """What one column is, from all the parts of the file."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,7 +8,11 @@ import pandas
 from pandas.api.types import infer_dtype
 from pandas.tseries.api import guess_datetime_format
 
+from ..handler.common.errors import LoadError
 from ..serializers.formats.csv.cells import PANDAS_MISSING
+from ..serializers.values.dates import COUNTS
+
+_EPOCH_MS = re.compile(r"\d{13}(\.0)?")
 
 
 @dataclass
@@ -48,7 +53,13 @@ class Column:
 
     def _observe_times(self, filled: Any) -> None:
         if self.format is None and isinstance(first := filled.iloc[0], str):
-            self.format = guess_datetime_format(first.strip()) or ""
+            is_epoch = _EPOCH_MS.fullmatch(first)
+            self.format = "epoch_ms" if is_epoch else guess_datetime_format(first.strip()) or ""
+        if self.zone is None and "%z" in (self.format or "") and not filled.str.endswith("Z").all():
+            raise LoadError(
+                f"the times in {filled.name!r} have an offset, which does not tell their zone: "
+                "add --zone, with a name such as America/New_York or a fixed offset"
+            )
         if self.zone is None and (zone := self._parsed(filled).dt.tz) is not None:
             self.zone = str(zone).removeprefix("UTC") or "UTC"
 
@@ -74,7 +85,14 @@ class Column:
 
     def _parsed(self, cells: Any) -> Any:
         has_offsets = "%z" in (self.format or "")
-        times = pandas.to_datetime(cells, format=self.format or None, utc=has_offsets and bool(self.zone))
+        if self.format in COUNTS:
+            origin = "1899-12-30" if self.format == "excel" else "unix"
+            unit = self.format.removeprefix("epoch_").replace("excel", "D")
+            times = pandas.to_datetime(
+                pandas.to_numeric(cells), unit=unit, origin=origin, utc=bool(self.zone) and unit != "D"
+            )
+        else:
+            times = pandas.to_datetime(cells, format=self.format or None, utc=has_offsets and bool(self.zone))
         if not self.zone:
             return times
         return times.dt.tz_localize(self.zone) if times.dt.tz is None else times.dt.tz_convert(self.zone)

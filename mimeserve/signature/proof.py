@@ -19,6 +19,7 @@ from ..serializers.base import is_installed
 from ..serializers.values import Table, Value
 
 _ALONE = 40
+_AS_PANDAS = "header=present; header_rows=1; empty_rows=keep; totals=keep"
 # float32 sums come out differently for one row and for many.
 _TOLERANCE, _FLOAT32_TOLERANCE = 1e-9, 1e-5
 _ACCEPT = "application/json; nonfinite=literal; keep=; top_k=; output="
@@ -33,7 +34,7 @@ class Proof:
         self._given: Value | None = None
         self.model = LocalModel(folder, Overrides(variables=OFFLINE, stages={"conform": self._watch}))
         mark = "comma" if decimal == "," else "point"
-        self._csv = f"text/csv; header=present; delimiter=comma; empty_rows=keep; decimal={mark}"
+        self._csv = f"text/csv; delimiter=comma; decimal={mark}; {_AS_PANDAS}"
         self.formats: set[str] = set()
         self.rows = self.rows_alone = 0
 

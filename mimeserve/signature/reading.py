@@ -45,7 +45,12 @@ class TrainingFile:
             parts = (batch.to_pandas() for batch in ParquetFile(self.path).iter_batches(_ROWS))
         elif self._type == LINES:
             parts = pandas.read_json(
-                self.path, lines=True, chunksize=_ROWS, dtype=dtypes or True, precise_float=True
+                self.path,
+                lines=True,
+                chunksize=_ROWS,
+                dtype=dtypes or True,
+                precise_float=True,
+                convert_dates=not self.options.dates,
             )
         else:
             missing = {name: each.markers for name, each in columns.items()}
@@ -54,11 +59,12 @@ class TrainingFile:
 
     def cells(self) -> Iterator[Any]:
         """The parts of a CSV file as the text that it holds."""
-        parts: Iterator[Any] = self._csv(dtype=str, na_filter=False, skipinitialspace=False)
-        return parts
+        names = self.names()
+        parts = self._csv(dtype=str, na_filter=False, skipinitialspace=False)
+        return (part.set_axis(names, axis=1) for part in parts)
 
     def names(self) -> list[str]:
-        return list(map(str, next(self.cells() if self.is_csv else self.parts({})).columns))
+        return list(map(str, next(self._csv(dtype=str) if self.is_csv else self.parts({})).columns))
 
     def _csv(self, **chosen: object) -> Any:
         options = self.options

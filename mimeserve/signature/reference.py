@@ -6,6 +6,7 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+from pandas import CategoricalDtype
 
 from ..handler.common.errors import LoadError
 from ..handler.hosts.local import LocalModel
@@ -55,7 +56,7 @@ class Reference:
             }:
                 frame[name] = frame[name].map(lambda cell, known=objects: known.get(cell, cell))
             if feature.is_category:
-                frame[name] = frame[name].astype("category")
+                frame[name] = frame[name].astype(object).astype(CategoricalDtype(feature.categories))
         reads_documents = self._estimator and self._estimator.reads_documents and frame.shape[1] == 1
         return frame.iloc[:, 0] if reads_documents else frame
 

@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from xgboost import XGBRegressor
 
 from mimeserve.cli import main
 from mimeserve.cli.checking import report
@@ -101,8 +102,10 @@ def test_it_declares_only_what_the_model_takes_and_stores_no_row(run, tmp_path):
         (
             "a,b\n2024-01-01 00:30-05:00,x\n2024-01-02 07:00-05:00,y\n",
             {"parse_dates": ["a"]},
-            "--parse-dates a",
+            "--parse-dates a --zone -05:00",
         ),
+        ("a, b\n1, x\n2, y\n", {"skipinitialspace": True}, "--skipinitialspace"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", {}, ""),
         ("a,b\nTrue,y\n,x\nFalse,x\n", {"dtype": {"b": "category"}}, "--dtype b=category"),
     ],
 )
@@ -195,4 +198,29 @@ def test_it_proves_a_classifier_of_several_targets(run):
     frame = pd.read_csv("train.csv")
     steps = spelled("kids"), OneHotEncoder(), MultiOutputClassifier(LogisticRegression())
     status, text = run(make_pipeline(*steps).fit(frame, [[0, 1], [1, 2], [0, 3], [1, 1]]), "train.csv")
+    assert status == 0, text
+
+
+def test_an_offset_is_not_taken_for_a_zone(run, tmp_path):
+    frame = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=3, freq="5h", tz="America/New_York")})
+    frame.to_csv("train.csv", index=False)
+    model = make_pipeline(FunctionTransformer(lambda rows: rows["at"].dt.hour.to_frame()), Ridge(0))
+    status, text = run(model.fit(frame, [0, 5, 10]), "train.csv", "--parse-dates", "at")
+    assert (status, "add --zone" in text) == (1, True)
+    assert run(model, "train.csv", "--parse-dates", "at", "--zone", "America/New_York")[0] == 0
+    assert Client("model").post("at\n2024-07-01 05:00:00-04:00", CSV).json() == [pytest.approx(5)]
+
+
+def test_dates_as_to_json_writes_them(run):
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-09", periods=3, unit="ms")})
+    frame.to_json("train.jsonl", orient="records", lines=True)
+    status, text = run(fitted(frame, "t"), "train.jsonl", "--parse-dates", "t")
+    assert (status, columns()["t"]["format"]) == (0, "epoch_ms"), text
+
+
+def test_a_booster_with_integers_for_categories(run):
+    frame = pd.DataFrame({"c": pd.Categorical([1, 2, 3] * 9)})
+    frame.to_csv("train.csv", index=False)
+    model = XGBRegressor(n_estimators=3, enable_categorical=True, n_jobs=1).fit(frame, frame.c.astype(int))
+    status, text = run(model.get_booster(), "train.csv")
     assert status == 0, text
