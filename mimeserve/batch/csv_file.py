@@ -5,7 +5,7 @@ import io
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice, pairwise
+from itertools import islice
 
 from ..serializers.base import Options
 from ..serializers.charsets import utf8_margin
@@ -14,7 +14,7 @@ from ..serializers.formats.csv.cells import decimal_evidence, find_decimal, may_
 from ..serializers.formats.csv.layout import first_cells, reader
 from ..serializers.formats.csv.serializer import number_cells
 from ..serializers.formats.csv.sheet import FALLBACK_CHARSET, Rows, Sheet, apply_empty_rows, unpad
-from ..serializers.formats.csv.totals import is_totals, may_be_totals, totals_param
+from ..serializers.formats.csv.totals import count_totals, may_be_totals, totals_param
 from .batches import TextBatch
 from .files import TSV, BatchError, Source, in_flags
 from .records import Record, csv_records, in_groups, read_blocks, read_lines
@@ -82,24 +82,25 @@ class CsvFile:
         return text.getvalue().encode(self._charset)
 
     def _above_totals(self, rows: Iterator[Record], totals: list[Record]) -> Iterator[Record]:
-        """The rows, but for a last one of totals, which is put into `totals`."""
-        held: list[Record] = []  # the last row that is filled, and the empty ones below it
+        """The rows, but for the last one or two if they are totals, which are put into `totals`."""
+        before: list[Record] = []  # each is a row that is filled, and the empty ones below it
+        held: list[Record] = []
         for row in rows:
             if not self._may_be_empty(row[1]):
-                yield from held
-                held.clear()
+                yield from before
+                before, held = held, []
             held.append(row)
-        if held and self._totals != "keep" and may_be_totals(held[0][1]):
+        if before and self._totals != "keep" and may_be_totals(held[0][1]):
             with suppress(csv.Error):
-                if is_totals(self._cells(held[0][1]), self._cells_above_last):
-                    totals.append(held.pop(0))
-        yield from held
+                cells = self._cells(before[0][1]), self._cells(held[0][1])
+                count = count_totals(*cells, self._filled_cells, self._options)
+                totals += [each.pop(0) for each in (before, held)[2 - count :]]
+        yield from before + held
 
-    def _cells_above_last(self) -> Iterator[list[str]]:
+    def _filled_cells(self) -> Iterator[list[str]]:
         with self._lines() as (lines, _):
             records = islice(self._records(lines), self._layout.first_row - 1, None)
-            filled = (record for _, record in records if not self._may_be_empty(record))
-            yield from (self._cells(record) for record, _ in pairwise(filled))
+            yield from (self._cells(record) for _, record in records if not self._may_be_empty(record))
 
     def _rows(self, records: Iterator[Record]) -> Iterator[Record]:
         """The records that the endpoint takes for rows. Only one that may be empty needs to be parsed."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from ..errors import Misfit, quote
 from .arrays import Array, Path
 
-_EXCEL_ERRORS = frozenset(
+EXCEL_ERRORS = frozenset(
     ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
 )
 
@@ -15,7 +15,7 @@ def unexpected(expected: str, cell: str) -> str:
     """The problem with a cell, which says so if it is what a spreadsheet's failed formula leaves."""
     problem = f"expected {expected}, found {quote(cell := cell.strip())}"
     cause = ", which is Excel's error for a formula that failed: mend the formula, or empty the cell"
-    return problem + cause if cell in _EXCEL_ERRORS else problem
+    return problem + cause if cell in EXCEL_ERRORS else problem
 
 
 def padded_spellings(cells: Iterable[object], categories: Collection[object]) -> dict[object, object]:
@@ -41,6 +41,6 @@ def _bare(category: str) -> str:
 def refuse_excel_errors(cells: Array, categories: Collection[object], column: Path) -> None:
     items = cells.tolist()
     unknown = (cell for cell in set(items).difference(categories) if isinstance(cell, str))
-    if errors := [cell for cell in unknown if cell.strip() in _EXCEL_ERRORS]:
+    if errors := [cell for cell in unknown if cell.strip() in EXCEL_ERRORS]:
         row = min(map(items.index, errors))
         raise Misfit("model.refused", unexpected("a category", items[row]), (row, *column))

@@ -1,5 +1,6 @@
 """Which lines of a file are rows: titles, headers, units, totals, and arrays sent as JSON Lines."""
 
+import io
 import json
 
 import pandas as pd
@@ -139,6 +140,59 @@ def test_totals_of_a_long_sheet_with_decimal_commas(encoding):
     body = "id;x\r\n" + "7;1,5\r\n" * 3000 + ";4.500,0\r\n;\r\n"
     with pytest.raises(RequestError, match=r"row 3002: .* totals"):
         Csv().decode(body.encode(encoding), Options())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "title,seq,len\nAlien,0,117\nAliens,1,137\nHeat,0,170\nTotal Recall,1,113",
+        "brand,open,price\nShell,1,1.5\nTotal,1,1.6",
+        "brand,share,n\nShell,0.1,10\nBP,0.2,40\nTotal,0.4,7",
+        "age,kids\n30,1\n40,2\n,3",
+        "city,kids\nA,1\nB,1\n,2",
+        "id,a,b\nx,1,2\ny,3,5\nAll,4,8",
+        "id,a,b\nx,1,2\ny,3,5\nAverage,2,3.5",
+        "age,w\nunknown,\n1,2\n2,1",
+        "kids,rooms,a\nmany,big,\n1,2,3\n2,1,4",
+    ],
+)
+def test_ordinary_rows_are_neither_totals_nor_units(body):
+    options = Options(columns=dict.fromkeys(body.split("\n")[0].split(",")))
+    assert len(Csv().decode(body.encode(), options)) == body.count("\n")
+
+
+def test_a_piece_of_batch_transform_has_no_totals_without_a_label():
+    for body in (b"1,2\n1,3\n,5", b"1,2,1\n1,3,1\n,5,2"):
+        assert len(Csv().decode(body, Options(line_per_row=True))) == 3
+
+
+@pytest.mark.parametrize(
+    "end", ["All,4,7", "North Total,4,7", "Total,4,7\nAverage,2,3.5", "Mean,2,3.5\nTotal,4,7"]
+)
+def test_other_labels_of_totals(answers, mixed, end):
+    served, body = answers(mixed), f"{HEADER}\na,1,2\nb,3,5\n{end}\n"
+    served.check_refused(body, "totals=skip")
+    frame = pd.DataFrame([["a", 1, 2], ["b", 3, 5]], columns=FRAME.columns)
+    served.check(body, mixed.predict(frame), f"{CSV}; totals=skip", head=None)
+
+
+def test_failed_formulas_are_no_units(answers, numeric):
+    answers(numeric).check_refused("age,spend\n#DIV/0!,#REF!\n1,2\n3,5\n", "error for a formula")
+
+
+def test_a_name_of_several_words_above_texts(answers, tfidf):
+    answers(tfidf).check_refused("Review Text\ngood film\nbad film\n", "header=present or header=absent")
+
+
+@pytest.mark.parametrize("columns", [None, {"n": "int64", "c": {"dtype": "str", "missing": "pandas"}}])
+def test_a_category_whose_quotes_pandas_kept(answers, columns):
+    body = 'n,c\n1, "a"\n2, "b"\n4, "a"\n'
+    frame = pd.read_csv(io.StringIO(body))
+    encoder = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["c"]), remainder="passthrough"
+    )
+    model = make_pipeline(encoder, LinearRegression()).fit(frame, [1, 9, 2])
+    answers(model, **({"input": {"columns": columns}} if columns else {})).check(body, model.predict(frame))
 
 
 def test_an_array_sent_as_json_lines(answers, mixed):

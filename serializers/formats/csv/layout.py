@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ...base import Options, bad_parameter
 from ...errors import RequestError, quote_all, unreadable
+from ...values.categories import EXCEL_ERRORS
 from ...values.names import fold
 from .cells import is_missing, is_number
 
@@ -22,6 +23,14 @@ _AMOUNT = re.compile(r"\W{0,2}\d[\d.,]* ?\S{0,3}")
 _TEXT_NAMES = ("text", "input", "inputs")
 _IDENTIFIER = re.compile(r"[^\W\d](?:[\w.-]{0,38}\w)?")
 _LETTER_OR_UNIT = re.compile(r"[^\W\d]|[%$€£°]")
+_UNIT = re.compile(
+    r"[(\[].+[)\]]|.{0,3}[%$€£°].{0,3}|(?:[kcmµ]?[mg]|[km]?wh?|[mk]?pa|ml|ms|sec|min|hrs?|yrs?|lbs?|oz|ft|mph"
+    r"|(?:second|minute|hour|day|week|month|year|dollar|euro)s|usd|eur|gbp|percent)[23²³]?(?:/\w{1,5})?",
+    re.IGNORECASE,
+)
+_TEXT_TITLE = re.compile(
+    r"(?:[\w'-]{1,20} ){1,3}(?:text|review|comment|message|sentence|description|title)s?", re.IGNORECASE
+)
 _FENCE = re.compile(r"\s*(?:```|~~~)")
 _HEAD_ROWS, _HEAD_CELLS, _WIDEST_HEADER = 20, 100, 200_000
 
@@ -112,7 +121,9 @@ def _title_rows(head: list[Record], options: Options) -> int:
 
 
 def _is_words(cell: str, options: Options) -> bool:
-    """Whether a cell could be a title or a unit, and is neither an amount nor a missing value."""
+    """Whether a cell could be a title or a unit, and is no amount, missing value or failed formula."""
+    if cell.strip() in EXCEL_ERRORS:
+        return False
     return bool(_LETTER_OR_UNIT.search(cell)) and not (_is_marker(cell, options) or _AMOUNT.fullmatch(cell))
 
 
@@ -133,7 +144,11 @@ def _continues_header(names: list[str], below: list[Record], options: Options) -
     units, others, has_dash = [], [], False
     for name, dtype, cell, *column in zip(names, by_place, second, *rows, strict=False):
         has_numbers = all(map(is_number, column)) and not all(map(is_missing, column))
-        if has_numbers and dtypes.get(fold(name), dtype) != "str":
+        dtype = dtypes.get(fold(name), dtype)
+        # A column of unknown type may hold any word, so there only a unit or a declared name counts.
+        may_be_data = dtype is None and options.wants != "numbers" and _is_words(cell, options)
+        may_be_data = may_be_data and not _UNIT.fullmatch(cell.strip()) and fold(cell) not in dtypes
+        if has_numbers and dtype != "str" and not may_be_data:
             if _is_words(cell, options):
                 units.append(cell)
             # A dash says that a column has no unit.
@@ -293,7 +308,7 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
 def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
     """Whether a first row that the model could take is more likely a header that it does not know."""
     takes_any_text = (options.text_columns or options.wants == "text") and not options.columns
-    if takes_any_text and all(map(_is_identifier, filter(None, cells))):
+    if takes_any_text and all(map(_may_name_texts, filter(None, cells))):
         return True
     if options.text_columns:
         return False
@@ -308,7 +323,9 @@ def _may_be_names(cells: list[str], below: list[str], options: Options) -> bool:
     return len(cells) > 2 and all("." in cell for cell in below if cell)
 
 
-def _is_identifier(cell: str) -> bool:
+def _may_name_texts(cell: str) -> bool:
+    if _TEXT_TITLE.fullmatch(cell.strip()):
+        return True
     # A script without letter case may write a whole sentence with no space.
     return bool(_IDENTIFIER.fullmatch(cell.strip())) and cell.lower() != cell.upper()
 

@@ -5,7 +5,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice, pairwise
+from functools import partial
+from itertools import islice, tee
+from typing import TypeVar
 
 from ...base import Options, bad_parameter
 from ...errors import RequestError, unreadable
@@ -13,14 +15,20 @@ from .cells import is_number, read_number
 from .layout import find_layout, lines_of, reader
 from .sheet import read_text
 
+_Item = TypeVar("_Item")
+
 _LABEL = re.compile(
     r"\W*(?:(?:grand|sub|overall)\W?)?(?:totals?|totale|totaal|sum|summe|gesamt)\b.{0,30}", re.I
 )
+_LOOSE_LABEL = re.compile(r"all|.{1,40}\W(?:sub)?totals?:?", re.I)
+_MEAN_LABEL = re.compile(r"\W*(?:average|avg|mean)\W*", re.I)
 _LETTERS = bytes(range(ord("a"), ord("z") + 1))
-_LABEL_PARTS = re.compile(rb"tota|sum|gesamt")
+_LABEL_PARTS = re.compile(rb"tota|sum|gesamt|\b(?:all|average|avg|mean)\b")
 _EMPTY_CELL = re.compile(rb"^[,;\t|]|[,;\t|][,;\t|]")
 _PADDING = ' \t\r\n\x1a",;|'
 _TAIL_BYTES, _SAMPLE_ROWS = 2**14, 200
+_MANY_TERMS = 20
+"""So many numbers do not add up to the next one by chance."""
 
 
 def totals_param(options: Options) -> str | None:
@@ -31,7 +39,7 @@ def totals_param(options: Options) -> str | None:
 
 
 def totals_error(row: int) -> RequestError:
-    problem = "the last row looks like the totals of the rows above"
+    problem = "it looks like the totals of the rows above"
     remedy = "add totals=skip to Content-Type to leave it out, or totals=keep to score it"
     return unreadable("csv.ambiguous", f"row {row}: {problem}: {remedy}", row=row)
 
@@ -49,16 +57,19 @@ def without_totals(body: bytes, options: Options) -> tuple[bytes, Options]:
     with suppress(csv.Error):
         delimiter, first_row = find_layout(text, options)[:2]
         start = _last_line(text)
+        starts = [_last_line(text[:start]), start]
 
         def rows() -> Iterator[tuple[int, list[str]]]:
             records = islice(reader(lines_of(text), delimiter, strict=False), first_row - 1, None)
             return (record for record in records if any(map(str.strip, record[1])))
 
         last = next(reader(lines_of(text[start:]), delimiter, strict=True))[1]
-        if is_totals(last, lambda: (cells for (_, cells), _ in pairwise(rows()))):
+        before = next(reader(lines_of(text[starts[0] :]), delimiter, strict=False))[1]
+        if count := count_totals(before, last, lambda: (cells for _, cells in rows()), options):
             if policy is None:
-                raise totals_error(max(row for row, _ in rows()))
-            return text[:start].encode(), options._replace(params={**options.params, "charset": "utf-8"})
+                raise totals_error([row for row, _ in rows()][-count])
+            params = {**options.params, "charset": "utf-8"}
+            return text[: starts[-count]].encode(), options._replace(params=params)
     return body, options
 
 
@@ -77,17 +88,44 @@ def may_be_totals(line: bytes) -> bool:
     return bool(_EMPTY_CELL.search(line.translate(None, b' "\r\n') + b","))
 
 
-def is_totals(last: list[str], above: Callable[[], Iterable[list[str]]]) -> bool:
-    """With a label, one cell must add up its column. With an empty id or text in its place, all must."""
-    last = list(map(str.strip, last))
-    sample = [cells for cells in islice(above(), _SAMPLE_ROWS) if len(cells) == len(last)]
-    if any(map(_LABEL.fullmatch, last)):
-        return any(_summed(last, above(), mark, is_labelled=True) for mark in ".,")
-    blanks = [place for place, cell in enumerate(last) if not cell]
+def count_totals(
+    before: list[str], last: list[str], rows: Callable[[], Iterable[list[str]]], options: Options
+) -> int:
+    """How many of the last two of `rows` are no data. A row of means counts only beside one of totals."""
+    before, last = list(map(str.strip, before)), list(map(str.strip, last))
+    above = partial(_all_but, rows, 2)
+    for totals, means in ((before, last), (last, before)):
+        is_pair = any(map(_MEAN_LABEL.fullmatch, means)) and _is_totals(totals, above, options)
+        if is_pair and any(all(_agreement(means, above(), mark, needs_sum=False) or [0]) for mark in ".,"):
+            return 2
+    return int(_is_totals(last, partial(_all_but, rows, 1), options))
+
+
+def _all_but(items: Callable[[], Iterable[_Item]], count: int) -> Iterator[_Item]:
+    behind, ahead = tee(items())
+    return (item for item, _ in zip(behind, islice(ahead, count, None), strict=False))
+
+
+def _is_totals(row: list[str], above: Callable[[], Iterable[list[str]]], options: Options) -> bool:
+    """The less a row's label says, the more of its numbers must agree with their columns."""
+    by_mark = (_agreement(row, above(), mark) for mark in ".,")
+    if any(map(_LABEL.fullmatch, row)):
+        return any(2 * sum(map(bool, terms)) > len(terms) for terms in by_mark)
+    if any(map(_LOOSE_LABEL.fullmatch, row)):
+        return any(all(terms) and max(terms, default=0) > 1 for terms in by_mark)
+    if options.line_per_row:  # the last row of a piece is seldom the last of its file
+        return False
+    sample = [cells for cells in islice(above(), _SAMPLE_ROWS) if len(cells) == len(row)]
+    blanks = [place for place, cell in enumerate(row) if not cell]
     lacks_label = len(sample) > 1 and any(
         _holds_labels([cells[place].strip() for cells in sample], is_first=place == 0) for place in blanks
     )
-    return lacks_label and any(_summed(last, above(), mark, is_labelled=False) for mark in ".,")
+    return lacks_label and any(
+        len(terms) == len(row) - len(blanks)
+        and all(terms)
+        and (sum(each > 1 for each in terms) > 1 or max(terms, default=0) >= _MANY_TERMS)
+        for terms in (_agreement(row, above(), mark, takes_means=False) for mark in ".,")
+    )
 
 
 def _holds_labels(column: list[str], is_first: bool) -> bool:
@@ -95,28 +133,39 @@ def _holds_labels(column: list[str], is_first: bool) -> bool:
     return all(column) and (not is_number(column[0]) or (is_first and all(map(str.isdigit, column))))
 
 
-def _summed(last: list[str], above: Iterable[list[str]], mark: str, is_labelled: bool) -> bool:
-    totals = {place: _amount(cell, mark) for place, cell in enumerate(last) if cell}
-    sums = {place: 0.0 for place, total in totals.items() if total is not None}
-    terms, signed, needed = dict.fromkeys(sums, 0), set(), 1 if is_labelled else len(totals)
-    for index, cells in enumerate(each for each in above if len(each) == len(last)):
-        for place in list(sums):
-            amount = _amount(cells[place], mark) or 0.0
-            sums[place] += amount
-            terms[place] += amount != 0
-            if amount < 0:
-                signed.add(place)
-            # A long column with no negative number is given up once it has passed its total.
-            if index > _SAMPLE_ROWS and place not in signed and sums[place] > 2 * abs(totals[place] or 0):
-                del sums[place]
-        if len(sums) < needed:
-            return False
-    found = [
-        terms[place]
-        for place, total in sums.items()
-        if math.isclose(total, totals[place] or 0, abs_tol=_rounding(last[place], mark, terms[place]))
-    ]
-    return len(found) >= needed and max(found, default=0) >= (1 if is_labelled else 2)
+def _agreement(
+    row: list[str], above: Iterable[list[str]], mark: str, needs_sum: bool = True, takes_means: bool = True
+) -> list[int]:
+    """For each number of the row, how many terms it is the sum or the mean of, or else 0.
+
+    Zeros are no terms, but a column of them counts as one. With `needs_sum`, a row with no sum gets nothing.
+    """
+    totals = {place: total for place, cell in enumerate(row) if (total := _amount(cell, mark)) is not None}
+    sums, terms, counts = dict.fromkeys(totals, 0.0), dict.fromkeys(totals, 0), dict.fromkeys(totals, 0)
+    signed = set()
+    for index, cells in enumerate(each for each in above if len(each) == len(row)):
+        for place in totals:
+            if (amount := _amount(cells[place], mark)) is not None:
+                sums[place] += amount
+                terms[place] += amount != 0
+                counts[place] += 1
+                if amount < 0:
+                    signed.add(place)
+        # A long table is given up once every column has passed its total, with no negative number.
+        may_stop = needs_sum and index > _SAMPLE_ROWS and not signed
+        if may_stop and all(sums[place] >= 2 * abs(total) for place, total in totals.items()):
+            return []
+    # A number that needs the other decimal mark agrees with nothing.
+    other = "," if mark == "." else "."
+    found = [0 for cell in row if _amount(cell, mark) is None and _amount(cell, other) is not None]
+    has_sum = False
+    for place, total in totals.items():
+        is_sum = math.isclose(sums[place], total, abs_tol=_rounding(row[place], mark, terms[place]))
+        mean = sums[place] / max(counts[place], 1)
+        is_mean = takes_means and math.isclose(mean, total, abs_tol=_rounding(row[place], mark, 0))
+        has_sum |= is_sum and terms[place] > 0
+        found.append(max(terms[place], 1) if is_sum or is_mean else 0)
+    return found if has_sum or not needs_sum else []
 
 
 def _amount(cell: str, mark: str) -> float | None:
@@ -127,4 +176,4 @@ def _amount(cell: str, mark: str) -> float | None:
 def _rounding(total: str, mark: str, terms: int) -> float:
     """How far a sum may be off, since a spreadsheet saves numbers rounded as it shows them."""
     digits = len(total.partition(mark)[2])
-    return 0.5 * 0.1**digits * math.sqrt(terms + 3) if digits else 1e-9
+    return 0.5 * 0.1**digits * (math.sqrt(terms + 3) if terms > 1 else 1.5) if digits else 1e-9
