@@ -51,7 +51,8 @@ def without_totals(body: bytes, options: Options) -> tuple[bytes, Options]:
         return body, options
     tail = body[-_TAIL_BYTES:].replace(b"\0", b"")
     start = _last_line(tail.decode("latin-1"))
-    if not (start or len(body) > _TAIL_BYTES) or not may_be_totals(tail[start:]):
+    has_rows_above = start or any(body.find(end, 0, -_TAIL_BYTES) >= 0 for end in (b"\n", b"\r"))
+    if not has_rows_above or not may_be_totals(tail[start:]):
         return body, options
     text = read_text(body, options)
     with suppress(csv.Error):
