@@ -33,13 +33,13 @@ def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], N
             try:
                 opened = Folder.at(stack.enter_context(open_model(archive)))
                 folder = _named_apart(Folder(opened.path, folder.manifest | opened.manifest), archive, pools)
-                pools.append(new_pool(folder, archive.name, size=config.count_workers(folder)))
+                pools.append(new_pool(folder, archive.name, size=config.workers or 1))
             except LoadError as error:  # the other archives are still served
                 pools.append(new_pool(folder, archive.name, size=0))
                 pools[-1].failure = error
         if not pools:
             folder = Folder.at(stack.enter_context(open_model(path)))
-            pools.append(new_pool(folder, path.resolve().name, size=config.count_workers(folder)))
+            pools.append(new_pool(folder, path.resolve().name, size=config.workers or 1))
         registry = ModelRegistry(pools)
         server = stack.enter_context(Server(registry, Metrics(config, shared), config).running(sock))
         for pool in registry.pools:
