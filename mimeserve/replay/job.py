@@ -37,9 +37,13 @@ def replay(capture: Path, new: Sender, old: Sender | None, given: Mapping[str, s
 
 
 def _record_outcome(report: Report, source: str, old: Answer, new: Answer) -> None:
+    report.lacks_statuses |= old.status is None
     report.old_times.add(old.seconds)
     report.new_times.add(new.seconds)
     if old.status == new.status and not is_success(new):
+        if old.seconds is None:  # a captured request that a client got wrong is still refused
+            report.same += 1
+            return
         # This says nothing about the model: a wrong URL or Content-Type fails alike on both sides.
         report.skipped[f"both answered {new.status}"].add(source)
         return

@@ -1,4 +1,4 @@
-"""Requests and their recorded replies, from SageMaker Data Capture or from plain files."""
+"""Requests and their recorded replies, from our own capture, SageMaker Data Capture or from plain files."""
 
 import base64
 import gzip
@@ -20,13 +20,16 @@ _HEADERS = {
     "customAttributes": "X-Amzn-SageMaker-Custom-Attributes",
 }
 
+_OWN_HEADERS = ("Accept", "Content-Encoding", "explain", "Inference-Header-Content-Length")
+
 
 class Answer(NamedTuple):
     content_type: str
     body: bytes
     status: int | None = None
-    """None for a captured reply, which has no status and no duration."""
+    """None for a reply that SageMaker captured."""
     seconds: float | None = None
+    """None for any captured reply."""
 
 
 class Record(NamedTuple):
@@ -76,12 +79,20 @@ def _parse(source: str, line: bytes) -> Record | Skip:
         if request is None:
             return Skip(source, "no request was captured")
         headers = {name: _header(_member(metadata, key)) for key, name in _HEADERS.items()}
+        if _member(metadata, "route") == "openai":
+            return Skip(source, "a request to OpenAI's route cannot be replayed")
+        own = _own_headers(_member(_member(capture, "endpointInput"), "headers"))
     except (ValueError, RecursionError) as error:
         return Skip(f"{source} ({error})", "broken line")
-    # Accept is not captured, so ask for what the client got, less the charset that a server adds by itself.
-    accept = _CHARSET.sub("", reply.content_type) if reply else ""
-    headers |= {"Content-Type": request.content_type, "Accept": accept}
+    # SageMaker captures no Accept, so ask for what the client got, less the charset that a server adds.
+    accept = _CHARSET.sub("", reply.content_type) if reply and own is None else ""
+    headers |= {"Content-Type": request.content_type, "Accept": accept, **(own or {})}
     return Record(source, request.body, headers, reply)
+
+
+def _own_headers(given: object) -> dict[str, str] | None:
+    """The headers that only our own server captures."""
+    return None if given is None else {name: _header(_member(given, name.lower())) for name in _OWN_HEADERS}
 
 
 def _member(holder: object, key: str) -> object:
@@ -99,7 +110,9 @@ def _payload(part: object) -> Answer | None:
     if not isinstance(data, str):
         raise ValueError(f"expected the data as a string, found {quote(data)}")
     body = base64.b64decode(data, validate=True) if encoding == "BASE64" else data.encode()
-    return Answer(_header(_member(part, "observedContentType")), body)
+    if not isinstance(status := _member(part, "status"), int | None):
+        raise ValueError(f"expected the status as a number, found {quote(status)}")
+    return Answer(_header(_member(part, "observedContentType")), body, status)
 
 
 def _header(value: object) -> str:

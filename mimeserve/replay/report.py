@@ -52,6 +52,8 @@ class Report:
     atol: float
     allows_skipped: bool
     allows_ambiguous: bool = False
+    lacks_statuses: bool = False
+    """Whether some of the old replies were captured by SageMaker."""
     same: int = 0
     ambiguous: int = 0
     different: int = 0
@@ -125,7 +127,7 @@ class Report:
         for side, times in (("old", self.old_times.summary()), ("new", self.new_times.summary())):
             shown = "median {median:g} ms, p99 {p99:g} ms".format(**times) if times else "not known"
             lines.append(f"Latency, {side}: {shown}")
-        if self.new_times and not self.old_times:
+        if self.lacks_statuses:
             lines.append(
                 "A capture has no status, latency or Accept: each recorded reply counts as a success."
             )

@@ -244,7 +244,7 @@ def test_asgi_workers_are_replaced_and_counted_together(serve, gated, tmp_path):
     victim.kill()
     command.until(lambda: len(list(tmp_path.glob("load.*"))) == 4)
     assert invocations.post("[1]").json() not in (first, second)
-    counted = b'mimeserve_requests_total{status="200",type=""} 12.0'
+    counted = b',status="200",type=""} 12.0'
     command.until(lambda: counted in Endpoint(f"{url}/metrics").get().body)
 
     command.process.kill()

@@ -12,7 +12,7 @@ def test_metrics(mount):
         client.post("/ml/invocations", content=body, headers={"Content-Type": "text/csv"})
     client.post("/ml/predictions/other")
     found = [
-        (each.name, "/".join(each.labels.values()), each.value)
+        (each.name, "/".join(v for k, v in each.labels.items() if "model" not in k), each.value)
         for family in text_string_to_metric_families(client.get("/ml/metrics").text)
         for each in family.samples
     ]

@@ -13,6 +13,9 @@ from typing import NamedTuple
 request_log = logging.getLogger("mimeserve").getChild("requests")
 
 _ID = re.compile(r"[ -~]{1,128}")
+_TRACEPARENT = re.compile(
+    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(-.*)?"
+)
 _BARE = re.compile(r"[\w./*+:-]+", re.ASCII)
 _LONGEST_FIELD = 200
 
@@ -75,6 +78,12 @@ def caller_id(headers: Mapping[str, str]) -> str:
         if name in headers and _ID.fullmatch(headers[name]):
             return headers[name]
     return ""
+
+
+def trace_id(headers: Mapping[str, str]) -> str:
+    """The trace's id in a valid W3C `traceparent`. Only versions after 00 may have more fields."""
+    found = _TRACEPARENT.fullmatch(headers.get("traceparent", ""))
+    return found[2] if found and not (found[1] == "00" and found[3]) else ""
 
 
 def ensure_request_id(headers: dict[str, str]) -> str:
