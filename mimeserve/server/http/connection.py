@@ -125,6 +125,7 @@ class Connection(HttpToolsProtocol):
         scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
         log_reply(scope, read_headers(scope), ReplyChunk.of_error(error))
         if self.cycle and not self.cycle.response_complete:
+            self.cycle.scope["mimeserve_refusal"] = error  # type: ignore[typeddict-unknown-key]
             self.cycle.disconnected = True
             self.cycle.message_event.set()
         body, retry = error.to_json(), "retry-after: 1\r\n" if error.status == 503 else ""

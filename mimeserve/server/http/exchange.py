@@ -5,7 +5,8 @@ from starlette.types import Receive, Scope, Send
 from ...handler.common.errors import blame
 from ...serializers.errors import unreadable
 from ...serializers.limits import Limits, too_large
-from ..workers.logs import caller_id, ensure_request_id, log_request
+from ..metrics import Served
+from ..workers.logs import caller_id, ensure_request_id, log_request, trace_id
 from ..workers.messages import ReplyChunk
 
 _NO_BODY = (204, 304)
@@ -27,7 +28,9 @@ class Exchange:
         while True:
             event = await self._receive()
             if event["type"] == "http.disconnect":
-                raise unreadable("body.incomplete", "the client left before the end of the body")
+                # If the connection has refused the request, that is what the client got.
+                left = unreadable("body.incomplete", "the client left before the end of the body")
+                raise self.scope.get("mimeserve_refusal", left)
             chunks.append(event.get("body", b""))
             size += len(chunks[-1])
             if size > limits.body_bytes:
@@ -73,6 +76,7 @@ def log_reply(
     reply: ReplyChunk,
     body: bytes | None = None,
     streamed_bytes: int | None = None,
+    served: Served | None = None,
 ) -> None:
     """One line for a request. It omits the query and an error's message, which may hold the input."""
     if scope.get("mimeserve_has_logged"):  # the connection refused it while its body was being read
@@ -81,8 +85,11 @@ def log_reply(
     log_request(
         reply.status,
         id=reply.headers.get("x-request-id") or caller_id(headers),
+        trace_id=trace_id(headers),
         method=scope.get("method"),
         path=scope.get("path"),
+        model=served.name if served else None,
+        model_version=served.version if served else None,
         error=reply.error_type,
         content_type=headers.get("content-type"),
         accept=headers.get("accept"),
