@@ -1,21 +1,17 @@
 """A model as an ASGI application, to run under any ASGI server or to mount in another application."""
 
 import asyncio
-import weakref
 from concurrent.futures import Future, InvalidStateError
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
 
-from .archives.sources import open_model
-from .handler.config.folder import Folder
 from .server.config import ServerConfig
 from .server.http.app import App
 from .server.metrics import Metrics
-from .server.registry import ModelRegistry
+from .server.registry import ModelRegistry, Registration
 from .server.workers.handles import ThreadHandle
 from .server.workers.logs import LogConfig
-from .server.workers.pool import Pool
 
 __all__ = ["ModelApp", "create_app"]
 
@@ -24,12 +20,10 @@ class ModelApp(App):
     """It starts to load at once, since lifespan events do not reach a mounted application."""
 
     def __init__(self, model: str | Path, *, log_requests: bool = False) -> None:
-        config = ServerConfig(logs=LogConfig(requests=log_requests))
-        with ExitStack() as stack:
-            folder = Folder.at(stack.enter_context(open_model(Path(model))))
-            registry = ModelRegistry([Pool(folder, Path(model).name, ThreadHandle)])
-            super().__init__(registry, Metrics(config), config)
-            self._cleanup = weakref.finalize(self, stack.pop_all().close)
+        config = ServerConfig(workers=1, logs=LogConfig(requests=log_requests))
+        super().__init__(
+            ModelRegistry(config, ThreadHandle, [Registration(str(model))]), Metrics(config), config
+        )
         self._load_finished = Event()
         self._closing: Future[None] = Future()
         # The queue has an event loop of its own, since requests may come on any number of others.
@@ -48,7 +42,6 @@ class ModelApp(App):
         with suppress(InvalidStateError):  # it was closed before
             self._closing.set_result(None)
         self._thread.join()
-        self._cleanup()
 
     async def _run(self) -> None:
         await self._registry.load()

@@ -52,6 +52,8 @@ class Folder:
     manifest: dict[str, Any]
     """The `model` section of an archive's manifest."""
     environment: Environment = field(default_factory=Environment.read, compare=False)
+    server_settings: dict[str, Any] = field(default_factory=dict, compare=False)
+    """Keys such as batchSize, as our server has settled them from all their sources."""
 
     @classmethod
     def at(cls, path: str | Path) -> "Folder":

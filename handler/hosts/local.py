@@ -16,10 +16,10 @@ from ..usercode.context import Context
 
 class LocalModel:
     def __init__(
-        self, path: str | Path, overrides: Overrides | None = None, owns_process: bool = False
+        self, path: str | Path | Folder, overrides: Overrides | None = None, owns_process: bool = False
     ) -> None:
         """In a process of its own, a handler works in its folder from now on, as it does on TorchServe."""
-        folder = Folder.at(path)
+        folder = path if isinstance(path, Folder) else Folder.at(path)
         if owns_process and folder.handler:
             os.chdir(folder.path)
         self._context = Context(folder)

@@ -33,7 +33,7 @@ def open_model(path: str | os.PathLike[str]) -> Iterator[Path]:
         folder = Path(temporary).resolve()
         if is_archive(source):
             _unpack(source, folder)
-            yield _without_wrapper(folder)
+            yield without_wrapper(folder)
         else:
             (folder / source.name).symlink_to(source)
             yield folder
@@ -100,7 +100,7 @@ def _inside(folder: Path, name: str) -> Path:
     return target
 
 
-def _without_wrapper(folder: Path) -> Path:
+def without_wrapper(folder: Path) -> Path:
     """Step into an archive's only folder, as TorchServe does: the stock archiver's tgz has one."""
     entries = list(folder.iterdir())
     if len(entries) == 1 and entries[0].is_dir() and entries[0].name != "code":

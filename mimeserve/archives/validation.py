@@ -8,10 +8,10 @@ from ..handler.common.errors import LoadError
 from ..handler.config import bundled_wheels
 from ..handler.config.environment import Environment
 from ..handler.config.folder import Folder
+from ..handler.config.frontend import LEAST_VALUES, read_whole
 from ..handler.config.settings import Settings
 from ..handler.signatures import from_settings
 from ..serializers.base import is_installed
-from ..server.workers.timing import LEAST_VALUES, read_whole
 
 logger = logging.getLogger(__name__)
 

@@ -1,69 +1,288 @@
 """The models of one server: their names, their versions, and which version is the default."""
 
 import asyncio
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-from ..handler.common.errors import LoadError
+from ..archives.sources import archive_stem
+from ..handler.common.errors import LoadError, log
+from ..handler.config.environment import whole_number
+from ..handler.config.folder import Folder
+from ..handler.config.frontend import LEAST_VALUES, read_whole
 from ..serializers.errors import RequestError, quote
+from .config import ServerConfig
+from .store import ModelStore, StoredModel
+from .workers.handles import NewWorker
+from .workers.limits import UnsupportedError
 from .workers.pool import Pool
+
+_SNAPSHOT_KEYS = ("batchSize", "maxBatchDelay", "responseTimeout", "startupTimeout")
+
+
+@dataclass(frozen=True)
+class Registration:
+    url: str
+    """A name in the store, a path or a URL."""
+    name: str | None = None
+    handler: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of model-config.yaml, which outrank the model's own."""
+    initial_workers: int | None = None
+    is_default: bool = False
 
 
 class ModelRegistry:
-    """It holds a pool for each version of each model."""
+    """It holds a pool for each version of each model. A model's first pool is its default version."""
 
-    def __init__(self, pools: Iterable[Pool]) -> None:
-        self.pools = sorted(pools, key=_name_and_version)
+    def __init__(
+        self, config: ServerConfig, new_worker: NewWorker, at_start: Sequence[Registration] = ()
+    ) -> None:
+        """It unpacks the models of `at_start`, and `load` starts them."""
+        self._config, self._new_worker, self._store = config, new_worker, ModelStore(config)
+        self.pools: list[Pool] = []
+        self.at_start: list[Pool] = []
+        self.listeners: list[Callable[[], None]] = []
+        """Each is called after the start and after every change."""
+        self._stored: dict[Pool, StoredModel] = {}
+        self._unopened: dict[str, LoadError] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._is_lone = len(at_start) == 1 and not config.store and not config.replaces_torchserve
+        for registration in at_start:
+            self._add_at_start(registration)
 
     async def load(self) -> None:
         """Returns once each model has loaded or failed."""
-        for pool in self.pools:
+        for pool in self.at_start:
             pool.start()
-        for pool in self.pools:
+        for pool in self.at_start:
             await pool.load_finished.wait()
+        self._changed()
 
     async def stop(self, seconds: float | None) -> None:
-        await asyncio.gather(*(pool.stop(seconds) for pool in self.pools))
+        await asyncio.gather(*(pool.stop(seconds) for pool in self._stored))
+        for stored in self._stored.values():
+            stored.temporary.close()
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(pool.folder.name for pool in self.pools))
+        return sorted({pool.folder.name for pool in self.pools})
+
+    @property
+    def failures(self) -> dict[str, LoadError]:
+        """Why each model that the server was started with is not served."""
+        return self._unopened | {pool.source: pool.failure for pool in self.at_start if pool.failure}
 
     @property
     def failure(self) -> LoadError | None:
-        """The error to report if every model has failed to load."""
-        if not all(pool.failure for pool in self.pools):
+        """The error that ends the server: every model has failed, and no other can be registered."""
+        if self._config.management or not self.pools or not all(pool.failure for pool in self.pools):
             return None
         if len(self.pools) == 1:
             return self.pools[0].failure
         return LoadError("; ".join(f"{pool.source}: {pool.failure}" for pool in self.pools))
 
     def versions(self, name: str | None) -> list[Pool]:
-        """A model's versions, lowest first. A server's only model also answers to `model` and to no name."""
-        if name in (None, "model") and len(self.names) == 1:
-            return self.pools
-        found = [pool for pool in self.pools if pool.folder.name == name]
-        if found := found or [pool for pool in self.pools if pool.source == name]:
-            return found
-        problem = f"there is no model {quote(name)}" if name else "name a model, as in /predictions/NAME"
-        raise _unknown(problem, self.names)
+        """A model's versions, lowest first."""
+        return sorted(
+            self._named(name), key=lambda pool: [*map(int, re.findall(r"\d+", pool.folder.version))]
+        )
 
     def find(self, name: str | None, version: str | None = None) -> Pool:
-        """The default version is the highest that has not failed to load."""
-        pools = self.versions(name)
+        pools = self._named(name)
         if version is None:
-            return next((pool for pool in reversed(pools) if not pool.failure), pools[-1])
-        for wanted in (version, f"{version}.0"):
+            return pools[0]
+        for wanted in (version,) if self._config.replaces_torchserve else (version, f"{version}.0"):
             for pool in pools:
                 if pool.folder.version == wanted:
                     return pool
-        raise _unknown(f"there is no version {quote(version)}", [pool.folder.version for pool in pools])
+        if self._config.replaces_torchserve:
+            message = f"Model version: {version} does not exist for model: {name}"
+        else:
+            known = [pool.folder.version for pool in self.versions(name)]
+            message = _unknown(f"there is no version {quote(version)}", known)
+        raise RequestError(message, 404, type="model.unknown_version")
+
+    def snapshot(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """The `models` of TorchServe's `model_snapshot`."""
+        models: dict[str, dict[str, dict[str, Any]]] = {}
+        for pool in self.pools:
+            versions = models.setdefault(pool.folder.name, {})
+            versions[pool.folder.version] = {
+                "defaultVersion": not versions,
+                "marName": self._stored[pool].location,
+                "minWorkers": pool.min_workers,
+                "maxWorkers": pool.max_workers,
+                **{key: value for key, value in pool.folder.server_settings.items() if key in _SNAPSHOT_KEYS},
+                **({"handler": handler} if (handler := self._stored[pool].handler) else {}),
+            }
+        return models
+
+    async def register(self, registration: Registration) -> tuple[Pool, "asyncio.Future[None]"]:
+        """The new version, and its loading. If that fails, nothing is left of the version."""
+        return await self._finish(self._register(registration))
+
+    async def unregister(self, pool: Pool) -> None:
+        """It takes no more requests, and answers those that it has."""
+        versions = self._named(pool.folder.name)
+        if pool is versions[0] and len(versions) > 1:
+            message = f"Cannot remove default version for model {pool.folder.name}"
+            raise RequestError(message, 403, type="model.default_version")
+        await self._finish(self._remove(pool))
+
+    def scale(self, pool: Pool, least: int, most: int) -> "asyncio.Future[bool]":
+        """The result says whether the new workers have loaded."""
+        scaled = self._finish(pool.scale(least, most, self._config.unregister_seconds))
+        self._changed()
+        return scaled
+
+    async def set_default(self, pool: Pool) -> None:
+        """A version that is loading gets no traffic until it is ready."""
+        await pool.load_finished.wait()
+        if pool.failure or pool not in self.pools:
+            raise _workers_failed(pool)
+        self.pools = [pool, *(each for each in self.pools if each is not pool)]
+        self._changed()
+
+    def _named(self, name: str | None) -> list[Pool]:
+        """The default version comes first."""
+        if found := [pool for pool in self.pools if pool.folder.name == name]:
+            return found
+        if not self._config.replaces_torchserve:
+            if name in (None, "model") and len(self.names) == 1:
+                return self.pools
+            if found := [pool for pool in self.pools if pool.source == name]:
+                return found
+            problem = f"there is no model {quote(name)}" if name else "name a model, as in /predictions/NAME"
+            raise RequestError(_unknown(problem, self.names), 404, type="model.unknown")
+        if name is not None:
+            raise RequestError(f"Model not found: {name}", 404, type="model.unknown")
+        if len(names := {pool.folder.name for pool in self.at_start if pool in self.pools}) == 1:
+            return self._named(names.pop())
+        raise RequestError("Parameter model_name is required.", 400, type="request.bad_parameter")
+
+    def _add_at_start(self, registration: Registration) -> None:
+        stored = StoredModel(registration.url, registration.handler)
+        is_plain = not self._config.replaces_torchserve
+        source = Path(os.path.normpath(Path.cwd() / registration.url)).name if is_plain else registration.url
+        try:
+            pool = self._open(registration, stored, source, is_at_start=True)
+            if is_plain and self._has(pool):
+                taken = f"another archive is version {pool.folder.version} of {pool.folder.name!r} too"
+                log.warning("mimeserve: %s: %s, so it is served under its file's name", source, taken)
+                pool.folder = replace(pool.folder, manifest=pool.folder.manifest | {"modelName": source})
+            self._check_new(pool)
+        except (LoadError, RequestError) as error:
+            stored.remove()
+            if isinstance(error, UnsupportedError) or (self._is_lone and not stored.is_open):
+                raise
+            self._unopened[source] = failure = LoadError(
+                f"cannot load the model: {error}" if stored.is_open else str(error)
+            )
+            if not is_plain:
+                return
+            # It stays listed, so that its clients get a 503 and not a 404.
+            pool = Pool(
+                Folder(Path(source), {"modelName": archive_stem(Path(source))}), source, self._new_worker
+            )
+            pool.failure = failure
+        self.pools.insert(0 if registration.is_default else len(self.pools), pool)
+        self.at_start.append(pool)
+        self._stored[pool] = stored
+
+    def _open(self, asked: Registration, stored: StoredModel, source: str, is_at_start: bool) -> Pool:
+        folder, config = self._store.open(stored, is_trusted=is_at_start), self._config
+        manifest = {} if self._is_lone else {"modelName": archive_stem(stored.origin.absolute())}
+        manifest |= {"handler": config.default_handler} if config.default_handler else {}
+        manifest |= folder.manifest | ({"modelName": asked.name} if asked.name else {})
+        if asked.handler:
+            manifest |= {"handler": asked.handler, "ownHandler": ""}
+        folder = replace(folder, manifest=manifest)
+        listed = dict(config.models.get(folder.name, {}).get(folder.version, {}))
+        own = {key: value for key, value in folder.config().items() if key != "handler"}
+        settings = {**config.model_defaults, **listed, **own, **asked.settings}
+        least = self._count_workers(asked, {**listed, **own} if is_at_start else own, is_at_start)
+        most = max(least, read_whole(settings if is_at_start else own, "maxWorkers", 0))
+        shared = {key: value for key, value in settings.items() if key in LEAST_VALUES}
+        pool = Pool(
+            replace(folder, server_settings=shared), source, self._new_worker, settings, stored.packages
+        )
+        pool.min_workers, pool.max_workers, pool.waits_for_load = least, most, config.replaces_torchserve
+        return pool
+
+    def _count_workers(self, asked: Registration, own: Mapping[str, Any], is_at_start: bool) -> int:
+        config = self._config
+        if "minWorkers" in asked.settings:
+            return read_whole(asked.settings, "minWorkers", 0)
+        if count := (is_at_start and config.workers) or read_whole(own, "minWorkers", 0):
+            return count
+        if asked.initial_workers is not None:
+            return asked.initial_workers
+        if (count := read_whole(config.model_defaults, "minWorkers", 0)) or not is_at_start:
+            return count
+        usual = (os.cpu_count() or 1) if config.replaces_torchserve else 1
+        return whole_number(config.environment.variables, "SAGEMAKER_MODEL_SERVER_WORKERS", usual) or usual
+
+    def _has(self, new: Pool) -> bool:
+        wanted = new.folder.name, new.folder.version
+        return any((pool.folder.name, pool.folder.version) == wanted for pool in self.pools)
+
+    def _check_new(self, pool: Pool) -> None:
+        if self._has(pool):
+            message = (
+                f"Model version {pool.folder.version} is already registered for model {pool.folder.name}"
+            )
+            raise RequestError(message, 409, type="model.exists")
+
+    async def _register(self, registration: Registration) -> tuple[Pool, "asyncio.Future[None]"]:
+        stored = StoredModel(registration.url, registration.handler)
+        try:
+            pool = await asyncio.to_thread(self._open, registration, stored, registration.url, False)
+            self._check_new(pool)
+        except BaseException:
+            stored.remove()
+            raise
+        self.pools = [*self.pools, pool]
+        self._stored[pool] = stored
+        pool.start()
+        return pool, self._finish(self._keep_if_loaded(pool))
+
+    async def _keep_if_loaded(self, pool: Pool) -> None:
+        await pool.load_finished.wait()
+        if pool.failure:
+            await self._remove(pool)
+        if pool not in self.pools:
+            raise _workers_failed(pool)
+        self._changed()
+
+    async def _remove(self, pool: Pool) -> None:
+        if pool in self.pools:
+            self.pools = [each for each in self.pools if each is not pool]
+            self._changed()
+            await pool.stop(self._config.unregister_seconds)
+            await asyncio.to_thread(self._stored.pop(pool).remove)
+
+    def _finish(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Future[Any]":
+        """A change is carried through even if its client leaves, or never waits for it."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        shielded = asyncio.shield(task)
+        shielded.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return shielded
+
+    def _changed(self) -> None:
+        for listener in self.listeners:
+            listener()
 
 
-def _name_and_version(pool: Pool) -> tuple[str, list[int]]:
-    return pool.folder.name, [int(number) for number in re.findall(r"\d+", pool.folder.version)]
+def _unknown(problem: str, known: list[str]) -> str:
+    return f"{problem}: this server has {', '.join(map(repr, known))}"
 
 
-def _unknown(problem: str, known: list[str]) -> RequestError:
-    message = f"{problem}: this server has {', '.join(map(repr, known))}"
-    return RequestError(message, 404, type="model.unknown")
+def _workers_failed(pool: Pool) -> RequestError:
+    message = f"Failed to start workers for model {pool.folder.name} version: {pool.folder.version}"
+    is_out_of_memory = "MemoryError" in str(pool.failure)  # SageMaker unloads another model on a 507
+    return RequestError(message, 507 if is_out_of_memory else 500, type="server.load_failed")

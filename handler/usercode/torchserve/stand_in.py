@@ -26,7 +26,7 @@ _ADDED_HEADERS = {"explain": "False", "url_path": ""}
 def new_context(folder: Folder, ours: Any) -> Context:
     """TorchServe's own context, with the device and the metrics of ours."""
     config, gpu_id = folder.config(), ours.system_properties["gpu_id"]
-    batch_size = config.get("batchSize", 1)
+    batch_size = (config | folder.server_settings).get("batchSize", 1)
     return Context(
         folder.name, str(folder.path), None, batch_size, gpu_id, ts.__version__, True, ours.metrics, config
     )

@@ -1,6 +1,7 @@
 """How the server starts a worker, talks to it and ends it."""
 
 import asyncio
+import json
 import os
 import signal
 import socket
@@ -8,15 +9,17 @@ import subprocess
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
+from ..config import METRICS_FOLDER, ServerConfig
 from .channel import AsyncChannel
 from .logs import LogConfig
+from .messages import Assignment
 
 
 class WorkerHandle(ABC):
@@ -27,7 +30,7 @@ class WorkerHandle(ABC):
     is_replaceable = False
     _ended: "asyncio.Future[object] | None" = None
 
-    async def start(self, folder: Path) -> None:
+    async def start(self, assignment: Assignment) -> None:
         self.channel, predictions = await AsyncChannel.open()
         self._checks, checks = await AsyncChannel.open()
         self._one_check = asyncio.Lock()
@@ -37,7 +40,7 @@ class WorkerHandle(ABC):
         def run() -> None:
             status: object = "unknown"
             try:
-                status = self._run(str(folder), predictions, checks)
+                status = self._run(assignment, predictions, checks)
             except OSError as error:
                 status = error
             finally:
@@ -67,7 +70,7 @@ class WorkerHandle(ABC):
         """End the worker at once, unless it is a thread, which Python cannot end."""
 
     @abstractmethod
-    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
         """Returns once the worker has ended."""
 
 
@@ -84,13 +87,19 @@ class ProcessHandle(WorkerHandle):
             if self.pid:
                 os.killpg(self.pid, signal.SIGKILL)  # the group includes what the model started
 
-    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
         handles = (predictions.fileno(), checks.fileno())
-        code = f"import sys; sys.path[:] = {sys.path!r}; from {__package__}.worker import main"
+        paths, variables = sys.path, {**self._variables, "PYTHONUNBUFFERED": "1"}
+        if assignment.packages:
+            paths = [assignment.packages, *paths]
+        if assignment.devices is not None:
+            variables["CUDA_VISIBLE_DEVICES"] = assignment.devices
+        arguments = f"{json.dumps(assignment, default=str)!r}, {tuple(self._logs)}, *{handles}"
+        code = f"import sys; sys.path[:] = {paths!r}; from {__package__}.worker import main"
         with predictions, checks:
             process = subprocess.Popen(
-                [sys.executable, "-c", f"{code}; main({folder!r}, {tuple(self._logs)}, *{handles})"],
-                env={**self._variables, "PYTHONUNBUFFERED": "1"},
+                [sys.executable, "-c", f"{code}; main({arguments})"],
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,
                 start_new_session=True,  # Ctrl-C is for the server
@@ -109,10 +118,18 @@ class ThreadHandle(WorkerHandle):
     def __init__(self) -> None:
         self.pid = os.getpid()
 
-    def _run(self, folder: str, predictions: socket.socket, checks: socket.socket) -> object:
+    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
         from .worker import Worker
 
-        worker = Worker(folder, predictions, checks)
+        worker = Worker(assignment, predictions, checks)
         threading.Thread(target=worker.answer_checks, name="mimeserve-checks", daemon=True).start()
         worker.run()
         return 0
+
+
+NewWorker = Callable[[], WorkerHandle]
+
+
+def process_workers(config: ServerConfig, metrics_folder: str) -> NewWorker:
+    variables = config.environment.variables if config.worker_variables is None else config.worker_variables
+    return partial(ProcessHandle, {**variables, METRICS_FOLDER: metrics_folder}, config.logs, metrics_folder)

@@ -31,14 +31,14 @@ class Job:
         self.is_wanted = True
         self.may_retry = False
         """Whether it can go to another worker, if the one that has it fails."""
-        self.runs_alone = False
+        self.runs_alone = self.has_reply = False
         self.reply_bytes = 0
         self._loop, self._bytes_left = asyncio.get_running_loop(), settings.max_reply_bytes
         self._replies: deque[ReplyChunk | RequestError] = deque()  # an asyncio.Queue is slow to make
         self._arrival: asyncio.Future[None] | None = None
 
     def reply(self, reply: ReplyChunk | RequestError) -> None:
-        self.may_retry = False
+        self.may_retry, self.has_reply = False, True
         if self.is_wanted:
             call_on(self._loop, self._add, reply)
 

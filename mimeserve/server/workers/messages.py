@@ -10,6 +10,18 @@ if TYPE_CHECKING:
     from ...handler.common.messages import RouteKind
 
 
+class Assignment(NamedTuple):
+    """What a worker is to load, and how."""
+
+    path: str
+    manifest: dict[str, Any]
+    settings: dict[str, Any]
+    packages: str = ""
+    """A folder of the model's own packages."""
+    devices: str | None = None
+    """CUDA_VISIBLE_DEVICES, unless the worker keeps the server's."""
+
+
 class Loaded(NamedTuple):
     """A worker's first message. If its model cannot load, it sends the error's text instead."""
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +13,10 @@ from typing import Any
 from ...handler.common.errors import LoadError, log
 from ...handler.config.folder import Folder
 from ...serializers.errors import RequestError
-from .handles import WorkerHandle
+from .handles import NewWorker, WorkerHandle
 from .jobs import Job, JobQueue, call_on
-from .messages import Loaded, ReplyChunk, RequestHead
+from .limits import Limits
+from .messages import Assignment, Loaded, ReplyChunk, RequestHead
 from .timing import TIMEOUT_SETTINGS
 
 _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
@@ -27,10 +29,15 @@ class WorkerSlot:
     index: int
     worker: WorkerHandle
     is_ready: bool = False
+    loaded: Loaded | None = None
     has_timed_out: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
     """The unanswered jobs of its batch, by the number that each chunk of a job's reply must carry."""
     timer: asyncio.TimerHandle | None = None
+    task: "asyncio.Task[None] | None" = None
+    started_at: float = field(default_factory=time.time)
+    has_tried: asyncio.Event = field(default_factory=asyncio.Event)
+    """Its first worker has loaded or failed."""
 
     @property
     def may_unload(self) -> bool:
@@ -41,50 +48,81 @@ class WorkerSlot:
 class Pool:
     loop: asyncio.AbstractEventLoop
 
-    def __init__(self, folder: Folder, source: str, new_worker: Callable[[], WorkerHandle], size: int = 1):
-        self.folder, self.source, self._new_worker = folder, source, new_worker
-        self.slots = [WorkerSlot(index, new_worker()) for index in range(size)]
+    def __init__(
+        self,
+        folder: Folder,
+        source: str,
+        new_worker: NewWorker,
+        settings: Mapping[str, Any] | None = None,
+        packages: str = "",
+    ) -> None:
+        self.folder, self.source, self._new_worker, self._packages = folder, source, new_worker, packages
+        self.limits = Limits.read(settings or {})
+        self.min_workers = self.max_workers = 1
+        self.waits_for_load = False
+        """Whether a request waits for a model that is loading, as on TorchServe."""
+        self.slots: list[WorkerSlot] = []
         self.queue = JobQueue()
         self.loaded: Loaded | None = None
         self.failure: LoadError | None = None
-        """Why the model could not load at start. It is not tried again."""
+        """Why the model could not load. It is not tried again unless it is scaled."""
         self.load_finished = asyncio.Event()
+        self.load_seconds = 0.0
         self._outage: RequestError | None = None
         self._idle: list[WorkerSlot] = []
-        self._tasks: list[asyncio.Task[None]] = []
+        self._leaving: list[WorkerSlot] = []
         self._batch_timer: asyncio.TimerHandle | None = None
         self._is_closed = False
         self._numbers = itertools.count()
 
     def start(self) -> None:
         self.loop = asyncio.get_running_loop()
-        if self.failure:
+        if not self.failure:
+            self._grow()
+        if not self.slots:
             self.load_finished.set()
-        else:
-            self._tasks = [self.loop.create_task(self._supervise(slot)) for slot in self.slots]
 
     async def stop(self, seconds: float | None) -> None:
         """Answer what is waiting and unload, within that time."""
-        self._is_closed, start = True, time.monotonic()
-
-        def left() -> float | None:
-            return None if seconds is None else max(start + seconds - time.monotonic(), 0)
-
+        self._is_closed, end = True, math.inf if seconds is None else time.monotonic() + seconds
+        self.load_finished.set()
         self._dispatch()
-        while left() != 0 and (self.queue or any(slot.jobs for slot in self.slots)):
+        while self.queue and time.monotonic() < end:
             await asyncio.sleep(0.01)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*(slot.worker.finish(left() if slot.may_unload else 0) for slot in self.slots))
+        await asyncio.gather(*(self._drain(slot, end) for slot in self.slots + self._leaving))
+        self._refuse_all(_not_ready("the model has stopped"))
+
+    def scale(self, least: int, most: int, seconds: float) -> Coroutine[Any, Any, bool]:
+        """Grow to `least` workers or shrink to `most`. One that goes has that long to finish its requests."""
+        self.min_workers, self.max_workers, kept = least, most, 0 if self.failure else most
+        self.slots, leaving, self.failure = self.slots[:kept], self.slots[kept:], None
+        self._leaving += leaving
+        self._idle = [slot for slot in self._idle if slot in self.slots]
+        if not self.slots and least:
+            self.load_finished.clear()
+        self._grow()
+        if not self.slots:
+            self._refuse_all(self._no_workers())
+        self._check_loaded()
+        self._dispatch()
+        return self._settle(leaving, time.monotonic() + seconds)
+
+    @property
+    def queue_size(self) -> int:
+        return self.limits.queue_size or (
+            self.loaded.settings.max_queue * len(self.slots) if self.loaded else 0
+        )
 
     def ready(self) -> Loaded:
         """What the workers have loaded, or a 503 that says why none can answer."""
         if self.failure:
             raise _load_failed()
-        if self.loaded is None or self._is_closed:
-            state = "the server is stopping" if self._is_closed else "the model is loading"
-            raise RequestError(f"not ready: {state}", 503, type="server.not_ready")
+        if self._is_closed:
+            raise _not_ready("the server is stopping")
+        if not self.load_finished.is_set():
+            raise _not_ready("the model is loading")
+        if self.loaded is None or not self.slots:
+            raise self._no_workers()
         if self._outage:
             raise RequestError(self._outage.message, 503, type=self._outage.type)
         return self.loaded
@@ -92,10 +130,17 @@ class Pool:
     def admit(self) -> Loaded:
         """Like `ready`, but a full queue is a 503 too."""
         loaded = self.ready()
-        if len(self.queue) >= (limit := loaded.settings.max_queue * len(self.slots)):
-            message = f"the queue is full at {limit:,} (the setting max_queue): try again shortly"
-            raise RequestError(message, 503, type="server.busy")
+        if len(self.queue) >= (limit := self.queue_size):
+            setting = "jobQueueSize" if self.limits.queue_size else "max_queue"
+            raise _busy(f"the queue is full at {limit:,} (the setting {setting})")
+        if self.limits.needs_free_worker and len(self.queue) >= len(self._idle) * loaded.batch_size:
+            raise _busy("no worker is free (the setting useJobTicket)")
         return loaded
+
+    async def admitted(self) -> Loaded:
+        if self.waits_for_load:
+            await self.load_finished.wait()
+        return self.admit()
 
     def submit(self, head: RequestHead, body: bytes) -> Job:
         job = Job(head, body, self.admit().settings)
@@ -115,11 +160,53 @@ class Pool:
                     return await asyncio.shield(asyncio.wrap_future(asked))
         return None
 
+    def _no_workers(self) -> RequestError:
+        message = f'Model "{self.folder.name}" has no worker to serve inference request.'
+        return RequestError(
+            f"{message} Please use scale workers API to add workers.", 503, type="server.not_ready"
+        )
+
+    def _grow(self) -> None:
+        for index in range(len(self.slots), self.min_workers):
+            self.slots.append(slot := WorkerSlot(index, self._new_worker()))
+            slot.task = self.loop.create_task(self._supervise(slot))
+
+    async def _settle(self, leaving: list[WorkerSlot], end: float) -> bool:
+        await asyncio.gather(*(self._drain(slot, end) for slot in leaving))
+        self._leaving = [slot for slot in self._leaving if slot not in leaving]
+        for slot in self.slots.copy():
+            await slot.has_tried.wait()
+        return all(slot.is_ready for slot in self.slots)
+
+    async def _drain(self, slot: WorkerSlot, end: float) -> None:
+        while slot.jobs and time.monotonic() < end:
+            await asyncio.sleep(0.01)
+        slot.has_tried.set()
+        if slot.task:
+            slot.task.cancel()
+            await asyncio.wait([slot.task])
+        left = None if end == math.inf else max(end - time.monotonic(), 0)
+        seconds = left if slot.may_unload else 0
+        self._retire(slot)
+        self._fail_batch(slot, "its worker was stopped", "server.worker_died")
+        await slot.worker.finish(seconds)
+
+    def _expire(self, job: Job) -> None:
+        if not job.has_reply:
+            message = f"there was no reply within {self.limits.client_seconds:g} seconds"
+            job.reply(
+                RequestError(f"{message} (the setting clientTimeoutInMills)", 504, type="server.timeout")
+            )
+            job.is_wanted = False
+            self.queue.discard(job)
+
     def _enqueue(self, job: Job) -> None:
         if self._outage:  # it began while the job was on its way from another event loop
             job.reply(self._outage)
         else:
             self.queue.append(job)
+            if self.limits.client_seconds:
+                self.loop.call_later(self.limits.client_seconds, self._expire, job)
             self._dispatch()
 
     def _dispatch(self) -> None:
@@ -151,16 +238,18 @@ class Pool:
 
     async def _supervise(self, slot: WorkerSlot) -> None:
         while True:
-            await slot.worker.start(self.folder.path)
             first = None
             with suppress(EOFError):
-                first, _ = await slot.worker.channel.receive()
+                first = await self._load(slot)
                 if isinstance(first, Loaded):
                     await self._serve(slot, first)
             self._retire(slot)
             ending = f"a worker ended with status {await slot.worker.finish(_EXIT_SECONDS)}"
             self._fail_batch(slot, ending, "server.worker_died")
             slot.has_timed_out = False
+            slot.has_tried.set()
+            if slot not in self.slots:
+                return None
             if isinstance(first, Loaded):
                 log.warning("mimeserve: %s: %s: starting another", self.source, ending)
             elif self.loaded is None:
@@ -169,21 +258,48 @@ class Pool:
                 log.warning("mimeserve: %s: %s. Trying again", self.source, first or ending)
                 if not any(each.is_ready for each in self.slots):
                     self._refuse_all(_load_failed())
+                self.load_finished.set()
                 await asyncio.sleep(_RETRY_SECONDS)
             slot.worker = self._new_worker()
 
+    async def _load(self, slot: WorkerSlot) -> Loaded | str:
+        """What the worker has loaded, or why it has not."""
+        folder, slot.started_at, seconds = self.folder, time.time(), self.limits.startup_seconds
+        devices = self.limits.devices(slot.index, folder.environment.variables.get("CUDA_VISIBLE_DEVICES"))
+        assignment = Assignment(
+            str(folder.path), folder.manifest, folder.server_settings, self._packages, devices
+        )
+        await slot.worker.start(assignment)
+        timer = self.loop.call_later(seconds, slot.worker.kill) if seconds else None
+        try:
+            first: Loaded | str = (await slot.worker.channel.receive())[0]
+        except EOFError:
+            if timer and self.loop.time() >= timer.when():
+                return f"cannot load the model: it took over {seconds:g} seconds (the setting startupTimeout)"
+            raise
+        finally:
+            if timer:
+                timer.cancel()
+        self.load_seconds = time.time() - slot.started_at
+        return first
+
     async def _serve(self, slot: WorkerSlot, loaded: Loaded) -> None:
-        slot.is_ready = True
-        if all(each.is_ready for each in self.slots):
-            self.loaded = loaded
-            self.load_finished.set()
+        slot.is_ready, slot.loaded = True, loaded
+        slot.has_tried.set()
+        self._check_loaded()
         self._mark_idle(slot)
         await slot.worker.channel.listen(partial(self._pass_reply, slot))
 
+    def _check_loaded(self) -> None:
+        if all(slot.is_ready for slot in self.slots):
+            self.loaded = self.slots[-1].loaded if self.slots else self.loaded
+            self.load_finished.set()
+
     def _mark_idle(self, slot: WorkerSlot) -> None:
-        slot.has_timed_out, self._outage = False, None
-        self._idle.append(slot)
-        self._dispatch()
+        if slot in self.slots:
+            slot.has_timed_out, self._outage = False, None
+            self._idle.append(slot)
+            self._dispatch()
 
     def _pass_reply(self, slot: WorkerSlot, message: tuple[Any, ...], body: bytes) -> None:
         number, unanswered, is_leaving, status, content_type, *rest = message
@@ -261,11 +377,21 @@ class Pool:
     def _give_up(self, reason: str) -> None:
         self.failure = LoadError(reason)
         self.load_finished.set()
-        for slot, task in zip(self.slots, self._tasks, strict=True):
-            task.cancel()
-            slot.is_ready = False
+        for slot in self.slots:
+            if slot.task:
+                slot.task.cancel()
+            self._retire(slot)
+            slot.has_tried.set()
             slot.worker.kill()
 
 
 def _load_failed() -> RequestError:
     return RequestError("the model could not be loaded: see the log", 503, type="server.load_failed")
+
+
+def _not_ready(state: str) -> RequestError:
+    return RequestError(f"not ready: {state}", 503, type="server.not_ready")
+
+
+def _busy(problem: str) -> RequestError:
+    return RequestError(f"{problem}: try again shortly", 503, type="server.busy")

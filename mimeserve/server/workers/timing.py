@@ -4,14 +4,12 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ...handler.common.errors import LoadError, log
+from ...handler.common.errors import log
 from ...handler.config.environment import Environment
+from ...handler.config.frontend import read_whole
 
 TIMEOUT_SETTINGS = "responseTimeout in model-config.yaml, or SAGEMAKER_MODEL_SERVER_TIMEOUT"
 _TORCHSERVE_TIMEOUT, _TORCHSERVE_DELAY_MS = 120, 100
-LEAST_VALUES = {"batchSize": 1, "responseTimeout": 1, "startupTimeout": 1, "jobQueueSize": 0}
-LEAST_VALUES |= {"maxBatchDelay": 0, "minWorkers": 0, "maxWorkers": 0}
-"""The least value of each setting that TorchServe takes only as a whole number."""
 
 
 def read_batching(config: Mapping[str, object], is_torchserve: bool) -> tuple[int, int]:
@@ -30,10 +28,3 @@ def read_timeout(config: Mapping[str, object], is_torchserve: bool) -> float | N
                     return seconds
             log.warning("mimeserve: %s is ignored: expected seconds above 0, found %r", name, value)
     return _TORCHSERVE_TIMEOUT if is_torchserve else None
-
-
-def read_whole(config: Mapping[str, object], key: str, default: int) -> int:
-    value, least = config.get(key, default), LEAST_VALUES[key]
-    if type(value) is not int or value < least:
-        raise LoadError(f"model-config.yaml: {key}: expected a whole number from {least}, found {value!r}")
-    return value

@@ -1,5 +1,6 @@
 """A worker. One thread both loads and runs the model, since some of torch's settings are per thread."""
 
+import json
 import os
 import signal
 import socket
@@ -8,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 from ...handler.common.errors import LoadError, blame, logged_load
@@ -15,6 +17,7 @@ from ...handler.common.forks import EndForks, close_in_forks
 from ...handler.common.messages import Part, Request, Response
 from ...handler.common.stopping import exit_despite_threads, serve_through_interrupts
 from ...handler.common.transport import FORMS
+from ...handler.config.folder import Folder
 from ...handler.hosts.local import LocalModel
 from ...serializers.errors import RequestError
 from ...serializers.media import parse_media_type
@@ -22,7 +25,7 @@ from ..api.metadata import describe
 from ..api.openapi import document
 from .channel import BlockingChannel
 from .logs import LogConfig, allow_basic_config, caller_id
-from .messages import Loaded, ReplyChunk, RequestHead
+from .messages import Assignment, Loaded, ReplyChunk, RequestHead
 from .timing import read_batching, read_timeout
 
 _OUR_PACKAGE = __name__.partition(".")[0]
@@ -33,8 +36,8 @@ class Worker:
 
     _model: LocalModel
 
-    def __init__(self, folder: str, predictions: socket.socket, checks: socket.socket) -> None:
-        self._folder = folder
+    def __init__(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> None:
+        self._folder = Folder(Path(assignment.path), assignment.manifest, server_settings=assignment.settings)
         self._channel, self._checks = BlockingChannel(predictions), BlockingChannel(checks)
         close_in_forks(predictions)
         close_in_forks(checks)
@@ -73,7 +76,7 @@ class Worker:
                 self._folder, owns_process=threading.current_thread() is threading.main_thread()
             )
             info = self._model.info
-            config, is_torchserve = info.folder.config(), info.is_stock
+            config, is_torchserve = info.folder.config() | self._folder.server_settings, info.is_stock
             self.has_torchserve_handler = is_torchserve
             batching = read_batching(config, is_torchserve)
             size, delay = batching if info.takes_batches else (1, 0)
@@ -186,13 +189,15 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
     return bool(frames) and not str(frames[-1].f_globals.get("__name__")).startswith(f"{_OUR_PACKAGE}.")
 
 
-def main(folder: str, logs: tuple[str, str, bool], *handles: int) -> None:
+def main(assignment: str, logs: tuple[str, str, bool], *handles: int) -> None:
     """The entry point of a worker's process."""
     LogConfig(*logs).start()
     serve_through_interrupts()
     for handle in handles:
         os.set_inheritable(handle, False)
-    worker = Worker(folder, *(socket.socket(fileno=handle) for handle in handles))
+    worker = Worker(
+        Assignment(*json.loads(assignment)), *(socket.socket(fileno=handle) for handle in handles)
+    )
 
     def follow_server() -> None:
         worker.answer_checks()  # that channel stays open for as long as the server lives
