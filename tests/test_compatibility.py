@@ -134,7 +134,8 @@ def test_settings():
 @pytest.mark.parametrize(("method", "pinned"), {"POST": POST_ROUTES, "GET": GET_ROUTES}.items())
 def test_routes(method, pinned):
     paths = [route.path for route in ROUTES if method in route.methods]
-    assert set(pinned.split()) <= {path.format(model_name="M", model_version="V", file="F") for path in paths}
+    names = {"model_name": "M", "model_version": "V", "file": "F", "url_path": "P"}
+    assert set(pinned.split()) <= {path.format(**names) for path in paths}
 
 
 def test_error_codes():

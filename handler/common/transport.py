@@ -188,17 +188,33 @@ def split_binary(body: bytes, source: str, length: str) -> tuple[bytes, bytes]:
 def inflate(request: Request, limits: Limits, only_gzip: bool = False) -> bytes:
     """The body without its Content-Encoding. With `only_gzip`, one in any other comes back as it is."""
     encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding not in ("gzip", "x-gzip"):
+    is_gzip = encoding in ("gzip", "x-gzip")
+    if not is_gzip and (only_gzip or encoding != "deflate"):
         if only_gzip or encoding in ("", "identity") or is_charset(encoding):  # Java clients send a charset
             return request.body
-        message = f"cannot read the Content-Encoding {quote(encoding)}: send gzip, or none"
+        message = f"cannot read the Content-Encoding {quote(encoding)}: send gzip, deflate, or none"
         raise RequestError(message, 415, type="media.unknown_encoding")
     # The limit on a body applies to the decompressed body too.
     name = min("body_bytes", "decompressed_bytes", key=lambda name: getattr(limits, name))
+    most = getattr(limits, name)
     try:
-        body = gzip.GzipFile(fileobj=io.BytesIO(request.body)).read(getattr(limits, name) + 1)
+        body = (_gunzip if is_gzip else _undeflate)(request.body, most + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise unreadable("gzip.malformed", f"Content-Encoding is gzip, but: {last_line(error)}") from None
-    if len(body) > getattr(limits, name):
-        raise too_large(name, getattr(limits, name), "more after gzip")
+        message = f"Content-Encoding is {encoding}, but: {last_line(error)}"
+        raise unreadable("gzip.malformed", message) from None
+    if len(body) > most:
+        raise too_large(name, most, f"more after {encoding}")
+    return body
+
+
+def _gunzip(packed: bytes, most: int) -> bytes:
+    return gzip.GzipFile(fileobj=io.BytesIO(packed)).read(most)
+
+
+def _undeflate(packed: bytes, most: int) -> bytes:
+    """HTTP's deflate is one zlib stream."""
+    stream = zlib.decompressobj()
+    body = stream.decompress(packed, most)
+    if len(body) < most and (not stream.eof or stream.unused_data):
+        raise zlib.error("the body and its compressed stream end at different places")
     return body

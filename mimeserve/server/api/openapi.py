@@ -10,7 +10,7 @@ from ...handler.service import Info
 from ...serializers.base import Serializer
 from ...serializers.media import parse_media_type
 from . import schemas
-from .routes import ROUTES, Route
+from .routes import ROUTES, SUB_PATH, Route
 from .schemas import Json
 
 _JSON = "application/json"
@@ -75,11 +75,19 @@ _OPENAI_REPLY = {"schema": {"type": "object", "properties": _ANSWERED, "required
 
 
 def document(info: Info) -> Json:
-    paths = {
-        route.path: {method.lower(): _operation(route, info) for method in route.methods if method != "HEAD"}
+    # A viewer cannot send a body with GET, nor a parameter that holds slashes.
+    listed = [
+        route
         for route in ROUTES
-        if route.action != "page" and (route.kind != "openai" or info.gives_embeddings)
-    }
+        if route.action != "page"
+        and SUB_PATH not in route.path
+        and (route.kind != "openai" or info.gives_embeddings)
+    ]
+    paths: Json = {}
+    for route in listed:
+        for method in route.methods:
+            if method != "HEAD" and (method, route.action) != ("GET", "predict"):
+                paths.setdefault(route.path, {})[method.lower()] = _operation(route, info)
     errors: Json = {
         status: {"description": text, "content": {_JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}}
         for status, text in _ERRORS.items()
@@ -98,6 +106,7 @@ def document(info: Info) -> Json:
             "version": info.folder.version,
             "description": f"Served by mimeserve {__version__}. Input: {takes}.",
         },
+        "tags": [{"name": tag} for tag in dict.fromkeys(route.tag for route in listed)],
         "paths": paths,
         "components": {
             "schemas": {"Input": schema, "Error": _ERROR},
@@ -112,7 +121,7 @@ def _operation(route: Route, info: Info) -> Json:
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", "enum": known[name]}}
         for name in re.findall(r"{(\w+)}", route.path)
     ]
-    operation: Json = {"summary": route.summary, "parameters": parameters}
+    operation: Json = {"tags": [route.tag], "summary": route.summary, "parameters": parameters}
     content: Json = {"text/plain" if route.action in ("version", "metrics") else _JSON: {}}
     statuses = ["404", "405", "500", "503"] if parameters else ["405", "500", "503"]
     others: Json = {}
@@ -126,7 +135,7 @@ def _operation(route: Route, info: Info) -> Json:
         operation["requestBody"] = {"required": True, "content": _bodies(route, info)}
         content = _content(info.formats.encoders)
         description = _describe_reply(info)
-        if (chosen := info.selection) and not hooks.writes and "/models/" not in route.path:
+        if (chosen := info.selection) and not hooks.writes and route.kind not in ("v1", "v2"):
             content[_JSON] = {"schema": schemas.of_reply(chosen)}
         if hooks.writes or hooks.postprocess or info.has_own_handle:
             content["*/*"] = {}
@@ -178,9 +187,9 @@ def _bodies(route: Route, info: Info) -> Json:
             value = json.loads(example.body) if name == _JSON else example.body.decode()
             json.dumps(value, allow_nan=False)
             content[name]["example"] = value
-    if route.path.endswith("/infer"):
+    if route.kind == "v2":
         inputs = {"type": "array", "minItems": 1, "items": _V2_TENSOR}
         content[_JSON] = {"schema": schemas.of_object({"inputs": inputs}, ["inputs"])}
-    elif route.path.endswith(":predict"):
+    elif route.kind == "v1":
         content[_JSON] = {"schema": schemas.of_object({"instances": {"type": "array"}}, ["instances"])}
     return content

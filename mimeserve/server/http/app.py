@@ -1,43 +1,74 @@
-"""The ASGI application, which sends each request to its route."""
+"""The ASGI application of one address, which checks a request's key and sends it to its route."""
 
 import asyncio
-import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from functools import partial
 
 from starlette import routing
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from ...serializers.errors import RequestError, quote
-from ..api.routes import ROUTES, Route
+from ..api.routes import STOCK_METHODS, Role, Route, routes_for
+from ..auth import Tokens
 from ..config import ServerConfig
 from ..inference import infer
+from ..management import Management
 from ..metrics import Metrics
 from ..registry import ModelRegistry
+from ..workers.logs import ensure_request_id
 from ..workers.messages import ReplyChunk
-from .exchange import Exchange, log_reply
+from .exchange import Exchange, json_reply, log_reply, read_headers
 from .info import InfoRoutes
+from .management import ManagementRoutes
 from .openai import OpenAiCall
 from .predictions import HttpCall
+from .router import ByMethod, Router
 
 
 class App:
     """Serves a registry that its caller loads. It has no middleware, which would slow each prediction."""
 
-    def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
-        self._registry, self._metrics, self._logs_all = registry, metrics, config.logs.requests
-        self._info = InfoRoutes(registry, metrics, config)
-        answers = {route.path: partial(self._answer, route) for route in ROUTES}
-        self._fixed_paths = {path: answer for path, answer in answers.items() if "{" not in path}
-        routes = [routing.Route(path, _Endpoint(answer)) for path, answer in answers.items()]
-        self._router = routing.Router(routes, False, self._not_found, lifespan=self._lifespan)
+    def __init__(
+        self,
+        registry: ModelRegistry,
+        metrics: Metrics,
+        config: ServerConfig,
+        roles: Collection[Role] = ("inference",),
+        tokens: Tokens | None = None,
+        management: Management | None = None,
+    ) -> None:
+        self._registry, self._metrics, self._config = registry, metrics, config
+        self._logs_all, self._tokens = config.logs.requests, tokens or Tokens(config)
+        self._has_tokens = config.key_file is not None
+        self._is_stock = config.replaces_torchserve or "management" in roles
+        self.routes = routes_for(roles, config.management is not None, self._has_tokens)
+        if config.replaces_torchserve:
+            self.routes = [
+                route._replace(methods=STOCK_METHODS) if route.action == "predict" else route
+                for route in self.routes
+            ]
+        self._router = Router(self.routes)
+        self._info = InfoRoutes(registry, metrics, config, self.routes)
+        self._managing = ManagementRoutes(management or Management(registry, config), self._tokens)
+        self._other_protocols = routing.Router(lifespan=self._lifespan)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_plain = scope["type"] == "http" and not scope.get("root_path")
-        answer = self._fixed_paths.get(scope["path"]) if is_plain else None
-        await (answer or self._router)(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._other_protocols(scope, receive, send)
+        found = self._router.find(scope)
+        routes = found.get(scope["method"])
+        if not routes or (self._config.cors and _is_preflight(scope)):
+            exchange = Exchange(scope, receive, send, self._is_stock)
+            return await self._finish(exchange, self._without_route(exchange, found))
+        try:
+            route = self._authorize(routes, scope) if self._has_tokens else routes[0]
+        except RequestError as error:
+            exchange = Exchange(scope, receive, send, self._is_stock)
+            return await self._finish(exchange, exchange.refusal(error, routes[0].path))
+        if route.action == "predict":
+            return await self._predict(route, scope, receive, send)
+        return await self._answer(route, Exchange(scope, receive, send, self._is_stock))
 
     def close(self) -> None:
         """Called when the server that runs this application shuts down."""
@@ -47,39 +78,58 @@ class App:
         yield
         await asyncio.to_thread(self.close)
 
+    def _authorize(self, routes: list[Route], scope: Scope) -> Route:
+        """The first route that the request's key opens."""
+        authorization, refusals = read_headers(scope).get("authorization"), []
+        for route in routes:
+            try:
+                if route.key:
+                    self._tokens.check(route.key, authorization)
+                    # The key is the server's secret, which neither a handler nor a capture may see.
+                    scope["headers"] = [each for each in scope["headers"] if each[0] != b"authorization"]
+                return route
+            except RequestError as error:
+                refusals.append(error)
+        raise refusals[0]
+
     async def _predict(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         kind = OpenAiCall if route.kind == "openai" else HttpCall
-        start, call = time.perf_counter(), kind(self._registry, route, scope, receive, send)
+        start = time.perf_counter()
+        call = kind(self._registry, route, scope, receive, send, self._config.replaces_torchserve)
         outcome = await infer(call, self._metrics)
         if call.first and (self._logs_all or call.first.status >= 400 or outcome.error_type):
             seconds = {**outcome.seconds, "total": time.perf_counter() - start}
             reply = call.first._replace(error_type=outcome.error_type, seconds=seconds)
             log_reply(scope, call.headers, reply, call.body, outcome.streamed_bytes)
 
-    async def _answer(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
-        if route.action == "predict" and scope["method"] in route.methods:
-            return await self._predict(route, scope, receive, send)
-        exchange = Exchange(scope, receive, send)
-        if scope["method"] not in route.methods:
-            message = f"{route.path}: expected {' or '.join(route.methods)}, found {quote(scope['method'])}"
-            reply = exchange.refusal(RequestError(message, 405, type="route.method"), route.path)
-            reply = reply._replace(headers={**reply.headers, "Allow": ", ".join(route.methods)})
-        else:
-            try:
-                reply = await getattr(self._info, route.action)(scope)
-                if not isinstance(reply, ReplyChunk):
-                    reply = ReplyChunk(200, "application/json", json.dumps(reply, default=str).encode())
-            except Exception as error:
-                reply = exchange.refusal(error, route.path)
-        return await self._finish(exchange, reply)
+    async def _answer(self, route: Route, exchange: Exchange) -> None:
+        try:
+            if manage := getattr(self._managing, route.action, None):
+                status, body = await manage(exchange)
+                reply = json_reply(body, status)
+            else:
+                answer = await getattr(self._info, route.action)(exchange.scope)
+                reply = answer if isinstance(answer, ReplyChunk) else json_reply(answer)
+        except Exception as error:
+            reply = exchange.refusal(error, route.path)
+        if self._is_stock:
+            added = {"x-request-id": ensure_request_id(exchange.headers), "Cache-Control": "no-store"}
+            reply = reply._replace(headers={**added, **reply.headers})
+        await self._finish(exchange, reply)
 
-    async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._router.not_found(scope, receive, send)
-        exchange = Exchange(scope, receive, send)
-        message = f"there is no route {quote(scope['path'])}: /openapi.json lists them"
-        reply = exchange.refusal(RequestError(message, 404, type="route.unknown"), "routing")
-        return await self._finish(exchange, reply)
+    def _without_route(self, exchange: Exchange, found: ByMethod) -> ReplyChunk:
+        scope = exchange.scope
+        if not found:
+            message = f"there is no route {quote(scope['path'])}"
+            if listing := next((each for each in self.routes if each.action == "api_description"), None):
+                message += f": {listing.path} lists them"
+            return exchange.refusal(RequestError(message, 404, type="route.unknown"), "routing")
+        if self._config.cors and _is_preflight(scope):  # the server adds CORS's headers to every reply
+            return ReplyChunk(200, "", b"")
+        path = next(iter(found.values()))[0].path
+        message = f"{path}: expected {' or '.join(found)}, found {quote(scope['method'])}"
+        reply = exchange.refusal(RequestError(message, 405, type="route.method"), path)
+        return reply._replace(headers={**reply.headers, "Allow": ", ".join(found)})
 
     async def _finish(self, exchange: Exchange, reply: ReplyChunk) -> None:
         await exchange.write(reply)
@@ -87,11 +137,6 @@ class App:
             log_reply(exchange.scope, exchange.headers, reply)
 
 
-class _Endpoint:
-    """Starlette calls an object as an ASGI application, but would hand a function its own `Request`."""
-
-    def __init__(self, answer: ASGIApp) -> None:
-        self._answer = answer
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._answer(scope, receive, send)
+def _is_preflight(scope: Scope) -> bool:
+    """Whether a browser asks what it may send. It never sends a key with that question."""
+    return scope["method"] == "OPTIONS" and "access-control-request-method" in read_headers(scope)

@@ -1,10 +1,14 @@
 """One HTTP request and its reply, as ASGI's events and as a line in the log."""
 
+import json
+from urllib.parse import parse_qsl
+
 from starlette.types import Receive, Scope, Send
 
 from ...handler.common.errors import blame
 from ...serializers.errors import unreadable
 from ...serializers.limits import Limits, too_large
+from ..management import stock_error
 from ..metrics import Served
 from ..workers.logs import caller_id, ensure_request_id, log_request, trace_id
 from ..workers.messages import ReplyChunk
@@ -13,7 +17,9 @@ _NO_BODY = (204, 304)
 
 
 class Exchange:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, is_stock: bool = False) -> None:
+        """With `is_stock`, a refusal has TorchServe's name for its type."""
+        self._is_stock = is_stock
         self.scope, self._receive, self._send = scope, receive, send
         self.headers = read_headers(scope)
         self.first: ReplyChunk | None = None
@@ -56,8 +62,21 @@ class Exchange:
         request_id, path = ensure_request_id(self.headers), self.scope["path"]
         # KServe's and Triton's clients read the field `error`.
         extra = {"error": "{message}"} if "/v2/" in path or "/v1/models/" in path else {}
-        reply = ReplyChunk.of_error(blame(error, place, request_id), **extra)
+        reply = ReplyChunk.of_error(blamed := blame(error, place, request_id), **extra)
+        if self._is_stock:
+            reply = reply._replace(body=json.dumps(json.loads(reply.body) | stock_error(blamed)).encode())
         return reply._replace(headers={**reply.headers, "x-request-id": request_id})
+
+
+def json_reply(value: object, status: int = 200) -> ReplyChunk:
+    """None gives an empty body."""
+    if value is None:
+        return ReplyChunk(status, "", b"")
+    return ReplyChunk(status, "application/json", json.dumps(value, default=str).encode())
+
+
+def read_query(scope: Scope) -> dict[str, str]:
+    return dict(parse_qsl(scope.get("query_string", b"").decode(errors="replace")))
 
 
 def read_headers(scope: Scope) -> dict[str, str]:

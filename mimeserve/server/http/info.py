@@ -3,74 +3,73 @@
 import asyncio
 import copy
 import json
+from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Scope
 
 from ...handler.config.version import __version__
 from ...serializers.errors import RequestError
+from ..api.overview import overview, with_bearer
+from ..api.routes import Route
 from ..config import ServerConfig
 from ..metrics import Metrics
 from ..registry import ModelRegistry
-from ..workers.messages import ReplyChunk, RequestHead
+from ..workers.messages import ReplyChunk
 from ..workers.pool import Pool
 from . import page
+from .exchange import json_reply, read_query
 
 
 class InfoRoutes:
-    """A method for each `Route.action` but "predict". It returns a whole reply, or a value for JSON."""
+    """Its methods are named by `Route.action`. Each returns a whole reply, or a value for JSON."""
 
-    def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
-        self._registry, self._metrics, self._config = registry, metrics, config
+    def __init__(
+        self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig, routes: Sequence[Route]
+    ) -> None:
+        self._registry, self._metrics, self._config, self._routes = registry, metrics, config, routes
 
-    async def ready(self, _: Scope) -> object:
-        """The server is ready once each model has loaded or failed, and for as long as one can answer."""
-        pools = self._registry.pools
-        for pool in [each for each in pools if not each.load_finished.is_set()][:1] or pools:
-            try:
-                problem = await _check_health(pool)
-            except RequestError as error:
-                problem = ReplyChunk.of_error(error)
-            if problem is None:
-                return {"status": "Healthy"}
-        return problem
+    async def ping(self, _: Scope) -> object:
+        """Healthy while one model can answer. In TorchServe's place, each default version must."""
+        self._refuse_while_starting()
+        if self._config.replaces_torchserve:
+            if any(await _problems([self._registry.find(name) for name in self._registry.names])):
+                return json_reply({"status": "Unhealthy"}, 500)
+        elif (problems := await _problems(self._registry.pools)) and all(problems):
+            return problems[-1]
+        return {"status": "Healthy"}
+
+    async def all_ready(self, _: Scope) -> object:
+        self._refuse_while_starting()
+        problem = next(filter(None, await _problems(self._registry.pools)), None)
+        if problem is None:
+            return {"status": "Healthy", "ready": True}
+        return problem._replace(body=json_reply(json.loads(problem.body) | {"ready": False}).body)
 
     async def model_ready(self, scope: Scope) -> object:
         pool = self._named_pool(scope)
         return await _check_health(pool) or {"name": pool.folder.name, "ready": True}
 
     async def live(self, _: Scope) -> object:
-        if self._registry.failure:
-            self._registry.pools[0].ready()  # raises its 503
+        if self._registry.failure and not self._config.management:
+            raise RequestError("no model could load: the log says why", 503, type="server.load_failed")
         return {"live": True}
+
+    async def alive(self, scope: Scope) -> object:
+        await self.live(scope)
+        return {"status": "alive"}
 
     async def model_metadata(self, scope: Scope) -> object:
         pool = self._named_pool(scope)
         versions = [each.folder.version for each in self._registry.versions(pool.folder.name)]
         return pool.ready().metadata | {"name": pool.folder.name, "versions": versions}
 
-    async def models(self, _: Scope) -> object:
-        sources = {name: self._registry.find(name).source for name in self._registry.names}
-        return {"models": [{"modelName": name, "modelUrl": source} for name, source in sources.items()]}
+    async def model_names(self, _: Scope) -> object:
+        return {"models": self._registry.names}
 
-    async def description(self, scope: Scope) -> object:
-        if (given := scope["path_params"]).get("model_version") == "all":
-            return list(map(_describe, self._registry.versions(given["model_name"])))
-        described = _describe(pool := self._named_pool(scope))
-        is_customized = (b"customized", b"true") in parse_qsl(scope.get("query_string", b"").lower())
-        if is_customized and pool.admit().has_own_handle:
-            job = pool.submit(RequestHead({"describe": "True"}, b"", ""), b"")
-            reply = await job.next_chunk()
-            pool.withdraw(job)
-            if reply.status != 200:
-                return reply._replace(is_last=True)
-            try:
-                described["customizedMetadata"] = json.loads(reply.body)
-            except ValueError:
-                described["customizedMetadata"] = reply.body.decode(errors="replace")
-        return [described]
+    async def api_description(self, _: Scope) -> object:
+        return overview(self._routes)
 
     async def server_metadata(self, _: Scope) -> object:
         return {"name": "mimeserve", "version": __version__, "extensions": ["binary_tensor_data"]}
@@ -92,10 +91,14 @@ class InfoRoutes:
         return ReplyChunk(200, CONTENT_TYPE_LATEST, self._metrics.report())
 
     async def openapi(self, scope: Scope) -> object:
-        name = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1"))).get("model")
+        name = read_query(scope).get("model")
         has_several = len(self._registry.pools) > 1
         pool = self._registry.find(name) if name and has_several else self._first_loaded_pool()
         document = {**pool.ready().openapi, "servers": [{"url": scope.get("root_path") or "/"}]}
+        served = {route.path for route in self._routes}
+        document["paths"] = {path: each for path, each in document["paths"].items() if path in served}
+        if self._config.key_file:
+            document = with_bearer(document)
         return _with_model_name(document, pool.folder.name) if has_several else document
 
     async def page(self, scope: Scope) -> object:
@@ -106,7 +109,24 @@ class InfoRoutes:
         return self._registry.find(given["model_name"], given.get("model_version"))
 
     def _first_loaded_pool(self) -> Pool:
-        return next((pool for pool in self._registry.pools if pool.loaded), self._registry.pools[0])
+        """With none loaded, any pool. With no pool, a 404."""
+        pools = sorted(self._registry.pools, key=lambda pool: not pool.loaded)
+        return pools[0] if pools else self._registry.find(None)
+
+    def _refuse_while_starting(self) -> None:
+        if not self._registry.has_started:
+            raise RequestError("not ready: the model is loading", 503, type="server.not_ready")
+
+
+async def _problems(pools: Sequence[Pool]) -> list[ReplyChunk | None]:
+    """Each model's error, or None. One with no workers, or one that is being added, does not count."""
+    problems = []
+    for pool in [each for each in pools if each.failure or (each.slots and each.loaded)]:
+        try:
+            problems.append(await _check_health(pool))
+        except RequestError as error:
+            problems.append(ReplyChunk.of_error(error))
+    return problems
 
 
 async def _check_health(pool: Pool) -> ReplyChunk | None:
@@ -115,33 +135,6 @@ async def _check_health(pool: Pool) -> ReplyChunk | None:
     if answer is False:
         raise RequestError("ping_fn says that the model is not healthy", 503, type="server.unhealthy")
     return answer if isinstance(answer, ReplyChunk) else None
-
-
-def _describe(pool: Pool) -> dict[str, Any]:
-    """An item of TorchServe's `GET /models/NAME`."""
-    slots, loaded = [] if pool.failure else pool.slots, pool.loaded
-    described = {
-        "modelName": pool.folder.name,
-        "modelVersion": pool.folder.version,
-        "modelUrl": pool.source,
-        "runtime": "python",
-        "minWorkers": len(pool.slots),
-        "maxWorkers": len(pool.slots),
-        "loadedAtStartup": True,
-        "workers": [
-            {"id": str(slot.index), "status": "READY" if slot.is_ready else "LOADING", "pid": slot.worker.pid}
-            for slot in slots
-        ],
-    }
-    if loaded is None:
-        return described
-    room = loaded.settings.max_queue * len(slots) - len(pool.queue)
-    return described | {
-        "batchSize": loaded.batch_size,
-        "maxBatchDelay": loaded.batch_delay_ms,
-        "responseTimeout": loaded.timeout,
-        "jobQueueStatus": {"remainingCapacity": room, "pendingRequests": len(pool.queue)},
-    }
 
 
 def _with_model_name(document: dict[str, Any], name: str) -> dict[str, Any]:

@@ -13,11 +13,11 @@ class OpenAiCall(HttpCall):
         """A server's only model answers to any name, so a client need change nothing but the address."""
         pools = self._registry.pools
         self.headers["content-type"] = self.headers["accept"] = "application/json"
-        loaded = [pool.loaded for pool in pools if pool.loaded] or [pools[0].admit()]
+        loaded = [pool.loaded for pool in pools if pool.loaded] or [await self._any_pool().admitted()]
         limits = max((each.settings.limits for each in loaded), key=lambda limits: limits.body_bytes)
         body = await self.read_body(limits)
-        pool = pools[0] if len(pools) == 1 else self._registry.find(_model_in(body))
-        if not pool.admit().gives_embeddings:
+        pool = self._any_pool() if len(self._registry.pools) == 1 else self._registry.find(_model_in(body))
+        if not (await pool.admitted()).gives_embeddings:
             message = (
                 f"the model {quote(pool.folder.name)} gives no embeddings: this route needs a "
                 "sentence-transformers folder, or handler.task set to sentence-embeddings, with no hooks"
@@ -28,6 +28,10 @@ class OpenAiCall(HttpCall):
 
     async def write(self, chunk: ReplyChunk) -> None:
         await super().write(chunk if self.first or chunk.status < 400 else _with_error_object(chunk))
+
+    def _any_pool(self) -> Pool:
+        """A 404 if the server has no model."""
+        return next(iter(self._registry.pools), None) or self._registry.find(None)
 
 
 def _model_in(body: bytes) -> str:

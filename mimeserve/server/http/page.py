@@ -24,9 +24,9 @@ _PAGE = b"""<!doctype html>
 <script src="docs/swagger-ui-standalone-preset.js"></script>
 <script src="docs/start.js"></script>
 """
-_START = b"""fetch("models").then(reply => reply.json()).then(({models}) => SwaggerUIBundle({
+_START = b"""fetch("v1/models").then(reply => reply.json()).then(({models}) => SwaggerUIBundle({
   dom_id: "#viewer",
-  urls: models.map(({modelName: name}) => ({name, url: "openapi.json?model=" + encodeURIComponent(name)})),
+  urls: models.map(name => ({name, url: "openapi.json?model=" + encodeURIComponent(name)})),
   presets: [SwaggerUIBundle.presets.apis, SwaggerUIStandalonePreset],
   layout: "StandaloneLayout",
   tryItOutEnabled: true,

@@ -9,7 +9,7 @@ from ..api.routes import ENDPOINT, Route
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk, RequestHead
 from ..workers.pool import Pool
-from .exchange import Exchange
+from .exchange import Exchange, read_query
 
 _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
 
@@ -19,15 +19,23 @@ class HttpCall(Exchange):
 
     body: bytes | None = None
 
-    def __init__(self, registry: ModelRegistry, route: Route, scope: Scope, receive: Receive, send: Send):
-        super().__init__(scope, receive, send)
+    def __init__(
+        self, registry: ModelRegistry, route: Route, scope: Scope, receive: Receive, send: Send, is_stock: bool
+    ) -> None:
+        super().__init__(scope, receive, send, is_stock)
         self._registry, self._route = registry, route
 
     async def read(self) -> tuple[Pool, RequestHead, bytes]:
         pool = self._find_pool()
-        self.body = await self.read_body(pool.admit().settings.limits)
-        if self._route.path.startswith("/explanations"):
+        self.body = await self.read_body((await pool.admitted()).settings.limits)
+        # The default version may have been switched while the body came, or while the model loaded.
+        while (current := self._find_pool()) is not pool:
+            pool = current
+            (await pool.admitted()).settings.limits.check("body_bytes", len(self.body))
+        if self._route.explains:
             self.headers["explain"] = "True"
+        if sub_path := self.scope["path_params"].get("url_path"):
+            self.headers["url_path"] = sub_path
         head = RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind)
         return pool, head, self.body
 
@@ -40,13 +48,21 @@ class HttpCall(Exchange):
         return bool((await self._receive())["type"] == "http.disconnect")
 
     def _find_pool(self) -> Pool:
-        registry, given = self._registry, self.scope.get("path_params", {})
-        if self._route.kind != "invocations" and self._route.path != "/score":
-            return registry.find(given["model_name"], given.get("model_version"))
-        if len(registry.pools) == 1:  # a SageMaker endpoint may have any name
-            return registry.pools[0]
-        endpoint = given["model_name"] if self._route.path == ENDPOINT else None
-        return registry.find(self.headers.get("x-amzn-sagemaker-target-model", endpoint))
+        registry, given = self._registry, self.scope["path_params"]
+        name = given.get("model_name")
+        if name and self._route.path != ENDPOINT:
+            return registry.find(name, given.get("model_version"))
+        if self.scope.get("query_string") and (asked := read_query(self.scope).get("model_name")):
+            return registry.find(asked)
+        if len(pools := registry.pools) == 1:  # a SageMaker endpoint may have any name
+            return pools[0]
+        name = self.headers.get("x-amzn-sagemaker-target-model", name)
+        if name is None and self._is_stock and len(registry.names) != 1:
+            at_start = {pool.folder.name for pool in pools if pool.is_from_start}
+            if len(at_start) != 1:
+                raise RequestError("Parameter model_name is required.", 400, type="model.unnamed")
+            name = at_start.pop()
+        return registry.find(name)
 
 
 def _error_record(error: RequestError, content_type: str) -> bytes:

@@ -69,7 +69,7 @@ def input_fn(body, content_type, context):
     assert serve(inference=MODEL + code).post(gzip.compress(b"ab"), NPY, JSON, GZIP).json() == [97, 98]
 
 
-@pytest.mark.parametrize("encoding", ["deflate", "br", "aws-chunked"])
+@pytest.mark.parametrize("encoding", ["zstd", "br", "aws-chunked"])
 def test_another_encoding_is_left_to_the_hook_unless_we_must_read_the_body(serve, encoding):
     code = "def input_fn(body, _, context): return [*body, context.get_request_header(0, 'Content-Encoding')]"
     client, headers = serve(inference=MODEL + code), {"Content-Encoding": encoding}
