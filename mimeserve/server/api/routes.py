@@ -121,7 +121,9 @@ _WRITES = _group(
     Route("/models", "register", "Register a model", _POST, key="management"),
     Route(f"/models/{_NAME}", "scale", "Set the number of workers", ("PUT",), key="management"),
     Route(f"/models/{_VERSION}", "scale", "Set the number of workers", ("PUT",), key="management"),
-    Route(f"/models/{_VERSION}/set-default", "set_default", "Make it the default", ("PUT",), key="management"),
+    Route(
+        f"/models/{_VERSION}/set-default", "set_default", "Make it the default", ("PUT",), key="management"
+    ),
     Route(f"/models/{_NAME}", "unregister", "Remove the default version", ("DELETE",), key="management"),
     Route(f"/models/{_VERSION}", "unregister", "Remove a version", ("DELETE",), key="management"),
 )

@@ -133,6 +133,7 @@ class App:
 
     async def _finish(self, exchange: Exchange, reply: ReplyChunk) -> None:
         await exchange.write(reply)
+        self._metrics.count_reply(reply.status)
         if self._logs_all or reply.status >= 400:
             log_reply(exchange.scope, exchange.headers, reply)
 

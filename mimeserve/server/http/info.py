@@ -5,6 +5,7 @@ import copy
 import json
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import Scope
@@ -87,8 +88,9 @@ class InfoRoutes:
         }
         return own if isinstance(own, ReplyChunk) else parameters | (own or {})
 
-    async def metrics(self, _: Scope) -> object:
-        return ReplyChunk(200, CONTENT_TYPE_LATEST, self._metrics.report())
+    async def metrics(self, scope: Scope) -> object:
+        names = parse_qs(scope.get("query_string", b"").decode("latin-1")).get("name[]", [])
+        return ReplyChunk(200, CONTENT_TYPE_LATEST, self._metrics.report(names, self._registry.pools))
 
     async def openapi(self, scope: Scope) -> object:
         name = read_query(scope).get("model")

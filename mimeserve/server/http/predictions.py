@@ -18,19 +18,27 @@ class HttpCall(Exchange):
     """HTTP's `inference.Call`."""
 
     body: bytes | None = None
+    pool: Pool | None = None
 
     def __init__(
-        self, registry: ModelRegistry, route: Route, scope: Scope, receive: Receive, send: Send, is_stock: bool
+        self,
+        registry: ModelRegistry,
+        route: Route,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        is_stock: bool,
     ) -> None:
         super().__init__(scope, receive, send, is_stock)
         self._registry, self._route = registry, route
 
     async def read(self) -> tuple[Pool, RequestHead, bytes]:
-        pool = self._find_pool()
+        self.named_version = self.scope["path_params"].get("model_version")
+        pool = self.pool = self._find_pool()
         self.body = await self.read_body((await pool.admitted()).settings.limits)
         # The default version may have been switched while the body came, or while the model loaded.
         while (current := self._find_pool()) is not pool:
-            pool = current
+            pool = self.pool = current
             (await pool.admitted()).settings.limits.check("body_bytes", len(self.body))
         if self._route.explains:
             self.headers["explain"] = "True"

@@ -95,7 +95,9 @@ class Server(uvicorn.Server):
             options = self._options(app)
             options.load()
             connect = partial(Connection, options, self.server_state, {}, uploads=self._uploads)
-            self.servers.append(await loop.create_server(connect, sock=sock, ssl=tls, backlog=options.backlog))
+            self.servers.append(
+                await loop.create_server(connect, sock=sock, ssl=tls, backlog=options.backlog)
+            )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         others = [self._grpc.stop(GRACE_SECONDS)] if self._grpc else []
