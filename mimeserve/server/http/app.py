@@ -100,7 +100,7 @@ class App:
         if call.first and (self._logs_all or call.first.status >= 400 or outcome.error_type):
             seconds = {**outcome.seconds, "total": time.perf_counter() - start}
             reply = call.first._replace(error_type=outcome.error_type, seconds=seconds)
-            log_reply(scope, call.headers, reply, call.body, outcome.streamed_bytes)
+            log_reply(scope, call.headers, reply, call.body, outcome.streamed_bytes, outcome.served)
 
     async def _answer(self, route: Route, exchange: Exchange) -> None:
         try:

@@ -53,7 +53,7 @@ class InfoRoutes:
         return await _check_health(pool) or {"name": pool.folder.name, "ready": True}
 
     async def live(self, _: Scope) -> object:
-        if self._registry.failure and not self._config.management:
+        if self._registry.failure:
             raise RequestError("no model could load: the log says why", 503, type="server.load_failed")
         return {"live": True}
 
@@ -116,7 +116,7 @@ class InfoRoutes:
         return pools[0] if pools else self._registry.find(None)
 
     def _refuse_while_starting(self) -> None:
-        if not self._registry.has_started:
+        if not all(pool.load_finished.is_set() for pool in self._registry.at_start):
             raise RequestError("not ready: the model is loading", 503, type="server.not_ready")
 
 

@@ -64,13 +64,7 @@ class HttpCall(Exchange):
             return registry.find(asked)
         if len(pools := registry.pools) == 1:  # a SageMaker endpoint may have any name
             return pools[0]
-        name = self.headers.get("x-amzn-sagemaker-target-model", name)
-        if name is None and self._is_stock and len(registry.names) != 1:
-            at_start = {pool.folder.name for pool in pools if pool.is_from_start}
-            if len(at_start) != 1:
-                raise RequestError("Parameter model_name is required.", 400, type="model.unnamed")
-            name = at_start.pop()
-        return registry.find(name)
+        return registry.find(self.headers.get("x-amzn-sagemaker-target-model", name))
 
 
 def _error_record(error: RequestError, content_type: str) -> bytes:

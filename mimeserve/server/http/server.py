@@ -61,8 +61,7 @@ class Server(uvicorn.Server):
             try:
                 while self._thread.is_alive() and not self._has_loaded:
                     time.sleep(0.01)
-                # With a management address, a model that failed can still be replaced.
-                if error := self._error or (None if self._config.management else self._registry.failure):
+                if error := self._error or self._registry.failure:
                     raise error
                 yield self
             finally:
@@ -98,6 +97,11 @@ class Server(uvicorn.Server):
             self.servers.append(
                 await loop.create_server(connect, sock=sock, ssl=tls, backlog=options.backlog)
             )
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:  # a model that is scaled up from no workers loads after the registry's change
+            self._follow_limits()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         others = [self._grpc.stop(GRACE_SECONDS)] if self._grpc else []
