@@ -18,7 +18,7 @@ STREAM_NEXT = "ts_stream_next"
 """TorchServe's header on each piece of a stream: "true" if more will come."""
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
-RouteKind = Literal["", "invocations", "v1", "v2", "openai"]
+RouteKind = Literal["", "invocations", "v1", "v2", "openai", "grpc"]
 """The routes whose clients expect their own form of requests and errors."""
 
 

@@ -64,6 +64,8 @@ class StandIn:
 
 def _with_fields(request: Request) -> Request | Response:
     """TorchServe passes the query on from /invocations only, and adds headers on its other routes."""
+    if request.route == "grpc":  # its inputs are the fields already
+        return request
     query = request.parts if request.route == "invocations" else None
     if request.route != "invocations":
         headers = request.context.get_all_request_header(0)

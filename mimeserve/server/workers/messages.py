@@ -43,6 +43,8 @@ class RequestHead(NamedTuple):
     headers: dict[str, str]
     query: bytes
     route: "RouteKind"
+    inputs: dict[str, int] | None = None
+    """The names and sizes of a gRPC request's inputs, which follow each other in the body."""
 
 
 class ReplyChunk(NamedTuple):

@@ -1,5 +1,6 @@
 """A worker. One thread both loads and runs the model, since some of torch's settings are per thread."""
 
+import io
 import json
 import os
 import signal
@@ -16,7 +17,7 @@ from ...handler.common.errors import LoadError, blame, logged_load
 from ...handler.common.forks import EndForks, close_in_forks
 from ...handler.common.messages import Part, Request, Response
 from ...handler.common.stopping import exit_despite_threads, serve_through_interrupts
-from ...handler.common.transport import FORMS
+from ...handler.common.transport import FORMS, MULTIPART
 from ...handler.config.folder import Folder
 from ...handler.hosts.local import LocalModel
 from ...serializers.errors import RequestError
@@ -123,6 +124,11 @@ class Worker:
         ):
             pairs = parse_qsl(head.query.decode("latin-1"), keep_blank_values=True)
             request.parts = {name: Part(value.encode(), "") for name, value in pairs if name != "body"}
+        if head.inputs is not None and (self._model.info.is_stock or len(head.inputs) > 1):
+            # A TorchServe handler gets them without a type. Our stages read several as the files of a form.
+            source, label = io.BytesIO(body), "" if self._model.info.is_stock else request.content_type
+            request.parts = {name: Part(source.read(size), label) for name, size in head.inputs.items()}
+            request.body, request.headers = b"", {**request.headers, "content-type": MULTIPART}
         return request
 
     def _answer(self, requests: list[Request]) -> None:

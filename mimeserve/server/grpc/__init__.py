@@ -1,0 +1,1 @@
+"""TorchServe's inference and management services, over gRPC."""
