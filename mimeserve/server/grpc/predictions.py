@@ -34,6 +34,7 @@ class GrpcCall:
     def __init__(self, registry: ModelRegistry, rpc: Rpc, request: Any, streams: bool) -> None:
         self._registry, self._rpc, self._request, self._streams = registry, rpc, request, streams
         self.headers, self.body = dict(rpc.headers), b""
+        self.named_version = request.model_version
         self.first: ReplyChunk | None = None
         self.failure: Failure | None = None
         self._gathered, self._most_bytes = bytearray(), 0
@@ -41,8 +42,11 @@ class GrpcCall:
     async def read(self) -> tuple[Pool, RequestHead, bytes]:
         request = self._request
         wanted = request.model_name or None, request.model_version or None
-        await self._registry.find(*wanted).admitted()
-        pool = self._registry.find(*wanted)  # the default version may have changed during that wait
+        self.pool = self._registry.find(*wanted)
+        await self.pool.admitted()
+        pool = self.pool = self._registry.find(
+            *wanted
+        )  # the default version may have changed during that wait
         settings = pool.admit().settings
         check_count(len(request.input), _MOST_INPUTS, "inputs")
         inputs = {entry.key: entry.value for entry in request.input}
@@ -108,7 +112,7 @@ class InferenceService:
             rpc.fail(failure)
 
     async def predict_sequence(self, rpc: Rpc) -> None:
-        """Answers a stream's requests in their order. One that fails gets a status, and the stream goes on."""
+        """Answers the requests in their order. One that fails gets a status, and the stream goes on."""
         while (request := await rpc.next_message("PredictionsRequest")) is not None:
             self._tokens.check("inference", rpc.authorization)  # a stream may outlive its key
             if not request.sequence_id and _says(request, _SEQUENCE_START):
@@ -132,6 +136,8 @@ class InferenceService:
                 id=call.first.headers.get("x-request-id") or caller_id(call.headers),
                 method="gRPC",
                 path=rpc.path,
+                model=outcome.served.name,
+                version=outcome.served.version,
                 error=outcome.error_type,
                 request_bytes=len(call.body),
                 **{f"{stage}_ms": round(taken * 1000, 3) for stage, taken in seconds.items()},
