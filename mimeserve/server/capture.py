@@ -68,6 +68,9 @@ class Recorder:
         """None if this request is not among the chosen share."""
         if random.random() >= self._settings.share:
             return None
+        if head.inputs and len(head.inputs) > 1:  # a record has a place for one body
+            self._count("several_inputs")
+            return None
         headers = {name: head.headers[name] for name in _HEADERS if name in head.headers}
         recording = Recording(model, head.route, headers, body, datetime.now(timezone.utc))
         self._hold(recording, _RECORD_BYTES + len(body) + sum(map(len, headers.values())))

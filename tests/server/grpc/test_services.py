@@ -41,7 +41,8 @@ def handle(rows, context):
             send_intermediate_predict_response([piece], context.request_ids, "OK", 200, context)
         return ["c"]
     seen = {name: [type(value).__name__, value.decode()] for name, value in row.items()}
-    headers = {name: context.get_request_header(0, name) for name in ("authorization", "ts_request_sequence_id")}
+    names = ("authorization", "ts_request_sequence_id")
+    headers = {name: context.get_request_header(0, name) for name in names}
     return [seen | {name: value for name, value in headers.items() if value}]
 """
 SCRIPT = """
