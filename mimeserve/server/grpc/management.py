@@ -1,6 +1,5 @@
 """The management service, whose fields have the names of the REST API's parameters."""
 
-import asyncio
 import json
 from typing import Any
 
@@ -21,8 +20,7 @@ async def manage(management: Management, method: str, rpc: Rpc) -> None:
     for name in _UNUSED:
         if given.pop(name, None):
             log.warning("mimeserve: %s of %s has no effect, as on TorchServe", name, method)
-    # A change is carried through even if its client leaves.
-    status, body = await asyncio.shield(_call(management, method, given))
+    status, body = await _call(management, method, given)
     if status >= 400:
         rpc.fail(Failure.of(ReplyChunk(status, "application/json", json.dumps(body).encode())))
     elif isinstance(body, dict) and "status" in body:
@@ -49,5 +47,5 @@ async def _call(management: Management, method: str, given: dict[str, Any]) -> R
 
 def _required(given: dict[str, Any], name: str) -> str:
     if name not in given:
-        raise RequestError(f"Parameter {name} is required.", 400, type="request.rejected")
+        raise RequestError(f"Parameter {name} is required.", 400, type="request.bad_parameter")
     return str(given.pop(name))

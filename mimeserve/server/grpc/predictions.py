@@ -25,7 +25,7 @@ _MOST_INPUTS = 1000
 _SEQUENCE_ID = "ts_request_sequence_id"
 _SEQUENCE_START, _SEQUENCE_END = "ts_request_sequence_start", "ts_request_sequence_end"
 # TorchServe's clients expect INTERNAL for these, whatever their status over HTTP.
-_INTERNAL = ("model.unknown", "model.unknown_version", "server.busy")
+_INTERNAL = ("model.unknown", "model.unknown_version", "server.busy", "request.bad_parameter")
 
 
 class GrpcCall:
