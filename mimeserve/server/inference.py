@@ -75,7 +75,9 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
             status = last.status if last.status >= 400 else 500
         if job.started_at:
             seconds = {"queue": job.started_at - job.queued_at, **last.seconds}
-    except BaseException:  # this task was cancelled, or the connection broke
+    except BaseException as error:  # this task was cancelled, or the reply could not be written
+        if isinstance(error, RequestError):
+            status, error_type = error.status, error.type
         pool.withdraw(job)
         raise
     finally:

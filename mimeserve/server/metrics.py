@@ -135,9 +135,9 @@ class Metrics:
             yield gauge
         loads = Metric("WorkerLoadTime", "Milliseconds that a version's latest worker took to load", "gauge")
         for pool in pools:
-            if seconds := getattr(pool, "load_seconds", None):
+            if pool.load_seconds:
                 worker = f"W-9000-{pool.folder.name}_{pool.folder.version}"
-                loads.add_sample(loads.name, {"WorkerName": worker, **host}, seconds * 1000)
+                loads.add_sample(loads.name, {"WorkerName": worker, **host}, pool.load_seconds * 1000)
         yield loads
 
 

@@ -12,6 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
+from ..metrics import Metrics
 from ..workers.logs import log_request
 from ..workers.messages import ReplyChunk
 from .exchange import log_reply, read_headers
@@ -47,9 +48,9 @@ class Uploads:
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, uploads: Uploads, **named: Any) -> None:
+    def __init__(self, *arguments: Any, uploads: Uploads, metrics: Metrics, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._uploads = uploads
+        self._uploads, self._metrics = uploads, metrics
         self._since_progress = self._body_bytes = self._unsent = 0
         self._gathered: io.BytesIO | None = None
         self._is_refused = False
@@ -128,6 +129,8 @@ class Connection(HttpToolsProtocol):
             self.cycle.scope["mimeserve_refusal"] = error  # type: ignore[typeddict-unknown-key]
             self.cycle.disconnected = True
             self.cycle.message_event.set()
+        else:  # the application never sees this request
+            self._metrics.count_reply(error.status)
         body, retry = error.to_json(), "retry-after: 1\r\n" if error.status == 503 else ""
         head = f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\nconnection: close\r\n{retry}"
         head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
@@ -152,6 +155,7 @@ class Connection(HttpToolsProtocol):
                 return
             except httptools.HttpParserError:
                 log_request(400)
+                self._metrics.count_reply(400)
                 self.send_400_response("Invalid HTTP request received.")
                 return
             except httptools.HttpParserUpgrade as upgrade:

@@ -67,6 +67,7 @@ class Server(uvicorn.Server):
             finally:
                 self._deadline, self.should_exit = time.monotonic() + GRACE_SECONDS, True
                 self._thread.join()
+                self._metrics.close()
 
     def wait(self) -> None:
         """Until the server ends. It polls, since a blocked main thread can miss a signal."""
@@ -93,7 +94,9 @@ class Server(uvicorn.Server):
             app = App(self._registry, self._metrics, self._config, roles, self._tokens, self._management)
             options = self._options(app)
             options.load()
-            connect = partial(Connection, options, self.server_state, {}, uploads=self._uploads)
+            connect = partial(
+                Connection, options, self.server_state, {}, uploads=self._uploads, metrics=self._metrics
+            )
             self.servers.append(
                 await loop.create_server(connect, sock=sock, ssl=tls, backlog=options.backlog)
             )
