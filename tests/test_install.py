@@ -56,7 +56,7 @@ def test_an_installed_copy_serves_a_model(request, origin, tmp_path, monkeypatch
     assert Path(location).is_relative_to(tmp_path / "env")
 
     write(tmp_path, {"model/code/inference.py": DOUBLING})
-    command = [python.with_name("mimeserve"), "serve", "model", "--port", "0"]
+    command = [python.with_name("mimeserve"), "serve", "model", "--server", "torchserve", "--port", "0"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
         watchdog = threading.Timer(180, server.terminate)
         watchdog.start()

@@ -26,8 +26,8 @@ _LEFT_TO_HANDLERS = {"image", "top_k"}
 # A subclass of our Handler keeps these if their value is text, or does not suit the setting.
 _COMMON_WORDS = {"output", "keep", "logits", "sample_rate", "truncation"}
 # A handler written for TorchServe also loads its model and reads its requests by itself.
-_LEFT_TO_STOCK_HANDLERS = _LEFT_TO_HANDLERS | _COMMON_WORDS | {"model_file", "model_class", "task"}
-_LEFT_TO_STOCK_HANDLERS |= {"input", "example", "envelope", "profile", "hook_input"}
+LEFT_TO_STOCK_HANDLERS = _LEFT_TO_HANDLERS | _COMMON_WORDS | {"model_file", "model_class", "task"}
+LEFT_TO_STOCK_HANDLERS |= {"input", "example", "envelope", "profile", "hook_input"}
 _ONLY_IN_THE_FILE = ("input", "image")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
@@ -136,7 +136,7 @@ _KINDS = {each.name: each.type for each in fields(Settings)}
 
 def _is_ours(name: str, value: object, is_stock: bool) -> bool:
     """Whether a key is a setting, and not one of the handler's own. A likely mistake gets a warning."""
-    left = _LEFT_TO_STOCK_HANDLERS if is_stock else _LEFT_TO_HANDLERS
+    left = LEFT_TO_STOCK_HANDLERS if is_stock else _LEFT_TO_HANDLERS
     source = f"model-config.yaml: handler.{name}"
     if name in left or (name in _COMMON_WORDS and isinstance(value, str)):
         return False

@@ -113,9 +113,13 @@ def archives_in_store(path: Path) -> list[Path]:
     entries = (
         sorted(each for each in path.iterdir() if not each.name.startswith(".")) if path.is_dir() else []
     )
-    archives = [each for each in entries if each.is_file() and is_archive(each)]
+    archives = [each for each in entries if _is_archive_or_unpacked(each)]
     # A folder of nothing but archives is known without importing the loaders, which saves memory.
     return archives if archives == entries or (archives and not _is_model(path)) else []
+
+
+def _is_archive_or_unpacked(path: Path) -> bool:
+    return is_archive(path) if path.is_file() else os.path.isfile(path / "MAR-INF" / "MANIFEST.json")
 
 
 def _is_model(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """The command line. Commands import torch only when they run, so that --help is quick."""
 
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -12,8 +11,7 @@ from ..handler.common.stopping import exit_despite_threads
 from ..handler.config.version import __version__
 from ..serializers.media import type_of_file
 from ..server.config import ServerConfig
-from ..server.workers.logs import LogConfig
-from . import packaging, replaying, scoring, serving, signature
+from . import packaging, replaying, scoring, serve_command, signature
 from .common import clean_up_on_signals, header_option, load, model_argument, reserve_stdout
 
 if TYPE_CHECKING:
@@ -43,39 +41,7 @@ main.add_command(packaging.package)
 main.add_command(scoring.batch)
 main.add_command(replaying.replay)
 main.add_command(signature.signature)
-
-
-@main.command()
-@model_argument
-@click.option("--server", type=click.Choice(serving.SERVERS), help="The server to run.")
-@click.option("--host", default="127.0.0.1", help="The address to listen on.")
-@click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
-@click.option("--workers", type=click.IntRange(min=1), help="How many processes run the model.")
-@click.option(
-    "--log-level",
-    default="info",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    help="The least that the ASGI server logs.",
-)
-@click.option(
-    "--log-format", default="text", type=click.Choice(["text", "json"]), help="The form of its log."
-)
-@click.option("--log-requests", is_flag=True, help="Log every request, and not only those that fail.")
-def serve(
-    model: Path,
-    server: str | None,
-    host: str,
-    port: int,
-    workers: int | None,
-    log_level: str,
-    log_format: str,
-    log_requests: bool,
-) -> None:
-    """Serve MODEL, or a folder of archives, over HTTP until interrupted."""
-    logs = LogConfig(log_level, log_format, log_requests)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-    clean_up_on_signals()
-    serving.serve(model, server, ServerConfig(host, port, workers, logs))
+main.add_command(serve_command.serve)
 
 
 @main.command()
@@ -103,13 +69,27 @@ def invoke(
 
 
 @main.command()
-@model_argument
+@click.argument("model", required=False, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--ts-config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Say of each key in this config.properties whether it works.",
+)
 @click.option("--allow-random", is_flag=True, help="Pass a model that is meant to vary its answers.")
-def check(model: Path, allow_random: bool) -> None:
+def check(model: Path | None, ts_config: Path | None, allow_random: bool) -> None:
     """Load MODEL, show its signature and try its example in every pair of formats.
 
     The exit status is 1 if a pair fails, or if a model that does not sample gives one input two answers.
     """
+    if ts_config:
+        from . import takeover
+
+        text, starts = takeover.report(ts_config, ServerConfig())
+        click.echo(text)
+        if not (starts and model):
+            sys.exit(0 if starts else 1)
+    if not model:
+        raise click.UsageError("Missing argument 'MODEL'.")
     from .checking import logging_each_once, report
 
     clean_up_on_signals()

@@ -1,59 +1,47 @@
-"""Starting the ASGI server on a model, or on a store of them."""
+"""Starting our own server on a model, or on a store of them."""
 
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from ..archives.sources import archive_stem, archives_in_store, open_model
-from ..handler.common.errors import LoadError, log
-from ..handler.config.folder import Folder
-from ..server.config import METRICS_FOLDER, ServerConfig
+from ..archives.sources import archives_in_store
+from ..server.config import ServerConfig
 from ..server.http.server import Server
 from ..server.metrics import Metrics
-from ..server.registry import ModelRegistry
-from ..server.workers.handles import ProcessHandle
-from ..server.workers.pool import Pool
-from .ports import listen, url_of
+from ..server.registry import ModelRegistry, Registration
+from ..server.snapshots import Snapshots
+from ..server.workers.handles import process_workers
 
 
 def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], None]) -> None:
     """Once the models have loaded, `announce` gets the server's URL, a model's folder and its route."""
-    with listen(config.host, config.port) as sock, ExitStack() as stack:
-        config.logs.start()
-        shared = config.metrics_folder
-        shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
-        variables = {**config.environment.variables, METRICS_FOLDER: shared}
-        new_pool = partial(Pool, new_worker=partial(ProcessHandle, variables, config.logs, shared))
-        pools: list[Pool] = []
-        for archive in archives_in_store(path):
-            folder = Folder(archive, {"modelName": archive_stem(archive)})
-            try:
-                opened = Folder.at(stack.enter_context(open_model(archive)))
-                folder = _named_apart(Folder(opened.path, folder.manifest | opened.manifest), archive, pools)
-                pools.append(new_pool(folder, archive.name, size=config.workers or 1))
-            except LoadError as error:  # the other archives are still served
-                pools.append(new_pool(folder, archive.name, size=0))
-                pools[-1].failure = error
-        if not pools:
-            folder = Folder.at(stack.enter_context(open_model(path)))
-            pools.append(new_pool(folder, path.resolve().name, size=config.workers or 1))
-        registry = ModelRegistry(pools)
-        server = stack.enter_context(Server(registry, Metrics(config, shared), config).running(sock))
-        for pool in registry.pools:
-            if pool.failure:
-                print(f"{pool.source} is not served: {pool.failure}", file=sys.stderr, flush=True)
+    if names := [each.name for each in archives_in_store(path)]:
+        config = replace(config, store=path.absolute())
+    models = [Registration(url) for url in names or [str(path.absolute())]]
+    with running(models, config) as (server, registry):
         shown = next(pool.folder for pool in registry.pools if not pool.failure)
-        route = f"/predictions/{shown.name}/{shown.version}" if len(pools) > 1 else "/invocations"
-        announce(url_of(config.host, sock.getsockname()[1]), shown.path, route)
+        route = f"/predictions/{shown.name}/{shown.version}" if len(models) > 1 else "/invocations"
+        announce(server.url, shown.path, route)
         server.wait()
 
 
-def _named_apart(folder: Folder, archive: Path, others: list[Pool]) -> Folder:
-    if all((each.folder.name, each.folder.version) != (folder.name, folder.version) for each in others):
-        return folder
-    taken = f"another archive is version {folder.version} of {folder.name!r} too"
-    log.warning("mimeserve: %s: %s, so it is served under its file's name", archive.name, taken)
-    return Folder(folder.path, folder.manifest | {"modelName": archive.name})
+@contextmanager
+def running(
+    models: Sequence[Registration], config: ServerConfig, snapshots: Snapshots | None = None
+) -> Iterator[tuple[Server, ModelRegistry]]:
+    """The block begins once each model has loaded or failed."""
+    with ExitStack() as stack:
+        config.logs.start()
+        shared = config.metrics_folder
+        shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
+        registry = ModelRegistry(config, process_workers(config, shared), models)
+        if snapshots:
+            registry.listeners.append(snapshots.listener(registry.snapshot))
+            stack.callback(snapshots.close)
+        server = stack.enter_context(Server(registry, Metrics(config, shared), config).running())
+        for url, failure in registry.failures.items():
+            print(f"{url} is not served: {failure}", file=sys.stderr, flush=True)
+        yield server, registry

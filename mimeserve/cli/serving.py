@@ -5,6 +5,7 @@ import shlex
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..archives.sources import archives_in_store
@@ -16,11 +17,10 @@ from ..serializers.base import is_installed
 from ..serializers.media import type_of_file
 from ..server.config import ServerConfig
 from ..server.workers.logs import LogConfig
-from .torchserve import ServerError, TorchServe, has_java
+from .torchserve import ServerError, TorchServe
 from .torchserve_log import Console
 
 MODEL_NAME = "model"
-NO_JAVA_NOTICE = "Found no Java, which TorchServe needs: using the ASGI server"
 SERVERS = ("torchserve", "sagemaker", "asgi")
 _ASGI_PACKAGES = ("starlette", "uvicorn", "prometheus_client")
 
@@ -34,16 +34,10 @@ _BATCHING = [
 ]
 
 
-def serve(model: Path, server: str | None, config: ServerConfig) -> None:
+def serve(model: Path, server: str, config: ServerConfig) -> None:
     """Serve `model` until a `KeyboardInterrupt`. Failures raise `LoadError`."""
     if server != "asgi" and archives_in_store(model):
-        if server:
-            raise LoadError(f"{model} is a store of archives, which only --server asgi serves")
-        server = "asgi"
-    if server is None and not has_java():
-        print(NO_JAVA_NOTICE, flush=True)
-        server = "asgi"
-    server = server or "torchserve"
+        raise LoadError(f"{model} is a store of archives, which only --server asgi serves")
     if server != "asgi" and config.logs != LogConfig():
         raise LoadError("--log-level, --log-format and --log-requests need --server asgi")
     with suppress(KeyboardInterrupt):
@@ -53,10 +47,18 @@ def serve(model: Path, server: str | None, config: ServerConfig) -> None:
                 raise ServerError(f"the ASGI server needs {', '.join(missing)}: install mimeserve[asgi]")
             from .asgi import run
 
-            run(model, config, _announce)
+            run(model, config, partial(_announce, key_file=config.key_file))
         else:
             _run_torchserve(model, server, config)
         raise ServerError(f"{server} stopped unexpectedly")
+
+
+def sagemaker_defaults(environ: Mapping[str, str]) -> dict[str, int]:
+    """The keys of model-config.yaml that the SAGEMAKER_TS_* variables set."""
+    variables = {key: variable for key, variable, _ in _BATCHING}
+    variables["startupTimeout"] = "SAGEMAKER_TS_STARTUP_TIMEOUT"
+    found = {key: whole_number(environ, name, 0) for key, name in variables.items() if environ.get(name)}
+    return {key: value for key, value in found.items() if value or key == "maxBatchDelay"}
 
 
 def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
@@ -112,8 +114,9 @@ def _size_limits(config: ServerConfig) -> dict[str, str]:
     return {name: config.environment.variables.get(name) or str(size) for name in names}
 
 
-def _announce(url: str, folder: Path, route: str) -> None:
-    print(f"ready on {url}\n{_usage(url, folder, route)}\nStop with Ctrl-C.", flush=True)
+def _announce(url: str, folder: Path, route: str, key_file: Path | None = None) -> None:
+    tokens = f"Add -H 'Authorization: Bearer KEY', with the inference key in {key_file}.\n" if key_file else ""
+    print(f"ready on {url}\n{_usage(url, folder, route)}\n{tokens}Stop with Ctrl-C.", flush=True)
 
 
 def _usage(url: str, folder: Path, route: str) -> str:

@@ -9,6 +9,7 @@ from ..handler.config.environment import Environment
 from .workers.logs import LogConfig
 
 METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+KEY_FILE = "key_file.json"
 
 
 class Address(NamedTuple):

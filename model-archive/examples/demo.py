@@ -44,6 +44,7 @@ def main() -> None:
         train(Path(scratch, "iris"))
         # On TorchServe, or without Java on the ASGI server.
         command = [sys.executable, "-m", "mimeserve", "serve", "iris", "--port", "0"]
+        command += ["--server", "torchserve" if has_java() else "asgi"]
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as server:
             try:
                 address = wait_for_address(server)

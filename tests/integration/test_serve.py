@@ -31,6 +31,7 @@ def model_fn(model_dir, context):
 def predict_fn(data, batch_size):
     return {{"doubled": (data * 2).tolist(), "batch_size": batch_size}}
 """
+TORCHSERVE = ("--server", "torchserve")
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_torchserve_until_ctrl_c(serve, model, tmp_path):
     (model / "rows.csv").write_text("1,2\n3,4\n")
     (model / "model-config.yaml").write_text("minWorkers: 1\nmaxWorkers: 1\nhandler: {example: rows.csv}\n")
     before = sorted(model.rglob("*"))
-    command = serve(model, "--workers", 2)
+    command = serve(model, *TORCHSERVE, "--workers", 2)
     url = command.ready()
 
     assert (tmp_path / "loaded").exists()
@@ -79,7 +80,7 @@ def test_sagemaker_until_sigterm(serve, model, tmp_path):
 
 
 def test_a_server_that_dies_is_reported(serve, model):
-    command = serve(model)
+    command = serve(model, *TORCHSERVE)
     command.ready()
     assert command.curl() == {"status": "Healthy"}  # there is no example to send
 
@@ -89,7 +90,7 @@ def test_a_server_that_dies_is_reported(serve, model):
 
 
 def test_ctrl_c_while_the_model_loads(serve, model):
-    command = serve(model)
+    command = serve(model, *TORCHSERVE)
     command.until(lambda: command.alive("model_service_worker"))
     command.process.send_signal(signal.SIGINT)
     assert command.finish() == 0
@@ -97,7 +98,7 @@ def test_ctrl_c_while_the_model_loads(serve, model):
 
 
 def test_even_sigkill_leaves_no_process(serve, model):
-    command = serve(model)
+    command = serve(model, *TORCHSERVE)
     command.until(lambda: command.alive("model_service_worker"))
     command.process.kill()
     command.until(lambda: not command.alive())
@@ -106,7 +107,7 @@ def test_even_sigkill_leaves_no_process(serve, model):
 
 def test_a_load_error_is_shown(serve, model):
     (model / "code/inference.py").write_text("def model_fn(model_dir):\n    raise OSError('no weights')\n")
-    command = serve(model)
+    command = serve(model, *TORCHSERVE)
     assert command.finish() == 1
     assert "ready on" not in command.stdout.read_text()
     last_line = command.stderr.read_text().splitlines()[-1]
@@ -161,16 +162,14 @@ def gated(model, tmp_path):
     return model
 
 
-def test_without_java_the_asgi_server_is_used(serve, gated, tmp_path):
+def test_our_server_is_the_default(serve, gated, tmp_path):
     (tmp_path / "load").touch()
     (gated / "example.json").write_text("[1]")
     package(gated, tmp_path / "gated.mar")
-    command = serve(tmp_path / "gated.mar", JAVA_HOME=str(tmp_path))
+    command = serve(tmp_path / "gated.mar")
     url = command.ready()
 
-    assert command.stdout.read_text().startswith(
-        "Found no Java, which TorchServe needs: using the ASGI server"
-    )
+    assert command.stdout.read_text().startswith("Starting asgi")
     assert [command.curl()] == [worker.pid for worker in command.alive()]
     statuses = [Endpoint(f"{url}/v2/models/{name}").get().status for name in ("gated", "model", "other")]
     assert statuses == [200, 200, 404]
