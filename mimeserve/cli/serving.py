@@ -115,7 +115,9 @@ def _size_limits(config: ServerConfig) -> dict[str, str]:
 
 
 def _announce(url: str, folder: Path, route: str, key_file: Path | None = None) -> None:
-    tokens = f"Add -H 'Authorization: Bearer KEY', with the inference key in {key_file}.\n" if key_file else ""
+    tokens = (
+        f"Add -H 'Authorization: Bearer KEY', with the inference key in {key_file}.\n" if key_file else ""
+    )
     print(f"ready on {url}\n{_usage(url, folder, route)}\n{tokens}Stop with Ctrl-C.", flush=True)
 
 

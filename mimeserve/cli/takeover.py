@@ -118,7 +118,9 @@ def _choose_file(
     if changed := _changed_since(snapshot, Properties.merge(written, flags, variables)):
         notes.append(f"the snapshot {newest} is not restored, since {changed} says otherwise")
         return written, notes
-    notes.append(f"restoring {'the models of ' if file else ''}the snapshot {newest}. --ncs starts without it")
+    notes.append(
+        f"restoring {'the models of ' if file else ''}the snapshot {newest}. --ncs starts without it"
+    )
     return written | {"model_snapshot": snapshot.get("model_snapshot", "")} if file else snapshot, notes
 
 

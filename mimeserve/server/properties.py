@@ -22,7 +22,7 @@ from .registry import Registration
 _REFERENCE = re.compile(r"\$\$([^$]+)\$\$")
 _ALIAS = re.compile(r"([^=/:]+)=(.+)")
 _NUMBERS = ("minWorkers", "maxWorkers", "batchSize", "maxBatchDelay", "responseTimeout", "startupTimeout")
-_OTHER_FIELDS = ("marName", "defaultVersion", "runtimeType")
+_OTHER_FIELDS = ("marName", "defaultVersion", "runtimeType", "handler")
 # Each API's port by default, and in an address that names none, for HTTP and for HTTPS.
 _PORTS = {"inference": (8080, 80, 443), "management": (8081, 8081, 8444), "metrics": (8082, 8082, 8445)}
 _GRPC_PORTS = {"inference": 7070, "management": 7071}
@@ -114,7 +114,9 @@ class Properties:
             key_file=None if self.is_on("disable_token_authorization") else Path(KEY_FILE).absolute(),
             token_minutes=self._minutes(),
             enables_model_api=self.is_on("enable_model_api"),
-            allowed_urls=tuple(self._pattern("allowed_urls", url).pattern for url in self._list("allowed_urls")),
+            allowed_urls=tuple(
+                self._pattern("allowed_urls", url).pattern for url in self._list("allowed_urls")
+            ),
             store=Path(self.text("model_store")).absolute() if self.text("model_store") else None,
             model_defaults=self._model_defaults() | dict(base.model_defaults),
             models={
@@ -154,7 +156,7 @@ class Properties:
                     raise LoadError(f"model_snapshot: {name} {version}: the store has no {url or 'marName'}")
                 settings = self._numbers("model_snapshot", entry)
                 is_default = str(entry.get("defaultVersion")).lower() == "true"
-                found.append(Registration(url, name, settings=settings, is_default=is_default))
+                found.append(Registration(url, name, entry.get("handler"), settings, is_default=is_default))
         return found
 
     def _numbers(self, key: str, entry: Mapping[str, Any]) -> dict[str, int]:

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 from iris.train import train
 
+from mimeserve.cli.torchserve import has_java
+
 # A title, the body, its Content-Type, the Accept header and the status to expect.
 REQUESTS = [
     ("JSON in, NPY out", "[[5.1,3.5,1.4,0.2],[6.3,3.3,6,2.5]]", "application/json", "application/x-npy", 200),
