@@ -119,7 +119,7 @@ def archives_in_store(path: Path) -> list[Path]:
 
 
 def _is_archive_or_unpacked(path: Path) -> bool:
-    return is_archive(path) if path.is_file() else os.path.isfile(path / "MAR-INF" / "MANIFEST.json")
+    return is_archive(path) if path.is_file() else os.access(path / "MAR-INF" / "MANIFEST.json", os.R_OK)
 
 
 def _is_model(path: Path) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..archives.sources import archives_in_store
+from ..handler.common.errors import LoadError
 from ..server.config import ServerConfig
 from ..server.http.server import Server
 from ..server.metrics import Metrics
@@ -38,6 +39,9 @@ def running(
         shared = config.metrics_folder
         shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
         registry = ModelRegistry(config, process_workers(config, shared), models)
+        for each in models:
+            if each.is_default and each.url in registry.failures:  # another version would answer for it
+                raise LoadError(f"cannot restore the default version: {registry.failures[each.url]}")
         if snapshots:
             registry.listeners.append(snapshots.listener(registry.snapshot))
             stack.callback(snapshots.close)

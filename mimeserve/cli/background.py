@@ -61,7 +61,7 @@ def _has_open(process: psutil.Process, handle: int) -> bool:
     """Whether it is our server. In another container, the same id belongs to some other program."""
     for file in process.open_files():
         with suppress(OSError):
-            if os.path.samestat(os.stat(file.path), os.fstat(handle)):
+            if os.path.samestat(Path(file.path).stat(), os.fstat(handle)):
                 return process.pid != os.getpid()
     return False
 
@@ -102,7 +102,7 @@ def _detach() -> Callable[[], None]:
         os._exit(0 if is_ready else 1)  # the temporary files are now the child's to remove
     os.close(reading)
     os.setsid()
-    with open(os.devnull) as nothing:
+    with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), 0)
 
     def report_ready() -> None:
