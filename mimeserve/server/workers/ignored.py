@@ -37,7 +37,7 @@ def ignored(folder: Folder, takes_batches: bool) -> list[str]:
             reason = f"did you mean {_SPELLINGS[close[0]]}?" if close else ""
         if reason:
             found.append(f"{name}: {key} has no effect: {reason}")
-    if config.get("batchSize", 1) != 1 and not takes_batches:
+    if (config | folder.server_settings).get("batchSize", 1) != 1 and not takes_batches:
         remedy = "this model answers each request alone. See the setting merge_batches"
-        found.append(f"{name}: batchSize has no effect: {remedy}")
+        found.append(f"batchSize has no effect: {remedy}")
     return found

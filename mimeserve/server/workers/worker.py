@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from ...handler.common.errors import LoadError, blame, logged_load
+from ...handler.common.errors import LoadError, blame, log, logged_load
 from ...handler.common.forks import EndForks, close_in_forks
 from ...handler.common.messages import Part, Request, Response
 from ...handler.common.stopping import exit_despite_threads, serve_through_interrupts
@@ -25,6 +25,7 @@ from ...serializers.media import parse_media_type
 from ..api.metadata import describe
 from ..api.openapi import document
 from .channel import BlockingChannel
+from .ignored import ignored
 from .logs import LogConfig, allow_basic_config, caller_id
 from .messages import Assignment, Loaded, ReplyChunk, RequestHead
 from .timing import read_batching, read_timeout
@@ -79,6 +80,8 @@ class Worker:
             info = self._model.info
             config, is_torchserve = info.folder.config() | self._folder.server_settings, info.is_stock
             self.has_torchserve_handler = is_torchserve
+            for sentence in ignored(self._folder, info.takes_batches):
+                log.warning("mimeserve: %s: %s", self._folder.name, sentence)
             batching = read_batching(config, is_torchserve)
             size, delay = batching if info.takes_batches else (1, 0)
             return Loaded(
