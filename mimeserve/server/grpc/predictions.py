@@ -16,7 +16,7 @@ from ..config import ServerConfig
 from ..inference import infer
 from ..metrics import Metrics
 from ..registry import ModelRegistry
-from ..workers.logs import caller_id, ensure_request_id, log_request
+from ..workers.logs import caller_id, ensure_request_id, log_request, trace_id
 from ..workers.messages import ReplyChunk, RequestHead
 from ..workers.pool import Pool
 from .rpc import Failure, Rpc
@@ -134,10 +134,11 @@ class InferenceService:
             log_request(
                 call.first.status,
                 id=call.first.headers.get("x-request-id") or caller_id(call.headers),
+                trace_id=trace_id(call.headers),
                 method="gRPC",
                 path=rpc.path,
                 model=outcome.served.name,
-                version=outcome.served.version,
+                model_version=outcome.served.version,
                 error=outcome.error_type,
                 request_bytes=len(call.body),
                 **{f"{stage}_ms": round(taken * 1000, 3) for stage, taken in seconds.items()},
@@ -145,9 +146,14 @@ class InferenceService:
         return call.failure
 
     async def _is_healthy(self) -> bool:
-        pools = [pool for pool in map(self._registry.find, self._registry.names) if pool.slots]
-        verdicts = await asyncio.gather(*map(_can_answer, pools))
-        return all(verdicts) if self._config.replaces_torchserve else any(verdicts)
+        """The rule of /ping: one model can answer, or in TorchServe's place, each default version can."""
+        registry, needs_all = self._registry, self._config.replaces_torchserve
+        if not all(pool.load_finished.is_set() for pool in registry.at_start):
+            return False
+        pools = map(registry.find, registry.names) if needs_all else registry.pools
+        counted = [pool for pool in pools if pool.failure or (pool.slots and pool.loaded)]
+        verdicts = await asyncio.gather(*map(_can_answer, counted))
+        return all(verdicts) or (any(verdicts) and not needs_all)
 
 
 async def _can_answer(pool: Pool) -> bool:
