@@ -82,7 +82,7 @@ class Tokens:
         try:
             with os.fdopen(descriptor, "w") as file:
                 json.dump({api: _describe(key) for api, key in keys.items()}, file, indent=2)
-            os.replace(draft, path)
+            Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)
         self._keys = keys
