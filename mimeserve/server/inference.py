@@ -15,10 +15,11 @@ from .workers.pool import Pool
 
 
 class Call(Protocol):
-    """A client's request and the way back to that client. Each protocol has its own.
+    """A client's request and the way back to that client. Each protocol has its own."""
 
-    For the metrics, `read` may set `named_version`, and `pool` as soon as it knows the model.
-    """
+    named_version: str | None
+    pool: Pool | None
+    """`read` sets it as soon as it knows the model, so that a refusal is counted for that model."""
 
     async def read(self) -> tuple[Pool, RequestHead, bytes]: ...
 
@@ -45,7 +46,7 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
         pool, head, body = await call.read()
         job = pool.submit(head, body)
     except Exception as error:
-        served = _served(call, pool or getattr(call, "pool", None))
+        served = _served(call, pool or call.pool)
         await call.write(refusal := _with_model(call.error_chunk(error), served))
         metrics.record(served, refusal.status, refusal.error_type, {})
         return Outcome(refusal.error_type, {}, None, served)
@@ -91,7 +92,7 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
 def _served(call: Call, pool: Pool | None) -> Served:
     if pool is None:
         return Served()
-    return Served(pool.folder.name, pool.folder.version, not getattr(call, "named_version", None))
+    return Served(pool.folder.name, pool.folder.version, not call.named_version)
 
 
 def _with_model(chunk: ReplyChunk, served: Served) -> ReplyChunk:

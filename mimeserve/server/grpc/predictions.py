@@ -34,7 +34,8 @@ class GrpcCall:
     def __init__(self, registry: ModelRegistry, rpc: Rpc, request: Any, streams: bool) -> None:
         self._registry, self._rpc, self._request, self._streams = registry, rpc, request, streams
         self.headers, self.body = dict(rpc.headers), b""
-        self.named_version = request.model_version
+        self.named_version: str | None = request.model_version
+        self.pool: Pool | None = None
         self.first: ReplyChunk | None = None
         self.failure: Failure | None = None
         self._gathered, self._most_bytes = bytearray(), 0
@@ -44,9 +45,7 @@ class GrpcCall:
         wanted = request.model_name or None, request.model_version or None
         self.pool = self._registry.find(*wanted)
         await self.pool.admitted()
-        pool = self.pool = self._registry.find(
-            *wanted
-        )  # the default version may have changed during that wait
+        pool = self.pool = self._registry.find(*wanted)  # the default may have changed during that wait
         settings = pool.admit().settings
         check_count(len(request.input), _MOST_INPUTS, "inputs")
         inputs = {entry.key: entry.value for entry in request.input}

@@ -19,6 +19,7 @@ class HttpCall(Exchange):
 
     body: bytes | None = None
     pool: Pool | None = None
+    named_version: str | None = None
 
     def __init__(
         self,
