@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from grpc import StatusCode
 
 from mimeserve.handler.common.errors import LoadError
+from mimeserve.replay import records
 from mimeserve.server.auth import Tokens
-from mimeserve.server.config import Address, ServerConfig, Tls
+from mimeserve.server.config import Address, Capture, ServerConfig, Tls
 from mimeserve.server.grpc.management import METHODS
 from mimeserve.server.grpc.messages import MESSAGES
 from mimeserve.server.grpc.server import SERVICES, start
@@ -25,6 +26,7 @@ from mimeserve.server.metrics import Metrics
 from mimeserve.server.registry import ModelRegistry
 from mimeserve.server.workers.handles import process_workers
 from tests.support.folders import write
+from tests.support.server_models import until
 
 HANDLER = """
 from ts.handler_utils.utils import send_intermediate_predict_response
@@ -66,6 +68,7 @@ def server(tmp_path_factory):
         key_file=folder / "keys.json",
         enables_model_api=True,
         store=folder / "store",
+        capture=Capture(folder / "captured"),
     )
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
@@ -84,7 +87,7 @@ def server(tmp_path_factory):
     run(registry.load())
     servers = listen()
     keys = {api: each["key"] for api, each in json.loads(config.key_file.read_text()).items()}
-    served = SimpleNamespace(addresses=servers.addresses, keys=keys, listen=listen, run=run)
+    served = SimpleNamespace(addresses=servers.addresses, keys=keys, listen=listen, run=run, folder=folder)
     try:
         for name in ("stock", "own"):  # predictions wait for a model that is loading
             manage(served, "RegisterModel", url=name, initial_workers=1)
@@ -155,6 +158,17 @@ def test_our_pipeline_reads_the_inputs_in_the_named_format(server):
     assert [list(map(float, row.split(b","))) for row in reply.prediction.split()] == [[2, 4], [6, 8]]
     (reply,) = predict(server, request("own", a=b"[1, 2]", b=b"[10, 20]"), contenttype="application/json")
     assert json.loads(reply.prediction) == [11, 22]
+
+
+def test_a_call_is_captured(server):
+    (reply,) = predict(server, request("own", data=b"[71]"), contenttype="application/json")
+
+    def replies():
+        found = records.read(server.folder / "captured", takes_files=False)
+        return {each.body: each.recorded for each in found if isinstance(each, records.Record)}
+
+    until(lambda: b"[71]" in replies())
+    assert replies()[b"[71]"] == records.Answer("application/json", reply.prediction, 200)
 
 
 def test_ping_is_open(server):
