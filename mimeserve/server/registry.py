@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..archives.sources import archive_stem
 from ..handler.common.errors import LoadError, log
@@ -20,6 +20,7 @@ from .workers.handles import NewWorker
 from .workers.limits import UnsupportedError
 from .workers.pool import Pool
 
+_Result = TypeVar("_Result")
 _SNAPSHOT_KEYS = ("batchSize", "maxBatchDelay", "responseTimeout", "startupTimeout")
 
 
@@ -265,7 +266,7 @@ class ModelRegistry:
             await pool.stop(self._config.unregister_seconds)
             await asyncio.to_thread(self._stored.pop(pool).remove)
 
-    def _finish(self, work: Coroutine[Any, Any, Any]) -> "asyncio.Future[Any]":
+    def _finish(self, work: Coroutine[Any, Any, _Result]) -> "asyncio.Future[_Result]":
         """A change is carried through even if its client leaves, or never waits for it."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)

@@ -90,7 +90,7 @@ class ModelStore:
                 raise NotInStoreError(f"Given URL {url} does not match any allowed URL(s)")
 
         class CheckedRedirects(urllib.request.HTTPRedirectHandler):
-            def redirect_request(self, *arguments: Any) -> urllib.request.Request | None:  # type: ignore[override]
+            def redirect_request(self, *arguments: Any) -> urllib.request.Request | None:
                 check(arguments[-1])
                 return super().redirect_request(*arguments)
 
