@@ -102,10 +102,11 @@ class ModelRegistry:
                     return pool
         if self._config.replaces_torchserve:
             message = f"Model version: {version} does not exist for model: {name}"
-        else:
-            known = [pool.folder.version for pool in self.versions(name)]
-            message = _unknown(f"there is no version {quote(version)}", known)
-        raise RequestError(message, 404, type="model.unknown_version")
+            raise RequestError(message, 404, type="model.unknown_version")
+        known = [pool.folder.version for pool in self.versions(name)]
+        raise RequestError(
+            _unknown(f"there is no version {quote(version)}", known), 404, type="model.unknown"
+        )
 
     def snapshot(self) -> dict[str, dict[str, dict[str, Any]]]:
         """The `models` of TorchServe's `model_snapshot`."""

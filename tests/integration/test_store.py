@@ -66,7 +66,7 @@ def test_each_archive_has_its_name_and_version(server, path, factor):
 @pytest.mark.parametrize("path", ["/predictions/model", "/predictions/times/1.0", "/invocations"])
 def test_no_model_is_guessed(server, path):
     reply = server.endpoint(path).post("[1]", JSON)
-    assert (reply.status, reply.json()["type"]) == (404, "model.unknown" + "_version" * path.endswith("1.0"))
+    assert (reply.status, reply.json()["type"]) == (404, "model.unknown")
 
 
 @pytest.mark.parametrize(("name", "cause"), [("bad", "ZeroDivisionError"), ("torn", "cannot unpack")])
