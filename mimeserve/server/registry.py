@@ -37,7 +37,7 @@ class Registration:
 
 
 class ModelRegistry:
-    """It holds a pool for each version of each model. A model's first pool is its default version."""
+    """It holds a pool for each version of each model. As on TorchServe, the first is the default."""
 
     def __init__(
         self, config: ServerConfig, new_worker: NewWorker, at_start: Sequence[Registration] = ()
@@ -88,14 +88,14 @@ class ModelRegistry:
 
     def versions(self, name: str | None) -> list[Pool]:
         """A model's versions, lowest first."""
-        return sorted(
-            self._named(name), key=lambda pool: [*map(int, re.findall(r"\d+", pool.folder.version))]
-        )
+        return sorted(self._named(name), key=_version_numbers)
 
     def find(self, name: str | None, version: str | None = None) -> Pool:
         pools = self._named(name)
-        if version is None:
+        if version is None and (len(pools) == 1 or self._config.replaces_torchserve):
             return pools[0]
+        if version is None:  # a plain store has no way to choose, so it takes the highest that has loaded
+            return max(pools, key=lambda pool: (not pool.failure, bool(pool.loaded), _version_numbers(pool)))
         for wanted in (version,) if self._config.replaces_torchserve else (version, f"{version}.0"):
             for pool in pools:
                 if pool.folder.version == wanted:
@@ -278,6 +278,10 @@ class ModelRegistry:
     def _changed(self) -> None:
         for listener in self.listeners:
             listener()
+
+
+def _version_numbers(pool: Pool) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", pool.folder.version)]
 
 
 def _unknown(problem: str, known: list[str]) -> str:

@@ -91,6 +91,25 @@ def test_scaling_down_and_removing_wait_for_requests(tmp_path):
     run(test)
 
 
+def test_a_plain_store_answers_with_a_lower_version_while_a_higher_one_loads(tmp_path):
+    add(tmp_path, "one")
+    add(tmp_path, "two", 2, modelVersion="2.0")
+
+    async def test():
+        models = [Registration("one"), Registration("two")]
+        registry = ModelRegistry(ServerConfig(store=tmp_path), ThreadHandle, models)
+        one, two = registry.pools
+        one.start()
+        await one.load_finished.wait()
+        two.start()
+        assert registry.find("m") is one
+        await two.load_finished.wait()
+        assert await predict(registry) == 2
+        await registry.stop(5)
+
+    run(test)
+
+
 def test_a_model_is_scaled_from_and_to_no_workers(tmp_path):
     add(tmp_path, "one")
 
