@@ -96,7 +96,7 @@ def test_headers_reach_the_model_and_outrank_the_extension(mimeserve, tmp_path):
         (["package", "rows.CSV", "-o", "m.mar"], 1, "nothing to serve in rows.CSV"),
         (["package", "model", "-o", "rows.CSV/m.mar"], 1, "rows.CSV"),
         (["serve", "model", "--server", "nginx"], 2, "'torchserve', 'sagemaker'"),
-        (["serve", "rows.CSV", "--port", "0"], 1, "nothing to serve in rows.CSV"),
+        (["serve", "rows.CSV", "--server", "torchserve", "--port", "0"], 1, "nothing to serve in rows.CSV"),
     ],
 )
 def test_a_mistake_gets_a_short_message(mimeserve, tmp_path, arguments, status, message):

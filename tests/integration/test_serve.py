@@ -119,7 +119,7 @@ def test_a_load_error_is_shown(serve, model):
 def test_a_busy_port_is_explained(serve, model):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        command = serve(model, "--port", port)
+        command = serve(model, *TORCHSERVE, "--port", port)
         assert command.finish() == 1
     assert command.stderr.read_text() == (
         f"Error: cannot listen on 127.0.0.1 port {port}: Address already in use. "

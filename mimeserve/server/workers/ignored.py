@@ -8,10 +8,10 @@ from ...handler.config.settings import LEFT_TO_STOCK_HANDLERS, Settings
 
 _HONOURED = """
     minWorkers maxWorkers batchSize maxBatchDelay jobQueueSize useJobTicket responseTimeout startupTimeout
-    clientTimeoutInMills deviceType deviceIds parallelType handler
+    clientTimeoutInMills deviceType deviceIds parallelType continuousBatching handler
 """
 _UNSUPPORTED = """
-    maxRetryTimeoutInSec parallelLevel torchrun continuousBatching asyncCommunication useVenv
+    maxRetryTimeoutInSec parallelLevel torchrun asyncCommunication useVenv
     sequenceBatching sequenceMaxIdleMSec sequenceTimeoutMSec maxNumSequence maxSequenceJobQueueSize
 """
 _SPELLINGS = {key.lower(): key for key in (_HONOURED + _UNSUPPORTED).split()}
