@@ -109,6 +109,8 @@ class Response:
     error: RequestError | None = None
     seconds: Mapping[str, float] = field(default_factory=dict)
     """The time that each stage took."""
+    broken_by: RequestError | None = None
+    """What ended a stream after its status was sent. The body is then the record of that error."""
 
     @classmethod
     def of_error(cls, error: RequestError, /, **extra: str) -> "Response":

@@ -63,7 +63,8 @@ class Stream:
         if last.error:  # the status has been sent already, so the error goes in the body
             is_events = self._first.content_type.startswith("text/event-stream")
             body = error_record(last.error, is_events, self._latest)
-        return replace(self._first, body=bytes(self._gathered + body), seconds=last.seconds)
+        body = bytes(self._gathered + body)
+        return replace(self._first, body=body, seconds=last.seconds, broken_by=last.error)
 
     def end_early(self, last: Response) -> Response:
         """Send the last piece too, since the response must wait for the rest of the batch."""
@@ -71,7 +72,7 @@ class Stream:
         if self._first is None or self.request.send_early is None or self.failure:
             return last
         self.request.send_early(last)
-        return replace(last, body=b"")
+        return replace(last, body=b"", broken_by=None)
 
 
 class Socket:

@@ -89,6 +89,7 @@ def stream(
             error = call.locate(error) if isinstance(error, Misfit) else error
             failure = blame(error, call.stage, call.request.shown_id)
             unsent += bodies.error_record(failure, type(offer.serializer) is EventStream, piece or b"")
+            head.broken_by = failure
     return replace(head, body=bytes(unsent))
 
 

@@ -42,7 +42,7 @@ class Failure(NamedTuple):
         code = _BY_STATUS.get(reply.status, other)
         text = reply.body.decode(errors="replace") or "the reply broke off"
         with suppress(ValueError, LookupError, TypeError):
-            error = json.loads(text)
+            error = json.loads(text[text.index("{") :])  # an event has a prefix
             text = f"{error['message']}\n{error['type']}"
         details = text.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore")
         return cls(StatusCode.PERMISSION_DENIED if reply.error_type in _FORBIDDEN else code, details)

@@ -164,7 +164,8 @@ class Worker:
 
     def _send(self, request_id: str, response: Response, body: bytes, is_last: bool = False) -> bool:
         """Whether the client waits for more."""
-        error_type = _label(response.error) if response.error else ""
+        error = response.error or response.broken_by
+        error_type = _label(error) if error else ""
         # Plain types only, since the server cannot unpickle the user's classes.
         headers = {f"{name}": f"{value}" for name, value in response.headers.items()}
         status, content_type = int(response.status), f"{response.content_type}"

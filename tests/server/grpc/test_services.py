@@ -41,7 +41,7 @@ def handle(rows, context):
     if "stream" in row:
         for piece in "ab":
             send_intermediate_predict_response([piece], context.request_ids, "OK", 200, context)
-        return ["c"]
+        return [row["stream"].decode() + "c"]
     seen = {name: [type(value).__name__, value.decode()] for name, value in row.items()}
     names = ("authorization", "ts_request_sequence_id")
     headers = {name: context.get_request_header(0, name) for name in names}
@@ -183,6 +183,13 @@ def test_ping_is_open(server):
 )
 def test_a_streamed_reply(server, method, pieces):
     assert [each.prediction for each in predict(server, request(stream=b""), method=method)] == pieces
+
+
+@pytest.mark.parametrize("method", ["StreamPredictions", "Predictions"])
+def test_a_stream_that_fails_midway_fails_the_call(server, method):
+    error = refusal(predict, server, request(stream=b"\xff"), method=method)
+    assert error.code() == StatusCode.INTERNAL
+    assert error.details().startswith("handle failed")
 
 
 def test_a_sequence_goes_on_after_a_failure(server):
