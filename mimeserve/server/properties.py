@@ -118,7 +118,7 @@ class Properties:
                 self._pattern("allowed_urls", url).pattern for url in self._list("allowed_urls")
             ),
             store=Path(self.text("model_store")).absolute() if self.text("model_store") else None,
-            model_defaults=self._model_defaults() | dict(base.model_defaults),
+            model_defaults=self._model_defaults(base.environment) | dict(base.model_defaults),
             models={
                 name: {version: self._numbers("models", entry) for version, entry in versions.items()}
                 for name, versions in _versions("models", self._json("models")).items()
@@ -173,13 +173,15 @@ class Properties:
                 self.notes.append(f"{key}: {name} has no effect. The settings are {', '.join(_NUMBERS)}")
         return numbers
 
-    def _model_defaults(self) -> dict[str, int]:
+    def _model_defaults(self, environment: Environment) -> dict[str, int]:
+        timeout = whole_number(environment.variables, "SAGEMAKER_MODEL_SERVER_TIMEOUT", 120)
+        workers = whole_number(environment.variables, "SAGEMAKER_MODEL_SERVER_WORKERS", 0)
         defaults = {
             "jobQueueSize": self.number("job_queue_size", 100),
-            "responseTimeout": self.number("default_response_timeout", 120),
+            "responseTimeout": self.number("default_response_timeout", timeout),
             "startupTimeout": self.number("default_startup_timeout", 120),
         }
-        workers = self.number("default_workers_per_model", 0)
+        workers = self.number("default_workers_per_model", workers)
         return defaults | ({"minWorkers": workers} if workers else {})
 
     def _variables(self, environment: Environment) -> dict[str, str]:
