@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from ...handler.common.messages import RouteKind
-    from ..auth import Api
 
 Role = Literal["inference", "management", "metrics"]
 """What an address is for."""
@@ -18,7 +17,7 @@ class Route(NamedTuple):
     summary: str
     methods: tuple[str, ...] = ("GET", "HEAD")
     kind: "RouteKind" = ""
-    key: "Api | None" = "inference"
+    key: Literal["inference", "management", "API"] | None = "inference"
     """The key that it asks for when tokens are on."""
     tag: str = ""
     """Its group in the OpenAPI document."""
