@@ -12,9 +12,8 @@ from ..handler.common.errors import LoadError
 from ..server.config import ServerConfig
 from ..server.http.server import Server
 from ..server.metrics import Metrics
-from ..server.registry import ModelRegistry, Registration
+from ..server.registry import ModelRegistry, Registration, process_workers
 from ..server.snapshots import Snapshots
-from ..server.workers.handles import process_workers
 
 
 def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], None]) -> None:

@@ -8,13 +8,13 @@ import tempfile
 import time
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..handler.common.errors import LoadError
 from ..serializers.errors import RequestError, quote
+from .api.routes import Api
 from .config import ServerConfig
 
-Api = Literal["inference", "management", "API"]
 """The key "API" opens only /token, and never expires."""
 
 _RENEWABLE = ("management", "inference")

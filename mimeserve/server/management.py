@@ -42,8 +42,8 @@ _FIXED |= {"continuousBatching": False, "useVenv": False, "stateful": False}
 _FIXED |= {
     "sequenceMaxIdleMSec": 0,
     "sequenceTimeoutMSec": 0,
-    "maxNumSequence": 1,
-    "maxSequenceJobQueueSize": 1,
+    "maxNumSequence": 0,
+    "maxSequenceJobQueueSize": 0,
 }
 
 
@@ -180,7 +180,7 @@ def _describe(pool: Pool) -> dict[str, Any]:
         "batchSize": loaded.batch_size if loaded else settings.get("batchSize", 1),
         "maxBatchDelay": loaded.batch_delay_ms if loaded else settings.get("maxBatchDelay", 100),
         "responseTimeout": settings.get("responseTimeout") or (loaded and loaded.timeout),
-        "startupTimeout": limits.startup_seconds or None,
+        **({"startupTimeout": limits.startup_seconds} if limits.startup_seconds else {}),
         "clientTimeoutInMills": round(limits.client_seconds * 1000),
         "deviceType": "gpu" if limits.gpus else "cpu",
         "useJobTicket": limits.needs_free_worker,

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +15,9 @@ from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.frontend import LEAST_VALUES, read_whole
 from ..serializers.errors import RequestError, quote
-from .config import ServerConfig
+from .config import METRICS_FOLDER, ServerConfig
 from .store import ModelStore, StoredModel
-from .workers.handles import NewWorker
+from .workers.handles import NewWorker, ProcessHandle
 from .workers.limits import UnsupportedError
 from .workers.pool import Pool
 
@@ -278,6 +279,11 @@ class ModelRegistry:
     def _changed(self) -> None:
         for listener in self.listeners:
             listener()
+
+
+def process_workers(config: ServerConfig, metrics_folder: str) -> NewWorker:
+    variables = config.environment.variables if config.worker_variables is None else config.worker_variables
+    return partial(ProcessHandle, {**variables, METRICS_FOLDER: metrics_folder}, config.logs, metrics_folder)
 
 
 def _version_numbers(pool: Pool) -> list[int]:

@@ -15,8 +15,8 @@ from mimeserve import RequestError
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.server.config import ServerConfig
 from mimeserve.server.management import Management
-from mimeserve.server.registry import ModelRegistry, Registration
-from mimeserve.server.workers.handles import ThreadHandle, process_workers
+from mimeserve.server.registry import ModelRegistry, Registration, process_workers
+from mimeserve.server.workers.handles import ThreadHandle
 from mimeserve.server.workers.limits import Limits
 from mimeserve.server.workers.messages import RequestHead
 from tests.support.folders import write

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 Role = Literal["inference", "management", "metrics"]
 """What an address is for."""
 
+Api = Literal["inference", "management", "API"]
+
 
 class Route(NamedTuple):
     path: str
@@ -17,7 +19,7 @@ class Route(NamedTuple):
     summary: str
     methods: tuple[str, ...] = ("GET", "HEAD")
     kind: "RouteKind" = ""
-    key: Literal["inference", "management", "API"] | None = "inference"
+    key: Api | None = "inference"
     """The key that it asks for when tokens are on."""
     tag: str = ""
     """Its group in the OpenAPI document."""

@@ -8,7 +8,8 @@ import grpc
 
 from ...handler.common.errors import LoadError, blame
 from ...handler.config.settings import Settings
-from ..auth import Api, Tokens
+from ..api.routes import Api
+from ..auth import Tokens
 from ..config import Address, ServerConfig, Tls
 from ..management import Management
 from ..metrics import Metrics

@@ -11,12 +11,10 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from ..config import METRICS_FOLDER, ServerConfig
 from .channel import AsyncChannel
 from .logs import LogConfig
 from .messages import Assignment
@@ -128,8 +126,3 @@ class ThreadHandle(WorkerHandle):
 
 
 NewWorker = Callable[[], WorkerHandle]
-
-
-def process_workers(config: ServerConfig, metrics_folder: str) -> NewWorker:
-    variables = config.environment.variables if config.worker_variables is None else config.worker_variables
-    return partial(ProcessHandle, {**variables, METRICS_FOLDER: metrics_folder}, config.logs, metrics_folder)

@@ -23,8 +23,7 @@ from mimeserve.server.grpc.messages import MESSAGES
 from mimeserve.server.grpc.server import SERVICES, start
 from mimeserve.server.management import Management
 from mimeserve.server.metrics import Metrics
-from mimeserve.server.registry import ModelRegistry
-from mimeserve.server.workers.handles import process_workers
+from mimeserve.server.registry import ModelRegistry, process_workers
 from tests.support.folders import write
 from tests.support.server_models import until
 
