@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from starlette import routing
@@ -34,7 +34,7 @@ class App:
         registry: ModelRegistry,
         metrics: Metrics,
         config: ServerConfig,
-        roles: Collection[Role] = ("inference",),
+        roles: Sequence[Role] = ("inference",),
         tokens: Tokens | None = None,
         management: Management | None = None,
     ) -> None:
