@@ -94,18 +94,28 @@ class Pool:
 
     def scale(self, least: int, most: int, seconds: float) -> Coroutine[Any, Any, bool]:
         """Grow to `least` workers or shrink to `most`. One that goes has that long to finish its requests."""
-        self.min_workers, self.max_workers, kept = least, most, 0 if self.failure else most
+        self.min_workers, self.max_workers, end = least, most, time.monotonic() + seconds
+        return self._resize(end) if most or not self.queue else self._resize_once_empty(end)
+
+    async def _resize_once_empty(self, end: float) -> bool:
+        """The last workers answer what is queued before they go. No new request is admitted meanwhile."""
+        while self.queue and not self.max_workers and time.monotonic() < end:
+            await asyncio.sleep(0.01)
+        return bool(self.max_workers) or await self._resize(end)  # a later call may have scaled it up
+
+    def _resize(self, end: float) -> Coroutine[Any, Any, bool]:
+        kept = 0 if self.failure else self.max_workers
         self.slots, leaving, self.failure = self.slots[:kept], self.slots[kept:], None
         self._leaving += leaving
         self._idle = [slot for slot in self._idle if slot in self.slots]
-        if not self.slots and least:
+        if not self.slots and self.min_workers:
             self.load_finished.clear()
         self._grow()
         if not self.slots:
             self._refuse_all(self._no_workers())
         self._check_loaded()
         self._dispatch()
-        return self._settle(leaving, time.monotonic() + seconds)
+        return self._settle(leaving, end)
 
     @property
     def queue_size(self) -> int:
@@ -121,7 +131,7 @@ class Pool:
             raise _not_ready("the server is stopping")
         if not self.load_finished.is_set():
             raise _not_ready("the model is loading")
-        if self.loaded is None or not self.slots:
+        if self.loaded is None or not self.slots or not self.max_workers:
             raise self._no_workers()
         if self._outage:
             raise RequestError(self._outage.message, 503, type=self._outage.type)
