@@ -126,7 +126,7 @@ class Management:
 
     def _check_enabled(self) -> None:
         if not self._config.enables_model_api:
-            message = "Requested method is not allowed: start the server with --enable-model-api"
+            message = "Model API disabled: start the server with --enable-model-api"
             raise RequestError(message, 405, type="route.method")
 
 
