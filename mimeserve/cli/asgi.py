@@ -14,6 +14,7 @@ from ..server.http.server import Server
 from ..server.metrics import Metrics
 from ..server.registry import ModelRegistry, Registration, process_workers
 from ..server.snapshots import Snapshots
+from ..server.store import without_credentials
 
 
 def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], None]) -> None:
@@ -39,10 +40,11 @@ def running(
         shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
         registry = ModelRegistry(config, process_workers(config, shared), models)
         for each in models:
-            if each.is_default and each.url in registry.failures:  # another version would answer for it
-                raise LoadError(f"cannot restore the default version: {registry.failures[each.url]}")
+            if each.is_default and (failure := registry.failures.get(without_credentials(each.url))):
+                # Another version would answer for it.
+                raise LoadError(f"cannot restore the default version: {failure}")
         if snapshots:
-            registry.listeners.append(snapshots.listener(registry.snapshot))
+            registry.listeners.append(snapshots.listener(registry.snapshot, is_whole=not registry.failures))
             stack.callback(snapshots.close)
         server = stack.enter_context(Server(registry, Metrics(config, shared), config).running())
         for url, failure in registry.failures.items():

@@ -15,6 +15,7 @@ from ..server import snapshots
 from ..server.config import ServerConfig
 from ..server.properties import Properties, read_file
 from ..server.registry import Registration
+from ..server.store import without_credentials
 from . import asgi
 from .background import only_server
 from .torchserve import ServerError
@@ -77,6 +78,10 @@ def plan(start: Start, base: ServerConfig, scratch: Path) -> Plan:
     if is_store:
         properties.values.setdefault("load_models", "all")
     config = replace(properties.configure(base, scratch), **start.overrides)
+    if start.overrides.get("tls"):  # the management key must not travel in the clear beside it
+        others = {name: getattr(config, name) for name in ("management", "grpc_inference", "grpc_management")}
+        plain = {name: each for name, each in others.items() if each.scheme == "http"}
+        config = replace(config, **{name: each._replace(scheme="https") for name, each in plain.items()})
     if config.store is None and not start.model:
         raise LoadError("name a MODEL, or a store with --model-store or model_store in config.properties")
     if config.store and not config.store.is_dir():
@@ -130,7 +135,7 @@ def _changed_since(snapshot: Mapping[str, str], now: Properties) -> str | None:
     if now.text("model_snapshot"):
         return "model_snapshot"
     before = snapshot.get("load_models", "").strip()
-    if models and snapshots.without_credentials(models) != snapshots.without_credentials(before):
+    if models and without_credentials(models) != without_credentials(before):
         return "--models or load_models"
     if store and Path(store).resolve() != Path(snapshot.get("model_store", "")).resolve():
         return "the model store"

@@ -140,6 +140,8 @@ def _read_registration(parameters: Parameters) -> Registration:
     name, handler = (str(parameters.get(key) or "") or None for key in ("model_name", "handler"))
     if name and not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
         raise _bad_parameter(f"model_name: expected letters, digits, '_', '.' and '-', found {quote(name)}")
+    if handler and (handler.startswith("/") or ".." in handler):  # it would run code from outside the store
+        raise _bad_parameter(f"handler: expected a module, or a file in the model, found {quote(handler)}")
     settings = {key: value for given, key in _SETTINGS.items() if (value := _whole(parameters, given, 0))}
     workers = _whole(parameters, "initial_workers", -1)
     return Registration(str(url), name, handler, settings, workers if workers >= 0 else None)

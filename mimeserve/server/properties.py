@@ -18,6 +18,7 @@ from . import processors, tls
 from .config import KEY_FILE, Address, Cors, ServerConfig, Tls
 from .property_keys import NO_WORKFLOWS, VARIABLES, Verdict, verdict_on
 from .registry import Registration
+from .store import without_credentials
 
 _REFERENCE = re.compile(r"\$\$([^$]+)\$\$")
 _ALIAS = re.compile(r"([^=/:]+)=(.+)")
@@ -148,10 +149,15 @@ class Properties:
     def _restored(self, store: Path | None) -> list[Registration]:
         snapshot = self._json("model_snapshot")
         models = {} if snapshot.get("modelCount") == 0 else snapshot.get("models", {})
+        given = (
+            alias[2] if (alias := _ALIAS.fullmatch(each)) else each for each in self._list("load_models")
+        )
+        signed = {without_credentials(url): url for url in given}  # a snapshot holds no credentials
         found = []
         for name, versions in _versions("model_snapshot", models).items():
             for version, entry in versions.items():
                 url = str(entry.get("marName") or "")
+                url = signed.get(url, url)
                 if not url or not ("://" in url or Path(store or "", url).exists()):
                     raise LoadError(f"model_snapshot: {name} {version}: the store has no {url or 'marName'}")
                 settings = self._numbers("model_snapshot", entry)

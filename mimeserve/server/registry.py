@@ -55,6 +55,9 @@ class ModelRegistry:
         self._is_lone = len(at_start) == 1 and not config.store and not config.replaces_torchserve
         for registration in at_start:
             self._add_at_start(registration)
+        self.has_started = False
+        self.lone_name = self.names[0] if len(self.names) == 1 else None
+        """The only model that the server was started with, which a request need not name."""
 
     async def load(self) -> None:
         """Returns once each model has loaded or failed."""
@@ -62,6 +65,7 @@ class ModelRegistry:
             pool.start()
         for pool in self.at_start:
             await pool.load_finished.wait()
+        self.has_started = True
         self._changed()
 
     async def stop(self, seconds: float | None) -> None:
@@ -113,14 +117,14 @@ class ModelRegistry:
         """The `models` of TorchServe's `model_snapshot`."""
         models: dict[str, dict[str, dict[str, Any]]] = {}
         for pool in self.pools:
-            versions = models.setdefault(pool.folder.name, {})
+            stored, versions = self._stored[pool], models.setdefault(pool.folder.name, {})
             versions[pool.folder.version] = {
                 "defaultVersion": not versions,
-                "marName": self._stored[pool].location,
+                "marName": stored.location,
                 "minWorkers": pool.min_workers,
                 "maxWorkers": pool.max_workers,
-                **{key: value for key, value in pool.folder.server_settings.items() if key in _SNAPSHOT_KEYS},
-                **({"handler": handler} if (handler := self._stored[pool].handler) else {}),
+                **{key: value for key, value in stored.settings.items() if key in _SNAPSHOT_KEYS},
+                **({"handler": stored.handler} if stored.handler else {}),
             }
         return models
 
@@ -163,14 +167,14 @@ class ModelRegistry:
             raise RequestError(_unknown(problem, self.names), 404, type="model.unknown")
         if name is not None:
             raise RequestError(f"Model not found: {name}", 404, type="model.unknown")
-        if len(names := {pool.folder.name for pool in self.at_start if pool in self.pools}) == 1:
-            return self._named(names.pop())
+        if self.lone_name:
+            return self._named(self.lone_name)
         raise RequestError("Parameter model_name is required.", 400, type="request.bad_parameter")
 
     def _add_at_start(self, registration: Registration) -> None:
-        stored = StoredModel(registration.url, registration.handler)
+        stored = StoredModel(registration.url, registration.handler, registration.settings)
         is_plain = not self._config.replaces_torchserve
-        source = Path(os.path.normpath(Path.cwd() / registration.url)).name if is_plain else registration.url
+        source = Path(os.path.normpath(Path.cwd() / registration.url)).name if is_plain else stored.shown_url
         try:
             pool = self._open(registration, stored, source, is_at_start=True)
             if is_plain and self._has(pool):
@@ -241,9 +245,9 @@ class ModelRegistry:
             raise RequestError(message, 409, type="model.exists")
 
     async def _register(self, registration: Registration) -> tuple[Pool, "asyncio.Future[None]"]:
-        stored = StoredModel(registration.url, registration.handler)
+        stored = StoredModel(registration.url, registration.handler, registration.settings)
         try:
-            pool = await asyncio.to_thread(self._open, registration, stored, registration.url, False)
+            pool = await asyncio.to_thread(self._open, registration, stored, stored.shown_url, False)
             self._check_new(pool)
         except BaseException:
             stored.remove()

@@ -12,13 +12,11 @@ import javaproperties
 
 from ..handler.common.errors import log
 from .property_keys import KEYS, WORKS
+from .store import without_credentials
 
 KEPT = 10
 _NAME = re.compile(r"\d{17}-(startup|snapshot|shutdown)\.cfg")
 _MARK = "Written by mimeserve"
-# A URL's user and password, and its query, which may be a signature.
-_CREDENTIALS = re.compile(r"(?<=://)[^/@,]*@")
-_QUERY = re.compile(r"(://[^?,]*)\?[^,]*")
 
 
 def folder_of(variables: Mapping[str, str]) -> Path:
@@ -28,10 +26,6 @@ def folder_of(variables: Mapping[str, str]) -> Path:
 def saved_in(folder: Path) -> list[Path]:
     """Oldest first."""
     return sorted(each for each in folder.glob("*.cfg") if _NAME.fullmatch(each.name))
-
-
-def without_credentials(urls: str) -> str:
-    return _QUERY.sub(r"\1", _CREDENTIALS.sub("", urls))
 
 
 class Snapshots:
@@ -46,8 +40,16 @@ class Snapshots:
             self._properties["load_models"] = without_credentials(self._properties["load_models"])
         self._models: dict[str, Any] | None = None
 
-    def listener(self, read_models: Callable[[], dict[str, Any]]) -> Callable[[], None]:
+    def listener(
+        self, read_models: Callable[[], dict[str, Any]], is_whole: bool = True
+    ) -> Callable[[], None]:
+        """A start that lacks a model is not saved, so that the next start tries that model again."""
+
         def save() -> None:
+            nonlocal is_whole
+            if not is_whole:
+                is_whole = True
+                return
             kind = "startup" if self._models is None else "snapshot"
             self._models = {
                 name: {

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,13 @@ from ..handler.config.folder import Folder
 from .config import ServerConfig
 
 _DOWNLOAD_SECONDS = 60
+# A URL's user and password, and its query, which may be a signature.
+_CREDENTIALS = re.compile(r"(?<=://)[^/@,]*@")
+_QUERY = re.compile(r"(://[^?,]*)\?[^,]*")
+
+
+def without_credentials(urls: str) -> str:
+    return _QUERY.sub(r"\1", _CREDENTIALS.sub("", urls))
 
 
 class NotInStoreError(LoadError):
@@ -29,7 +37,8 @@ class StoredModel:
     location: str
     """What finds it again after a restart."""
     handler: str | None = None
-    """The handler that it was registered with, in place of its own."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """With `handler`, what it was registered with in place of its own."""
     is_open: bool = False
     origin: Path = Path()
     """The archive, file or folder."""
@@ -38,6 +47,10 @@ class StoredModel:
     packages: str = ""
     """The folder in which its requirements were installed."""
     temporary: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def shown_url(self) -> str:
+        return without_credentials(self.location)
 
     def remove(self) -> None:
         self.temporary.close()
@@ -62,7 +75,7 @@ class ModelStore:
         folder = Folder.at(without_wrapper(path) if self._config.replaces_torchserve else path)
         if self._config.installs_requirements and (name := folder.manifest.get("requirementsFile")):
             model.packages = _temporary_folder(model)
-            _install(folder.path / name, model.packages)
+            _install(folder.path / name, model.packages, self._config.worker_variables)
         model.is_open = True
         return folder
 
@@ -87,7 +100,9 @@ class ModelStore:
     def _download(self, model: StoredModel, is_trusted: bool) -> None:
         def check(url: str) -> None:
             if not self._allows(url) and (self._config.allowed_urls or not is_trusted):
-                raise NotInStoreError(f"Given URL {url} does not match any allowed URL(s)")
+                raise NotInStoreError(
+                    f"Given URL {without_credentials(url)} does not match any allowed URL(s)"
+                )
 
         class CheckedRedirects(urllib.request.HTTPRedirectHandler):
             def redirect_request(self, *arguments: Any) -> urllib.request.Request | None:
@@ -108,14 +123,16 @@ class ModelStore:
         except FileExistsError:
             raise
         except (OSError, ValueError) as error:
-            raise LoadError(f"Failed to download archive from: {url}: {error}") from error
+            raise LoadError(
+                f"Failed to download archive from: {without_credentials(url)}: {error}"
+            ) from error
 
 
 def _temporary_folder(model: StoredModel) -> str:
     return model.temporary.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-"))
 
 
-def _install(requirements: Path, target: str) -> None:
+def _install(requirements: Path, target: str, variables: Mapping[str, str] | None) -> None:
     command = [
         sys.executable,
         "-m",
@@ -127,7 +144,9 @@ def _install(requirements: Path, target: str) -> None:
         "-r",
         str(requirements),
     ]
-    result = subprocess.run(command, cwd=requirements.parent, capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        command, cwd=requirements.parent, env=variables, capture_output=True, text=True, check=False
+    )
     if result.returncode:
         log.error("mimeserve: pip failed: %s", result.stderr)  # it may show an index's password
         raise LoadError(f"Custom pip package installation failed for {requirements.name}: see the log")

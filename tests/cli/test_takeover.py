@@ -185,6 +185,7 @@ def test_start_in_the_background_and_stop(tmp_path):
     lines += ["grpc_inference_port=0", "grpc_management_port=0", "default_workers_per_model=1"]
     Path("config.properties").write_text("\n".join(lines))
     Path("store/unpacked/inference.py").write_text("def model_fn(_): return lambda data: 'answered'")
+    Path("store/empty").mkdir()
 
     def run(arguments):
         with Path("output").open("a") as output:
@@ -194,7 +195,7 @@ def test_start_in_the_background_and_stop(tmp_path):
                 command, stdout=output, stderr=output, env=variables, timeout=120
             ).returncode
 
-    start = "--start --models one=unpacked missing.mar --model-store store"
+    start = "--start --models one=unpacked empty --model-store store"
     try:
         assert run(start) == 0, Path("output").read_text()
         url = Path("output").read_text().partition("ready on ")[2].split()[0]
@@ -207,5 +208,15 @@ def test_start_in_the_background_and_stop(tmp_path):
     finally:
         assert run("--stop") == 0
     assert not Path("key_file.json").exists()
-    assert "missing.mar is not served" in Path("output").read_text()
-    assert [each.name for each in plan().models] == ["one"]
+    assert "empty is not served" in Path("output").read_text()
+    assert sorted(each.name for each in plan().models) == ["empty", "one"]
+
+
+def test_a_start_that_lacks_a_model_leaves_no_snapshot(tmp_path):
+    saver = snapshots.Snapshots(tmp_path / "saved", {})
+    save = saver.listener(dict, is_whole=False)
+    save()
+    saver.close()
+    assert snapshots.saved_in(tmp_path / "saved") == []
+    save()
+    assert len(snapshots.saved_in(tmp_path / "saved")) == 1

@@ -87,6 +87,7 @@ def test_scaling_down_and_removing_wait_for_requests(tmp_path):
             await manage.unregister("m", "1.0")
             assert (await slow, await slower, await predict(registry)) == ([1] * 5, [1] * 6, 2)
             assert list(registry.snapshot()["m"]) == ["2.0"]
+            assert registry.find(None).folder.version == "2.0"
 
     run(test)
 
@@ -144,6 +145,15 @@ def test_a_failed_registration_leaves_nothing(tmp_path, answer, config, status):
     run(test)
 
 
+def test_a_signed_url_is_not_shown(tmp_path):
+    config = ServerConfig(replaces_torchserve=True, store=tmp_path, allowed_urls=("https://allowed/.*",))
+    registry = ModelRegistry(
+        config, ThreadHandle, [Registration("http://me:s3cret@127.0.0.1:1/m.mar?sig=s3cret")]
+    )
+    assert "m.mar" in str(registry.failures)
+    assert "s3cret" not in str(registry.failures)
+
+
 def test_parallel_type_stops_the_start(tmp_path):
     add(tmp_path, "one", config="parallelType: tp")
     with pytest.raises(LoadError, match="parallelType: tp is not supported"):
@@ -160,6 +170,8 @@ def test_only_what_is_in_the_store_is_registered(tmp_path):
         async with running(store) as (_, manage):
             for url in ("../outside", "inside/../../outside", outside, outside.as_uri(), "link", ".", "a\0"):
                 assert await status_of(manage.register({"url": str(url)})) == 404
+            for handler in (f"{outside}/inference.py", "../../outside/inference.py"):
+                assert await status_of(manage.register({"url": "inside", "handler": handler})) == 400
         async with running(store, allowed_urls=("FILE://.*/outside",)) as (_, manage):
             assert await status_of(manage.register({"url": outside.as_uri()})) == 200
 

@@ -147,10 +147,10 @@ class InferenceService:
     async def _is_healthy(self) -> bool:
         """The rule of /ping: one model can answer, or in TorchServe's place, each default version can."""
         registry, needs_all = self._registry, self._config.replaces_torchserve
-        if not all(pool.load_finished.is_set() for pool in registry.at_start):
+        if not registry.has_started:
             return False
         pools = map(registry.find, registry.names) if needs_all else registry.pools
-        counted = [pool for pool in pools if pool.failure or (pool.slots and pool.loaded)]
+        counted = [pool for pool in pools if pool.failure or (pool.slots and pool.load_finished.is_set())]
         verdicts = await asyncio.gather(*map(_can_answer, counted))
         return all(verdicts) or (any(verdicts) and not needs_all)
 

@@ -47,6 +47,7 @@ class App:
             self.routes = [
                 route._replace(methods=STOCK_METHODS) if route.action == "predict" else route
                 for route in self.routes
+                if route.action != "metrics" or config.metrics
             ]
         self._router = Router(self.routes)
         self._info = InfoRoutes(registry, metrics, config, self.routes)

@@ -116,14 +116,14 @@ class InfoRoutes:
         return pools[0] if pools else self._registry.find(None)
 
     def _refuse_while_starting(self) -> None:
-        if not all(pool.load_finished.is_set() for pool in self._registry.at_start):
+        if not self._registry.has_started:
             raise RequestError("not ready: the model is loading", 503, type="server.not_ready")
 
 
 async def _problems(pools: Sequence[Pool]) -> list[ReplyChunk | None]:
     """Each model's error, or None. One with no workers, or one that is being added, does not count."""
     problems = []
-    for pool in [each for each in pools if each.failure or (each.slots and each.loaded)]:
+    for pool in [each for each in pools if each.failure or (each.slots and each.load_finished.is_set())]:
         try:
             problems.append(await _check_health(pool))
         except RequestError as error:

@@ -63,8 +63,10 @@ class HttpCall(Exchange):
             return registry.find(name, given.get("model_version"))
         if self.scope.get("query_string") and (asked := read_query(self.scope).get("model_name")):
             return registry.find(asked)
-        if len(pools := registry.pools) == 1:  # a SageMaker endpoint may have any name
-            return pools[0]
+        if registry.lone_name and len(registry.at_start) == 1:  # a SageMaker endpoint may have any name
+            name = registry.lone_name
+            if not self._is_stock:
+                return registry.pools[0]
         return registry.find(self.headers.get("x-amzn-sagemaker-target-model", name))
 
 
