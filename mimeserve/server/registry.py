@@ -121,6 +121,7 @@ class ModelRegistry:
             versions[pool.folder.version] = {
                 "defaultVersion": not versions,
                 "marName": stored.location,
+                "runtimeType": "python",
                 "minWorkers": pool.min_workers,
                 "maxWorkers": pool.max_workers,
                 **{key: value for key, value in stored.settings.items() if key in _SNAPSHOT_KEYS},

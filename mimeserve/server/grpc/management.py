@@ -35,9 +35,11 @@ async def _call(management: Management, method: str, given: dict[str, Any]) -> R
     if method == "RegisterModel":
         return await management.register({"synchronous": False, **given})
     name = _required(given, "model_name")
-    if method == "SetDefault":
-        return await management.set_default(name, _required(given, "model_version"))
     version = given.pop("model_version", None)
+    if method == "SetDefault":
+        if version is None:  # TorchServe looks for the empty version
+            raise RequestError("Parameter model_version is required.", 404, type="model.unknown_version")
+        return await management.set_default(name, version)
     if method == "DescribeModel":
         return await management.describe(name, version, given)
     if method == "ScaleWorker":

@@ -122,7 +122,9 @@ class App:
         scope = exchange.scope
         if not found:
             message = f"there is no route {quote(scope['path'])}"
-            if listing := next((each for each in self.routes if each.action == "api_description"), None):
+            if scope["path"].startswith(("/workflows", "/wfpredict/")):
+                message += ": this server runs no workflows"
+            elif listing := next((each for each in self.routes if each.action == "api_description"), None):
                 message += f": {listing.path} lists them"
             return exchange.refusal(RequestError(message, 404, type="route.unknown"), "routing")
         if self._config.cors and _is_preflight(scope):  # the server adds CORS's headers to every reply
