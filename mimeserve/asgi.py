@@ -9,7 +9,8 @@ from threading import Event, Thread
 from .server.config import ServerConfig
 from .server.http.app import App
 from .server.metrics import Metrics
-from .server.registry import ModelRegistry, Registration
+from .server.registration import Registration
+from .server.registry import ModelRegistry
 from .server.workers.handles import ThreadHandle
 from .server.workers.logs import LogConfig
 

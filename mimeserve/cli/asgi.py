@@ -12,7 +12,8 @@ from ..handler.common.errors import LoadError
 from ..server.config import ServerConfig
 from ..server.http.server import Server
 from ..server.metrics import Metrics
-from ..server.registry import ModelRegistry, Registration, process_workers
+from ..server.registration import Registration, process_workers
+from ..server.registry import ModelRegistry
 from ..server.snapshots import Snapshots
 from ..server.store import without_credentials
 

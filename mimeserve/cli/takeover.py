@@ -14,7 +14,7 @@ from ..serializers.base import is_installed
 from ..server import snapshots
 from ..server.config import ServerConfig
 from ..server.properties import Properties, read_file
-from ..server.registry import Registration
+from ..server.registration import Registration
 from ..server.store import without_credentials
 from . import asgi
 from .background import only_server

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from ..handler.common.errors import LoadError
 from ..serializers.errors import RequestError, quote
 from .config import ServerConfig
-from .registry import ModelRegistry, Registration
+from .registration import Registration
+from .registry import ModelRegistry
 from .store import NotInStoreError
 from .workers.messages import RequestHead
 from .workers.pool import Pool, WorkerSlot

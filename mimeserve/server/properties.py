@@ -17,7 +17,7 @@ from ..handler.config.settings import TORCHSERVE_BYTES
 from . import processors, tls
 from .config import KEY_FILE, Address, Cors, ServerConfig, Tls
 from .property_keys import NO_WORKFLOWS, VARIABLES, Verdict, verdict_on
-from .registry import Registration
+from .registration import Registration
 from .store import without_credentials
 
 _REFERENCE = re.compile(r"\$\$([^$]+)\$\$")

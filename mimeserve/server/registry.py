@@ -3,38 +3,24 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..archives.sources import archive_stem
 from ..handler.common.errors import LoadError, log
-from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
-from ..handler.config.frontend import LEAST_VALUES, read_whole
 from ..serializers.errors import RequestError, quote
-from .config import METRICS_FOLDER, ServerConfig
+from .config import ServerConfig
+from .registration import Registration
 from .store import ModelStore, StoredModel
-from .workers.handles import NewWorker, ProcessHandle
+from .workers.handles import NewWorker
 from .workers.limits import UnsupportedError
 from .workers.pool import Pool
 
 _Result = TypeVar("_Result")
 _SNAPSHOT_KEYS = ("batchSize", "maxBatchDelay", "responseTimeout", "startupTimeout")
-
-
-@dataclass(frozen=True)
-class Registration:
-    url: str
-    """A name in the store, a path or a URL."""
-    name: str | None = None
-    handler: str | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    """Keys of model-config.yaml, which outrank the model's own."""
-    initial_workers: int | None = None
-    is_default: bool = False
 
 
 class ModelRegistry:
@@ -203,36 +189,14 @@ class ModelRegistry:
 
     def _open(self, asked: Registration, stored: StoredModel, source: str, is_at_start: bool) -> Pool:
         folder, config = self._store.open(stored, is_trusted=is_at_start), self._config
-        manifest = {} if self._is_lone else {"modelName": archive_stem(stored.origin.absolute())}
-        manifest |= {"handler": config.default_handler} if config.default_handler else {}
-        manifest |= folder.manifest | ({"modelName": asked.name} if asked.name else {})
-        if asked.handler:
-            manifest |= {"handler": asked.handler, "ownHandler": ""}
-        folder = replace(folder, manifest=manifest)
-        listed = dict(config.models.get(folder.name, {}).get(folder.version, {}))
-        own = {key: value for key, value in folder.config().items() if key != "handler"}
-        settings = {**config.model_defaults, **listed, **own, **asked.settings}
-        least = self._count_workers(asked, {**listed, **own} if is_at_start else own, is_at_start)
-        most = max(least, read_whole(settings if is_at_start else own, "maxWorkers", 0))
-        shared = {key: value for key, value in settings.items() if key in LEAST_VALUES}
-        pool = Pool(
-            replace(folder, server_settings=shared), source, self._new_worker, settings, stored.packages
-        )
-        pool.min_workers, pool.max_workers, pool.waits_for_load = least, most, config.replaces_torchserve
+        if not self._is_lone:
+            folder = replace(
+                folder, manifest={"modelName": archive_stem(stored.origin.absolute())} | folder.manifest
+            )
+        folder, settings = asked.settle(folder, config, is_at_start)
+        pool = Pool(folder, source, self._new_worker, settings, stored.packages)
+        pool.waits_for_load = config.replaces_torchserve
         return pool
-
-    def _count_workers(self, asked: Registration, own: Mapping[str, Any], is_at_start: bool) -> int:
-        config = self._config
-        if "minWorkers" in asked.settings:
-            return read_whole(asked.settings, "minWorkers", 0)
-        if count := (is_at_start and config.workers) or read_whole(own, "minWorkers", 0):
-            return count
-        if asked.initial_workers is not None:
-            return asked.initial_workers
-        if (count := read_whole(config.model_defaults, "minWorkers", 0)) or not is_at_start:
-            return count
-        usual = (os.cpu_count() or 1) if config.replaces_torchserve else 1
-        return whole_number(config.environment.variables, "SAGEMAKER_MODEL_SERVER_WORKERS", usual) or usual
 
     def _has(self, new: Pool) -> bool:
         wanted = new.folder.name, new.folder.version
@@ -284,11 +248,6 @@ class ModelRegistry:
     def _changed(self) -> None:
         for listener in self.listeners:
             listener()
-
-
-def process_workers(config: ServerConfig, metrics_folder: str) -> NewWorker:
-    variables = config.environment.variables if config.worker_variables is None else config.worker_variables
-    return partial(ProcessHandle, {**variables, METRICS_FOLDER: metrics_folder}, config.logs, metrics_folder)
 
 
 def _version_numbers(pool: Pool) -> list[int]:

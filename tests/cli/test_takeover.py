@@ -168,6 +168,12 @@ def test_settings_without_effect_are_named():
     assert all(part in line for part, line in zip(expected, found, strict=True))
 
 
+def test_a_size_limit_that_the_server_overrides_is_named(monkeypatch):
+    monkeypatch.setenv("MIMESERVE_MAX_BODY_BYTES", "500")
+    Path("model-config.yaml").write_text("handler: {max_body_bytes: 9}")
+    assert "sets it to 500" in ignored(Folder.at("."), takes_batches=False)[0]
+
+
 def test_stop_spares_a_process_that_is_not_the_server(monkeypatch, tmp_path):
     monkeypatch.setattr(background, "pid_file", lambda: tmp_path / "pid")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:

@@ -11,7 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from mimeserve.server.config import ServerConfig
 from mimeserve.server.http.server import Server
 from mimeserve.server.metrics import Metrics
-from mimeserve.server.registry import ModelRegistry, Registration
+from mimeserve.server.registration import Registration
+from mimeserve.server.registry import ModelRegistry
 from mimeserve.server.workers.handles import ThreadHandle
 from mimeserve.server.workers.logs import LogConfig, trace_id
 from tests.support.folders import write

@@ -40,4 +40,8 @@ def ignored(folder: Folder, takes_batches: bool) -> list[str]:
     if (config | folder.server_settings).get("batchSize", 1) != 1 and not takes_batches:
         remedy = "this model answers each request alone. See the setting merge_batches"
         found.append(f"batchSize has no effect: {remedy}")
+    section, limit = config.get("handler"), folder.environment.variables.get("MIMESERVE_MAX_BODY_BYTES")
+    if limit and isinstance(section, dict) and str(section.get("max_body_bytes", limit)) != limit:
+        reason = f"max_request_size or MIMESERVE_MAX_BODY_BYTES sets it to {limit}"
+        found.append(f"{name}: handler.max_body_bytes has no effect: {reason}")
     return found

@@ -57,8 +57,9 @@ class Pool:
         packages: str = "",
     ) -> None:
         self.folder, self.source, self._new_worker, self._packages = folder, source, new_worker, packages
-        self.limits = Limits.read(settings or {})
-        self.min_workers = self.max_workers = 1
+        self.limits = Limits.read(settings := settings or {})
+        self.min_workers: int = settings.get("minWorkers", 1)
+        self.max_workers: int = settings.get("maxWorkers", 1)
         self.waits_for_load = False
         """Whether a request waits for a model that is loading, as on TorchServe."""
         self.slots: list[WorkerSlot] = []

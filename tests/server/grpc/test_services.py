@@ -23,7 +23,8 @@ from mimeserve.server.grpc.messages import MESSAGES
 from mimeserve.server.grpc.server import SERVICES, start
 from mimeserve.server.management import Management
 from mimeserve.server.metrics import Metrics
-from mimeserve.server.registry import ModelRegistry, process_workers
+from mimeserve.server.registration import process_workers
+from mimeserve.server.registry import ModelRegistry
 from tests.support.folders import write
 from tests.support.server_models import until
 

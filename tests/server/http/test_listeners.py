@@ -19,7 +19,8 @@ from mimeserve.server.config import Address, Cors, ServerConfig, Tls
 from mimeserve.server.http.app import App
 from mimeserve.server.http.server import Server
 from mimeserve.server.metrics import Metrics
-from mimeserve.server.registry import ModelRegistry, Registration
+from mimeserve.server.registration import Registration
+from mimeserve.server.registry import ModelRegistry
 from mimeserve.server.workers.handles import ThreadHandle
 from tests.support.folders import write
 
