@@ -44,9 +44,10 @@ def wait_for_address(server: subprocess.Popen) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         train(Path(scratch, "iris"))
-        # On TorchServe, or without Java on the ASGI server.
+        if not (is_on_torchserve := has_java()):
+            print("TorchServe needs Java, which was not found: using the ASGI server")
         command = [sys.executable, "-m", "mimeserve", "serve", "iris", "--port", "0"]
-        command += ["--server", "torchserve" if has_java() else "asgi"]
+        command += ["--server", "torchserve" if is_on_torchserve else "asgi"]
         with subprocess.Popen(command, cwd=scratch, stdout=subprocess.PIPE, text=True) as server:
             try:
                 address = wait_for_address(server)
