@@ -129,7 +129,8 @@ def test_requests_whose_client_has_left_are_dropped(server, folder):
         (folder / "ran.wait").unlink()
     assert slow.result().status == say(server, "who").status == 200
     assert not (folder / "ran.left").exists()
-    assert b'{status="499",type="request.abandoned"} 100.0' in server.endpoint("/metrics").get().body
+    labels = b'model_name="model",model_version="1.0",status="499",type="request.abandoned"'
+    assert b"{%s} 100.0" % labels in server.endpoint("/metrics").get().body
 
 
 def test_a_stream_stops_when_its_client_leaves(server, folder):
