@@ -1,6 +1,5 @@
 """The inference service."""
 
-import asyncio
 import json
 import time
 import uuid
@@ -9,10 +8,10 @@ from typing import Any
 from grpc import StatusCode
 
 from ...handler.common.errors import blame
-from ...serializers.errors import RequestError
 from ...serializers.limits import check_count, too_large
 from ..auth import Tokens
 from ..config import ServerConfig
+from ..health import server_problem
 from ..inference import infer
 from ..metrics import Metrics
 from ..registry import ModelRegistry
@@ -103,7 +102,9 @@ class InferenceService:
 
     async def ping(self, rpc: Rpc) -> None:
         await rpc.only_message("Empty")
-        status = "Healthy" if await self._is_healthy() else "Unhealthy"
+        registry, needs_defaults = self._registry, self._config.replaces_torchserve
+        is_healthy = registry.has_started and not await server_problem(registry, needs_defaults)
+        status = "Healthy" if is_healthy else "Unhealthy"
         await rpc.send("Health", health=json.dumps({"status": status}, indent=2))
 
     async def predict(self, rpc: Rpc, streams: bool = False) -> None:
@@ -143,24 +144,6 @@ class InferenceService:
                 **{f"{stage}_ms": round(taken * 1000, 3) for stage, taken in seconds.items()},
             )
         return call.failure
-
-    async def _is_healthy(self) -> bool:
-        """The rule of /ping: one model can answer, or in TorchServe's place, each default version can."""
-        registry, needs_all = self._registry, self._config.replaces_torchserve
-        if not registry.has_started:
-            return False
-        pools = map(registry.find, registry.names) if needs_all else registry.pools
-        counted = [pool for pool in pools if pool.failure or (pool.slots and pool.load_finished.is_set())]
-        verdicts = await asyncio.gather(*map(_can_answer, counted))
-        return all(verdicts) or (any(verdicts) and not needs_all)
-
-
-async def _can_answer(pool: Pool) -> bool:
-    try:
-        answer = await pool.ask_plugin("ping")
-    except RequestError:
-        return False
-    return answer is not False and not isinstance(answer, ReplyChunk)
 
 
 def _says(request: Any, name: str) -> bool:

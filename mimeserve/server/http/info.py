@@ -15,6 +15,7 @@ from ...serializers.errors import RequestError
 from ..api.overview import overview, with_bearer
 from ..api.routes import Route
 from ..config import ServerConfig
+from ..health import check_health, first_problem, server_problem
 from ..metrics import Metrics
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk
@@ -32,25 +33,21 @@ class InfoRoutes:
         self._registry, self._metrics, self._config, self._routes = registry, metrics, config, routes
 
     async def ping(self, _: Scope) -> object:
-        """Healthy while one model can answer. In TorchServe's place, each default version must."""
         self._refuse_while_starting()
-        if self._config.replaces_torchserve:
-            if any(await _problems([self._registry.find(name) for name in self._registry.names])):
-                return json_reply({"status": "Unhealthy"}, 500)
-        elif (problems := await _problems(self._registry.pools)) and all(problems):
-            return problems[-1]
+        if problem := await server_problem(self._registry, self._config.replaces_torchserve):
+            return json_reply({"status": "Unhealthy"}, 500) if self._config.replaces_torchserve else problem
         return {"status": "Healthy"}
 
     async def all_ready(self, _: Scope) -> object:
         self._refuse_while_starting()
-        problem = next(filter(None, await _problems(self._registry.pools)), None)
+        problem = await first_problem(self._registry.pools)
         if problem is None:
             return {"status": "Healthy", "ready": True}
         return problem._replace(body=json_reply(json.loads(problem.body) | {"ready": False}).body)
 
     async def model_ready(self, scope: Scope) -> object:
         pool = self._named_pool(scope)
-        return await _check_health(pool) or {"name": pool.folder.name, "ready": True}
+        return await check_health(pool) or {"name": pool.folder.name, "ready": True}
 
     async def live(self, _: Scope) -> object:
         if self._registry.failure:
@@ -118,25 +115,6 @@ class InfoRoutes:
     def _refuse_while_starting(self) -> None:
         if not self._registry.has_started:
             raise RequestError("not ready: the model is loading", 503, type="server.not_ready")
-
-
-async def _problems(pools: Sequence[Pool]) -> list[ReplyChunk | None]:
-    """Each model's error, or None. One with no workers, or one that is being added, does not count."""
-    problems = []
-    for pool in [each for each in pools if each.failure or (each.slots and each.load_finished.is_set())]:
-        try:
-            problems.append(await _check_health(pool))
-        except RequestError as error:
-            problems.append(ReplyChunk.of_error(error))
-    return problems
-
-
-async def _check_health(pool: Pool) -> ReplyChunk | None:
-    """Raises if the model is not healthy. If a plugin's ping_fn itself fails, returns its error."""
-    answer = await pool.ask_plugin("ping")
-    if answer is False:
-        raise RequestError("ping_fn says that the model is not healthy", 503, type="server.unhealthy")
-    return answer if isinstance(answer, ReplyChunk) else None
 
 
 def _with_model_name(document: dict[str, Any], name: str) -> dict[str, Any]:
