@@ -9,6 +9,7 @@ from ..common.errors import LoadError
 
 BUSY_FILE = "_MIMESERVE_BUSY_FILE"
 SERVE_KEY = "SAGEMAKER_SERVE_SECRET_KEY"
+THREADS = "OMP_NUM_THREADS"
 
 
 def _variable(name: str, default: object = "") -> Any:
@@ -45,6 +46,10 @@ class Environment:
     busy_file: str = _variable(BUSY_FILE)
     """`mimeserve serve` gives it to TorchServe's workers, which lock it while they answer."""
 
+    @property
+    def threads(self) -> int | None:
+        return thread_count(self.variables)
+
     @classmethod
     def read(cls, overrides: Mapping[str, str] | None = None) -> "Environment":
         return cls.of({**os.environ, **(overrides or {})})
@@ -68,6 +73,13 @@ def whole_number(settings: Mapping[str, object], name: str, default: int) -> int
     if not value.isdecimal():
         raise LoadError(f"{name}: expected a whole number, found {value!r}")
     return int(value)
+
+
+def thread_count(variables: Mapping[str, str]) -> int | None:
+    """What OMP_NUM_THREADS says. A list begins with the outermost count, and OpenMP ignores anything else."""
+    counts = [each.strip() for each in variables.get(THREADS, "").split(",")]
+    is_valid = all(each.isascii() and each.isdecimal() and int(each) > 0 for each in counts)
+    return int(counts[0]) if is_valid else None
 
 
 def export(name: str, value: str) -> None:

@@ -31,6 +31,7 @@ class Job:
     settings: dict[str, str]
     """Settings that override the model's own."""
     workers: int
+    threads: int | None
     chunk_rows: int
 
     def run(self, shows_progress: bool) -> tuple[int, int]:
@@ -46,7 +47,8 @@ class Job:
             write = stack.enter_context(joining(output, media.name))
             reject = stack.enter_context(_rejecting(rejects[0], str(self.rejects))) if rejects else None
             folder = stack.enter_context(open_model(self.model))
-            workers = Workers(self.workers, partial(Scorer, folder, self.settings, media, bool(rejects)))
+            load = partial(Scorer, folder, self.settings, media, bool(rejects))
+            workers = Workers(self.workers, self.threads, load)
             stack.callback(workers.kill)
             needs = workers.start()
             splitters = [(source, splitter(source, needs.options)) for source in sources]

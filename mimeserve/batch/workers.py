@@ -1,6 +1,5 @@
 """The processes that hold the model."""
 
-import os
 import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -8,8 +7,10 @@ from functools import partial
 from itertools import cycle
 from typing import Any, TypeVar
 
-from ..handler.config.environment import export_default
+from ..handler.config.environment import Environment
 from ..processes import ModelProcess, ProcessEndedError
+from ..processors import threads_each
+from ..threads import use_threads
 from .files import BatchError
 from .scorer import Needs, Scorer, Task
 
@@ -19,8 +20,9 @@ _T = TypeVar("_T")
 class Workers:
     """Batches go round robin, one to a worker at a time, which keeps their order and bounds the memory."""
 
-    def __init__(self, count: int, load: Callable[[], Scorer]) -> None:
-        self._count, self._load = count, partial(_load, load, count)
+    def __init__(self, count: int, threads: int | None, load: Callable[[], Scorer]) -> None:
+        threads = threads_each(count, threads, Environment.read().variables)
+        self._count, self._load = count, partial(_load, load, threads)
         self._processes: list[ModelProcess] = []
 
     def start(self) -> Needs:
@@ -59,7 +61,6 @@ def _receive(process: ModelProcess, activity: str) -> Any:
         raise BatchError(f"a worker ended ({end}) while {activity}{hint}") from end
 
 
-def _load(load: Callable[[], Scorer], count: int) -> Scorer:
-    if count > 1:
-        export_default("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // count, 1)))
+def _load(load: Callable[[], Scorer], threads: int) -> Scorer:
+    use_threads(threads)
     return load()

@@ -13,6 +13,11 @@ from ..handler.common.errors import unlogged_load
 if TYPE_CHECKING:
     from ..testing import Client
 
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    help="How many threads each worker computes on.  [default: its share of the cores]",
+)
 model_argument = click.argument("model", type=click.Path(exists=True, path_type=Path))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from ..handler.config.settings import OUTPUTS
-from .common import clean_up_on_signals, model_argument
+from .common import clean_up_on_signals, model_argument, threads_option
 
 new_file = click.Path(dir_okay=False, path_type=Path)
 
@@ -22,6 +22,7 @@ new_file = click.Path(dir_okay=False, path_type=Path)
 @click.option("--keep", metavar="NAMES", multiple=True, help="Input columns to repeat, such as customer_id.")
 @click.option("--rejects", type=new_file, help="Write bad rows here, and score the rest.")
 @click.option("--workers", default=1, type=click.IntRange(min=1), help="How many processes run the model.")
+@threads_option
 @click.option("--chunk-rows", default=20_000, type=click.IntRange(min=1), help="The most rows in a batch.")
 @click.option("--content-type", help="The format of INPUT, or its parameters.  [default: by its extension]")
 @click.option("--accept", help="The format of the output, or its parameters.  [default: by its extension]")
@@ -33,6 +34,7 @@ def batch(
     keep: tuple[str, ...],
     rejects: Path | None,
     workers: int,
+    threads: int | None,
     chunk_rows: int,
     content_type: str | None,
     accept: str | None,
@@ -49,7 +51,7 @@ def batch(
     if unknown := [name for name in re.findall(r"[^,+\s]+", ",".join(output)) if name not in OUTPUTS]:
         problem = f"expected some of {', '.join(OUTPUTS)}, found {unknown[0]!r}. The file to write is -o"
         raise click.BadParameter(problem, param_hint="--output")
-    job = Job(model, input, file, rejects, content_type, accept, settings, workers, chunk_rows)
+    job = Job(model, input, file, rejects, content_type, accept, settings, workers, threads, chunk_rows)
     clean_up_on_signals()
     try:
         scored, rejected = job.run(shows_progress=sys.stderr.isatty())

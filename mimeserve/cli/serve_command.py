@@ -12,7 +12,7 @@ from ..handler.config.version import __version__
 from ..server.config import KEY_FILE, Capture, ServerConfig
 from ..server.workers.logs import LogConfig
 from . import serving
-from .common import clean_up_on_signals
+from .common import clean_up_on_signals, threads_option
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 # The property that each of TorchServe's flags sets.
@@ -45,6 +45,7 @@ class ServeCommand(click.Command):
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", default=8080, type=click.IntRange(0, 65535), help="The port to listen on.")
 @click.option("--workers", type=click.IntRange(min=1), help="How many processes run the model.")
+@threads_option
 @click.option(
     "--log-level",
     default="info",
@@ -107,7 +108,8 @@ def serve(context: click.Context, /, model: Path | None, server: str, stop: bool
     if server != "asgi" and not model:
         raise click.UsageError(f"--server {server} needs a MODEL")
     logs = LogConfig(options["log_level"], options["log_format"], options["log_requests"])
-    config = ServerConfig(workers=options["workers"], logs=logs, capture=_capture(options, given))
+    capture = _capture(options, given)
+    config = ServerConfig(workers=options["workers"], threads=options["threads"], logs=logs, capture=capture)
     config = replace(config, model_defaults=serving.sagemaker_defaults(config.environment.variables))
     overrides = _overrides(options, given)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it

@@ -43,6 +43,8 @@ class ServerConfig:
     host: str = "127.0.0.1"
     port: int = 8080
     workers: int | None = None
+    threads: int | None = None
+    """For each worker. With none, the workers divide the cores."""
     logs: LogConfig = field(default_factory=LogConfig)
     environment: Environment = field(default_factory=Environment.read)
     replaces_torchserve: bool = False

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from .. import processors
 from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.frontend import LEAST_VALUES, read_whole
-from . import processors
 from .config import METRICS_FOLDER, ServerConfig
 from .workers.handles import NewWorker, ProcessHandle
 
