@@ -9,7 +9,7 @@ from ..serializers.base import is_installed
 from .common.errors import LoadError
 from .common.forks import EndForks
 from .common.messages import Request, Response
-from .config.environment import Environment
+from .config.environment import ONNX_THREADS, Environment, exporting_default
 from .config.folder import Folder
 from .info import Info, info_of
 from .media.huggingface.locations import guard_libraries
@@ -55,7 +55,8 @@ def load(
     folder = replace(folder, environment=Environment.read(overrides.variables))
     if context is None and overrides.host == "local":
         context = Context(folder)
-    with EndForks():
+    # ONNX Runtime ignores OMP_NUM_THREADS, and this reaches the sessions that user code makes too.
+    with EndForks(), exporting_default(ONNX_THREADS, folder.environment.threads):
         if _needs_handler(folder, context, overrides):
             return _load_handler(folder, context, device, overrides)
         return _load_pipeline(folder, context, device, overrides)

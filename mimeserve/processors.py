@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -11,15 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from . import cgroups
 from .handler.config.environment import thread_count
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
-_PROCESS = Path("/proc/self")
 _CPUS = Path("/sys/devices/system/cpu")
-# How /proc/self/cgroup and mountinfo name the hierarchy that holds the quota, in version 2 and version 1.
-_CPU_AMONG_OTHERS = r"(?:\w+,)*cpu\b[\w,]*"
-_CGROUP_VERSIONS = [("", "cgroup2 "), (_CPU_AMONG_OTHERS, rf"cgroup \S+ {_CPU_AMONG_OTHERS}")]
 
 
 def gpus(variables: Mapping[str, str]) -> list[str]:
@@ -67,22 +63,9 @@ def _physical_cores() -> int:
 
 def _quotas() -> Iterator[float]:
     """The processors that each cgroup around this process allows, in version 2 or version 1."""
-    for folder in _cgroups():
+    for folder in cgroups.folders("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no limit is written as `max` or -1
                 quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
                 if quota > 0:
                     yield quota / period
-
-
-def _cgroups() -> Iterator[Path]:
-    """The folder of this process's cgroup, and those of its ancestors as far as they are mounted."""
-    try:
-        groups, mounts = (os.fsdecode((_PROCESS / name).read_bytes()) for name in ("cgroup", "mountinfo"))
-    except OSError:
-        return
-    for in_groups, in_mounts in _CGROUP_VERSIONS:
-        for group in map(Path, re.findall(rf"(?m)^\d+:{in_groups}:(.*)", groups)):
-            for root, mount in re.findall(rf"^(?:\S+ ){{3}}(\S+) (\S+) .* - {in_mounts}", mounts):
-                inside = group.relative_to(root) if group.is_relative_to(root) else Path()
-                yield from (mount / each for each in (inside, *inside.parents))

@@ -30,7 +30,7 @@ def pytest_configure(config):
 
 
 class _InProcessWorkers:
-    def __init__(self, count, load):
+    def __init__(self, count, threads, load):
         self.load = load
 
     def start(self):

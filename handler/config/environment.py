@@ -1,7 +1,8 @@
 """The environment variables. No other file reads or writes them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..common.errors import LoadError
 BUSY_FILE = "_MIMESERVE_BUSY_FILE"
 SERVE_KEY = "SAGEMAKER_SERVE_SECRET_KEY"
 THREADS = "OMP_NUM_THREADS"
+ONNX_THREADS = "ORT_INTRA_OP_NUM_THREADS"
 
 
 def _variable(name: str, default: object = "") -> Any:
@@ -75,11 +77,16 @@ def whole_number(settings: Mapping[str, object], name: str, default: int) -> int
     return int(value)
 
 
-def thread_count(variables: Mapping[str, str]) -> int | None:
-    """What OMP_NUM_THREADS says. A list begins with the outermost count, and OpenMP ignores anything else."""
-    counts = [each.strip() for each in variables.get(THREADS, "").split(",")]
+def thread_count(variables: Mapping[str, str], name: str = THREADS) -> int | None:
+    """What the variable says. A list begins with the outermost count, and OpenMP ignores anything else."""
+    counts = [each.strip() for each in variables.get(name, "").split(",")]
     is_valid = all(each.isascii() and each.isdecimal() and int(each) > 0 for each in counts)
     return int(counts[0]) if is_valid else None
+
+
+def current_threads() -> int | None:
+    """Our server changes it when a model gains or loses workers."""
+    return thread_count(os.environ)
 
 
 def export(name: str, value: str) -> None:
@@ -89,3 +96,16 @@ def export(name: str, value: str) -> None:
 
 def export_default(name: str, value: str) -> None:
     os.environ.setdefault(name, value)
+
+
+@contextmanager
+def exporting_default(name: str, value: object) -> Iterator[None]:
+    """Set a variable inside the block, unless it is set already or `value` is None."""
+    if value is None or name in os.environ:
+        yield
+        return
+    os.environ[name] = str(value)
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..common.errors import LoadError
+from ..config.environment import ONNX_THREADS, thread_count
 from ..models.base import Device, Model
 from ..models.networks.onnx import Session
 from .base import Deployment
@@ -20,7 +21,11 @@ def load(path: Path, deployment: Deployment) -> Model:
 
     onnxruntime.disable_telemetry_events()
     providers = choose_providers(onnxruntime.get_available_providers(), deployment.device)
-    model = Session(onnxruntime.InferenceSession(str(path), providers=providers), deployment.device)
+    options = onnxruntime.SessionOptions()
+    # Older versions read neither variable. The count includes the calling thread, and 0 means every core.
+    variables = deployment.folder.environment.variables
+    options.intra_op_num_threads = thread_count(variables, ONNX_THREADS) or thread_count(variables) or 0
+    model = Session(onnxruntime.InferenceSession(str(path), options, providers), deployment.device)
     if kind := node_in_training(path):
         raise LoadError(
             f"{path.name} has {kind} fixed in training mode, so its answers would depend on chance or on "

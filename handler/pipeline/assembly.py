@@ -18,6 +18,7 @@ from ..loaders.discovery import load_model
 from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
+from ..models.estimators.threads import follow_thread_count
 from ..models.huggingface.base import TransformersPipeline
 from ..models.wrappers.model_builder import BuilderModel
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
@@ -109,6 +110,8 @@ class Assembly:
             return hook(self._context, *arguments) if (hook := getattr(self.hooks, name)) else None
 
     def build(self, model: Model) -> Pipeline:
+        if self._folder.environment.threads:
+            follow_thread_count(model.native)
         if not self.hooks.predicts:
             self._prepare(model)
         tune_process(self._settings)

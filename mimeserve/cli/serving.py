@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from .. import processors
 from ..archives.sources import archives_in_store
 from ..handler.common.errors import LoadError
-from ..handler.config.environment import whole_number
+from ..handler.config.environment import THREADS, whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES
 from ..serializers.base import is_installed
@@ -94,7 +95,7 @@ def _run_torchserve(model: Path, server: str, config: ServerConfig) -> None:
             host=config.host,
             port=config.port,
             properties=properties,
-            env=_size_limits(config),
+            env=_size_limits(config) | _thread_limit(config, folder, properties),
             on_log=Console().show,
         ) as running:
             if config.workers:  # the model's minWorkers would override the default, but not this call
@@ -112,6 +113,29 @@ def _size_limits(config: ServerConfig) -> dict[str, str]:
     size = min(config.environment.max_payload_mb * 2**20, 2**31 - 1)  # the largest int in Java
     names = ("TS_MAX_REQUEST_SIZE", "TS_MAX_RESPONSE_SIZE") if size > TORCHSERVE_BYTES else ()
     return {name: config.environment.variables.get(name) or str(size) for name in names}
+
+
+def _thread_limit(config: ServerConfig, folder: Path, properties: Mapping[str, object]) -> dict[str, str]:
+    variables = config.environment.variables
+    workers = config.workers or torchserve_workers(Folder.at(folder).config(), properties, variables)
+    threads = processors.threads_each(workers, config.threads, variables)
+    return {} if threads == config.environment.threads else {THREADS: str(threads)}
+
+
+def torchserve_workers(
+    model_config: Mapping[str, object], properties: Mapping[str, object], variables: Mapping[str, str]
+) -> int:
+    """How many workers TorchServe will start, by the rules in its ModelServer.java."""
+    least, most = model_config.get("minWorkers"), model_config.get("maxWorkers")
+    if isinstance(least, int) and isinstance(most, int) and most >= max(least, 1):
+        return max(least, 1)
+    if "models" in properties:
+        return int(json.loads(str(properties["models"]))[MODEL_NAME]["1.0"]["minWorkers"])
+    default = whole_number(properties, "default_workers_per_model", 0)
+    if workers := whole_number(variables, "TS_DEFAULT_WORKERS_PER_MODEL", default):
+        return workers
+    gpus = len(processors.gpus(variables))
+    return min(gpus, whole_number(variables, "TS_NUMBER_OF_GPU", gpus)) or processors.cpu_count()
 
 
 def _announce(url: str, folder: Path, route: str, key_file: Path | None = None) -> None:

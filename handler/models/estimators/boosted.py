@@ -103,11 +103,12 @@ class CatBoost(Estimator):
         import pandas
 
         with suppress(catboost.CatBoostError):
-            weights = self.native.get_feature_importance(type="PredictionValuesChange")
+            weights = self.native.get_feature_importance(type="PredictionValuesChange", thread_count=1)
             unread = [name for name, weight in zip(self.names, weights, strict=True) if weight == 0]
             row = {name: [self._filler(name)] for name in self.names if name not in unread}
             texts = [name for name in row if self.by_name[name].takes_integers]
-            self.native.predict(catboost.Pool(pandas.DataFrame(row), cat_features=texts))
+            pool = catboost.Pool(pandas.DataFrame(row), cat_features=texts, thread_count=1)
+            self.native.predict(pool, thread_count=1)
             return unread
         return []
 
