@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import click
 
 from ..handler.common.errors import LoadError
+from .temporary import temporary_folder
 
 Advance = Callable[[int], None]
 """Moves the bar by that many bytes."""
@@ -47,7 +47,7 @@ def writing_whole(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and not path.is_file():
         raise LoadError(f"{path} is not a plain file, and would be replaced by one: choose another name")
-    with tempfile.TemporaryDirectory(prefix=".mimeserve-", dir=path.parent) as scratch:
+    with temporary_folder(path.parent, is_hidden=True) as scratch:
         partial = Path(scratch, path.name)
         if path.exists():
             partial.touch(0o600)

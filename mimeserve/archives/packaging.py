@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from .contents import Files
 from .outputs import Advance, find_same, progress_bar, writing_whole
 from .requirements import Target
 from .sources import MAR_SUFFIX, TAR_SUFFIXES, open_model
+from .temporary import temporary_folder
 from .wheels import carry
 
 LARGE_FILE = 1 << 20
@@ -71,14 +71,12 @@ def stage(source: Path, folder: Path, *, name: str, version: str = "1.0") -> Non
 def _archive_files(
     source: Path, folder: Path, name: str, version: str, wheels: Target | None = None
 ) -> Iterator[Files]:
-    with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
+    with temporary_folder() as scratch:
         files = contents.model_files(folder)
         contents.require_servable(source, files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
-        files = bundling.complete(files, Path(scratch))
-        files = (
-            carry(files, folder, wheels, Path(scratch)) if wheels else files | contents.carried_files(folder)
-        )
+        files = bundling.complete(files, scratch)
+        files = carry(files, folder, wheels, scratch) if wheels else files | contents.carried_files(folder)
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
         manifest.write_text(contents.manifest(files, name=name, version=version))
         handler.write_text(contents.HANDLER_SOURCE)

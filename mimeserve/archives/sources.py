@@ -4,7 +4,6 @@ import gzip
 import os
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from ..handler.common.errors import LoadError
 from ..handler.config.folder import Folder
+from .temporary import temporary_folder
 
 MAR_SUFFIX = ".mar"
 TAR_SUFFIXES = (".tar.gz", ".tgz")
@@ -29,8 +29,8 @@ def open_model(path: str | os.PathLike[str]) -> Iterator[Path]:
         return
     if not source.is_file():
         raise LoadError(f"{path} does not exist: expected a model folder, a model file, a .mar or a .tar.gz")
-    with tempfile.TemporaryDirectory(prefix="mimeserve-") as temporary:
-        folder = Path(temporary).resolve()
+    with temporary_folder() as temporary:
+        folder = temporary.resolve()
         if is_archive(source):
             _unpack(source, folder)
             yield without_wrapper(folder)

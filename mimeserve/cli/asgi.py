@@ -1,13 +1,13 @@
 """Starting our own server on a model, or on a store of them."""
 
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ..archives.sources import archives_in_store
+from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
 from ..server.config import ServerConfig
 from ..server.http.server import Server
@@ -37,8 +37,8 @@ def running(
     """The block begins once each model has loaded or failed."""
     with ExitStack() as stack:
         config.logs.start()
-        shared = config.metrics_folder
-        shared = shared or stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-metrics-"))
+        scratch = stack.enter_context(temporary_folder())
+        shared = config.metrics_folder or str(scratch)
         registry = ModelRegistry(config, process_workers(config, shared), models)
         for each in models:
             if each.is_default and (failure := registry.failures.get(without_credentials(each.url))):

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from .. import processors
 from ..archives.sources import archives_in_store
+from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
 from ..handler.config.environment import THREADS, whole_number
 from ..handler.config.folder import Folder
@@ -82,7 +82,7 @@ def sagemaker_properties(environ: Mapping[str, str]) -> dict[str, object]:
 def _run_torchserve(model: Path, server: str, config: ServerConfig) -> None:
     from ..archives.packaging import stage
 
-    with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
+    with temporary_folder() as scratch:
         stage(model, folder := Path(scratch, MODEL_NAME), name=MODEL_NAME)
         print(f"Starting {server} with {model}", flush=True)
         properties: dict[str, object] = {"default_workers_per_model": 1}

@@ -1,7 +1,6 @@
 """`mimeserve serve` with TorchServe's flags, and `mimeserve check --ts-config`."""
 
 import sys
-import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..archives.sources import archives_in_store
+from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
 from ..serializers.base import is_installed
 from ..server import snapshots
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
 
 def serve(start: Start, base: ServerConfig, in_background: bool) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-")))
+        scratch = stack.enter_context(temporary_folder())
         config, models, saver, notes = plan(start, base, scratch)
         has_pid_file = in_background or not start.model
         report_ready = stack.enter_context(only_server(in_background)) if has_pid_file else None
@@ -150,8 +150,8 @@ def report(file: Path, base: ServerConfig) -> tuple[str, bool]:
     lines = [f"{key:{width}}  {verdict}" for key, verdict in verdicts.items()]
     failures = [f"{key} stops the start" for key, verdict in verdicts.items() if verdict.stops_start]
     try:
-        with tempfile.TemporaryDirectory(prefix="mimeserve-") as scratch:
-            config = properties.configure(base, Path(scratch))
+        with temporary_folder() as scratch:
+            config = properties.configure(base, scratch)
         if config.store:
             properties.registrations(config)
     except LoadError as error:

@@ -21,6 +21,7 @@ from typing import Any
 
 import psutil
 
+from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
 from ..handler.common.stopping import GRACE_SECONDS, is_any_busy
 from ..handler.config.environment import BUSY_FILE, Environment
@@ -144,8 +145,8 @@ class TorchServe:
 
     def _spawn(self) -> None:
         # Workers' sockets go in this folder, and a socket's path may have about 100 bytes.
-        parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
-        self.folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ts-", dir=parent)))
+        parent = None if len(tempfile.gettempdir()) < 44 else "/tmp"
+        self.folder = self._cleanup.enter_context(temporary_folder(parent))
         (self.folder / "store").mkdir()
         addresses = self._choose_addresses()
         defaults = {"enable_envvars_config": "true", "disable_system_metrics": "true"}

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import urllib.request
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..archives.sources import open_model, without_wrapper
+from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError, log
 from ..handler.config.folder import Folder
 from .config import ServerConfig
@@ -129,7 +129,7 @@ class ModelStore:
 
 
 def _temporary_folder(model: StoredModel) -> str:
-    return model.temporary.enter_context(tempfile.TemporaryDirectory(prefix="mimeserve-"))
+    return str(model.temporary.enter_context(temporary_folder()))
 
 
 def _install(requirements: Path, target: str, variables: Mapping[str, str] | None) -> None:
