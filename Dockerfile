@@ -8,7 +8,7 @@ RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --create-home --uid 10001 model-server \
- && install -d -o model-server /opt/venv /opt/ml/model
+ && install -d -o model-server /opt/venv /opt/ml/model /opt/ml/models
 USER 10001
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1
 
@@ -24,9 +24,11 @@ RUN pip install ${PIP_OPTIONS} "/tmp/source[asgi,${EXTRAS}]" && rm -r /tmp/sourc
 # SageMaker runs `IMAGE serve`. Further arguments go to `mimeserve serve`.
 RUN printf '%s\n' \
     '#!/bin/sh -e' \
-    'requirements=/opt/ml/model/code/requirements.txt' \
+    'folder=/opt/ml/model' \
+    'case "$SAGEMAKER_MULTI_MODEL" in [Tt][Rr][Uu][Ee]) folder=/opt/ml/models ;; esac' \
+    'requirements=$folder/code/requirements.txt' \
     'if [ -f $requirements ]; then pip install -r $requirements; fi' \
-    'exec mimeserve serve /opt/ml/model --server "$MODEL_SERVER" \' \
+    'exec mimeserve serve $folder --server "$MODEL_SERVER" \' \
     '  --host 0.0.0.0 --port "${SAGEMAKER_BIND_TO_PORT:-8080}" "$@"' \
     > /opt/venv/bin/serve \
  && chmod +x /opt/venv/bin/serve
@@ -38,6 +40,7 @@ CMD ["serve"]
 # Without Java, and unprivileged: `--target asgi`.
 FROM base AS asgi
 ENV MODEL_SERVER=asgi
+LABEL com.amazonaws.sagemaker.capabilities.multi-models=true
 
 # SageMaker expects a container to run as root.
 FROM asgi AS asgi-sagemaker

@@ -27,6 +27,8 @@ class Environment:
     base_dir: str = _variable("SAGEMAKER_BASE_DIR", "/opt/ml")
     model_dir: str = _variable("SM_MODEL_DIR")
     program: str = _variable("SAGEMAKER_PROGRAM")
+    submit_directory: str = _variable("SAGEMAKER_SUBMIT_DIRECTORY")
+    is_multi_model: bool = _variable("SAGEMAKER_MULTI_MODEL", False)
     default_accept: str = _variable("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT")
     is_batch_transform: bool = _variable("SAGEMAKER_BATCH", False)
     max_payload_mb: int = _variable("SAGEMAKER_MAX_PAYLOAD_IN_MB", 0)

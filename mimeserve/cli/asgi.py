@@ -9,6 +9,7 @@ from pathlib import Path
 from ..archives.sources import archives_in_store
 from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
+from ..server import multi_model
 from ..server.config import ServerConfig
 from ..server.http.server import Server
 from ..server.metrics import Metrics
@@ -20,6 +21,9 @@ from ..server.store import without_credentials
 
 def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], None]) -> None:
     """Once the models have loaded, `announce` gets the server's URL, a model's folder and its route."""
+    if config.environment.is_multi_model:
+        _run_empty(multi_model.configure(config, path))
+        return
     if names := [each.name for each in archives_in_store(path)]:
         config = replace(config, store=path.absolute())
     models = [Registration(url) for url in names or [str(path.absolute())]]
@@ -27,6 +31,13 @@ def run(path: Path, config: ServerConfig, announce: Callable[[str, Path, str], N
         shown = next(pool.folder for pool in registry.pools if not pool.failure)
         route = f"/predictions/{shown.name}/{shown.version}" if len(models) > 1 else "/invocations"
         announce(server.url, shown.path, route)
+        server.wait()
+
+
+def _run_empty(config: ServerConfig) -> None:
+    with running([], config) as (server, _):
+        usage = f"POST /models loads a folder under {config.store}, given its model_name and url."
+        print(f"ready on {server.url}\n{usage}\nStop with Ctrl-C.", flush=True)
         server.wait()
 
 

@@ -115,6 +115,14 @@ def serve(context: click.Context, /, model: Path | None, server: str, stop: bool
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     clean_up_on_signals()
     has_file = server == "asgi" and config.environment.variables.get("TS_CONFIG_FILE")
+    if (
+        model
+        and config.environment.is_multi_model
+        and (server != "asgi" or has_file or given & _OF_TORCHSERVE)
+    ):
+        raise click.UsageError(
+            "SAGEMAKER_MULTI_MODEL needs --server asgi, and neither TS_CONFIG_FILE nor TorchServe's flags"
+        )
     if model and not has_file and not given & _OF_TORCHSERVE:
         serving.serve(model, server, replace(config, **overrides))
         return

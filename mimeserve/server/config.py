@@ -49,8 +49,10 @@ class ServerConfig:
     environment: Environment = field(default_factory=Environment.read)
     replaces_torchserve: bool = False
     """It was started in TorchServe's way, so TorchServe's defaults apply."""
+    is_multi_model: bool = False
+    """It is a SageMaker multi-model endpoint, whose one address also loads and unloads models."""
 
-    # Where it listens. With no management address, nothing can change the models.
+    # Where it listens. Only a management address, or a multi-model endpoint, can change the models.
     scheme: Literal["http", "https", "unix"] = "http"
     management: Address | None = None
     metrics: Address | None = None
@@ -75,6 +77,8 @@ class ServerConfig:
     default_handler: str = ""
     installs_requirements: bool = False
     unregister_seconds: float = 120
+    model_memory_bytes: int = 0
+    """A multi-model endpoint loads no model that would take its workers past this. 0 sets no cap."""
     worker_variables: Mapping[str, str] | None = None
     """The workers' whole environment, if it is not the server's."""
 

@@ -95,7 +95,7 @@ class Management:
             _flag(parameters, "synchronous", False),
         )
         if most < least:
-            raise _bad_parameter("max_worker cannot be less than min_worker.")
+            raise bad_parameter("max_worker cannot be less than min_worker.")
         pool = self._registry.find(name, version)
         scaled = self._registry.scale(pool, least, most)
         if not is_synchronous:
@@ -133,16 +133,16 @@ class Management:
 
 def _read_registration(parameters: Parameters) -> Registration:
     if not (url := parameters.get("url")):
-        raise _bad_parameter("Parameter url is required.")
+        raise bad_parameter("Parameter url is required.")
     if str(parameters.get("runtime") or "python").lower() not in ("python", "python3"):
-        raise _bad_parameter(f"Invalid RuntimeType value: {parameters['runtime']}")
+        raise bad_parameter(f"Invalid RuntimeType value: {parameters['runtime']}")
     if _flag(parameters, "s3_sse_kms", False):
-        raise _bad_parameter("s3_sse_kms is not supported: use a presigned URL")
+        raise bad_parameter("s3_sse_kms is not supported: use a presigned URL")
     name, handler = (str(parameters.get(key) or "") or None for key in ("model_name", "handler"))
     if name and not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
-        raise _bad_parameter(f"model_name: expected letters, digits, '_', '.' and '-', found {quote(name)}")
+        raise bad_parameter(f"model_name: expected letters, digits, '_', '.' and '-', found {quote(name)}")
     if handler and (handler.startswith("/") or ".." in handler):  # it would run code from outside the store
-        raise _bad_parameter(f"handler: expected a module, or a file in the model, found {quote(handler)}")
+        raise bad_parameter(f"handler: expected a module, or a file in the model, found {quote(handler)}")
     settings = {key: value for given, key in _SETTINGS.items() if (value := _whole(parameters, given, 0))}
     workers = _whole(parameters, "initial_workers", -1)
     return Registration(str(url), name, handler, settings, workers if workers >= 0 else None)
@@ -152,7 +152,7 @@ def _whole(parameters: Parameters, name: str, default: int) -> int:
     if (value := parameters.get(name)) in (None, ""):
         return default
     if not re.fullmatch(r"[0-9]{1,9}", str(value)):
-        raise _bad_parameter(f"{name}: expected a whole number, found {quote(value)}")
+        raise bad_parameter(f"{name}: expected a whole number, found {quote(value)}")
     return int(str(value))
 
 
@@ -160,11 +160,11 @@ def _flag(parameters: Parameters, name: str, default: bool) -> bool:
     if (value := parameters.get(name)) in (None, ""):
         return default
     if str(value).lower() not in ("true", "false"):
-        raise _bad_parameter(f"{name}: expected true or false, found {quote(value)}")
+        raise bad_parameter(f"{name}: expected true or false, found {quote(value)}")
     return str(value).lower() == "true"
 
 
-def _bad_parameter(message: str) -> RequestError:
+def bad_parameter(message: str) -> RequestError:
     return RequestError(message, 400, type="request.bad_parameter")
 
 

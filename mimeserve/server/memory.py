@@ -1,5 +1,6 @@
 """How much memory this process may use: the least that the machine and each cgroup around it allow."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -7,23 +8,22 @@ from typing import NamedTuple
 
 import psutil
 
-_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MEMINFO, _MEMBERSHIP, _CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class _Files(NamedTuple):
-    """What one version of cgroups calls its files, and the page cache in memory.stat."""
+    """What one version of cgroups calls its files, after `memory.`, and its counts in memory.stat."""
 
     limit: str
     usage: str
-    cache: tuple[str, str]
+    prefix: str
+    mapped: str
 
 
 # The key is the controller in /proc/self/cgroup, which is also its folder. Version 2 names none.
 _VERSIONS = {
-    "": _Files("memory.max", "memory.current", ("active_file", "inactive_file")),
-    "memory": _Files(
-        "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
-    ),
+    "": _Files("max", "current", "", "file_mapped"),
+    "memory": _Files("limit_in_bytes", "usage_in_bytes", "total_", "mapped_file"),
 }
 
 
@@ -33,18 +33,36 @@ def limit_bytes() -> int:
 
 
 def available_bytes() -> int:
-    """What can still be allocated without swapping. The kernel gives up page cache, so that is free."""
-    left = (max(limit - used, 0) for limit, used in _cgroups())
-    return min([int(psutil.virtual_memory().available), *left])
+    """What can still be allocated without swapping.
+
+    The kernel gives up page cache, so that is free. Files that a process has mapped, such as libraries and
+    weights, are not: without them it would read the disk for every request.
+    """
+    left = [limit - used for limit, used in _cgroups()]
+    return max(min([int(psutil.virtual_memory().available) - _mapped_on_machine(), *left]), 0)
+
+
+def _mapped_on_machine() -> int:
+    with suppress(OSError):  # this is not Linux
+        counts = _read_counts(_MEMINFO)
+        return max(counts["Mapped:"] - counts["Shmem:"], 0) * 1024
+    return 0
 
 
 def _cgroups() -> Iterator[tuple[int, int]]:
     """The limit and the use of each cgroup that holds this process and has a limit."""
     for folder, files in _folders():
         with suppress(OSError, ValueError):  # no such cgroup is mounted, or its limit is "max"
-            limit, used = (int((folder / name).read_text()) for name in (files.limit, files.usage))
-            counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            yield limit, used - sum(int(counts.get(name, 0)) for name in files.cache)
+            paths = [folder / f"memory.{name}" for name in (files.limit, files.usage, "stat")]
+            limit, used, counts = int(paths[0].read_text()), int(paths[1].read_text()), _read_counts(paths[2])
+            names = ("active_file", "inactive_file", "shmem", files.mapped)
+            active, inactive, shared, mapped = (counts[files.prefix + name] for name in names)
+            # Shared memory counts as mapped too, but it is not among the active and inactive files.
+            yield limit, used - active - inactive + max(mapped - shared, 0)
+
+
+def _read_counts(path: Path) -> Counter[str]:
+    return Counter({name: int(count) for name, count, *_ in map(str.split, path.read_text().splitlines())})
 
 
 def _folders() -> Iterator[tuple[Path, _Files]]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Any, TypeVar
 from ..archives.sources import archive_stem
 from ..handler.common.errors import LoadError, log
 from ..handler.config.folder import Folder
-from ..serializers.errors import RequestError, quote
+from ..serializers.errors import RequestError
+from .capacity import is_exhaustion
 from .config import ServerConfig
+from .naming import ExactNaming, Naming, PlainNaming, version_order
 from .registration import Registration
 from .store import ModelStore, StoredModel
 from .workers.handles import NewWorker
@@ -44,6 +45,7 @@ class ModelRegistry:
         self.has_started = False
         self.lone_name = self.names[0] if len(self.names) == 1 else None
         """The only model that the server was started with, which a request need not name."""
+        self._naming: Naming = ExactNaming(self.lone_name) if config.replaces_torchserve else PlainNaming()
 
     async def load(self) -> None:
         """Returns once each model has loaded or failed."""
@@ -71,7 +73,7 @@ class ModelRegistry:
     @property
     def failure(self) -> LoadError | None:
         """The error that ends the server: every model has failed, and no other can be registered."""
-        if self._config.management or not self.pools or not all(pool.failure for pool in self.pools):
+        if self._config.management or not self.at_start or not all(pool.failure for pool in self.pools):
             return None
         if len(self.pools) == 1:
             return self.pools[0].failure
@@ -79,25 +81,10 @@ class ModelRegistry:
 
     def versions(self, name: str | None) -> list[Pool]:
         """A model's versions, lowest first."""
-        return sorted(self._named(name), key=_version_numbers)
+        return sorted(self._naming.versions(self.pools, name), key=version_order)
 
     def find(self, name: str | None, version: str | None = None) -> Pool:
-        pools = self._named(name)
-        if version is None and (len(pools) == 1 or self._config.replaces_torchserve):
-            return pools[0]
-        if version is None:  # a plain store has no way to choose, so it takes the highest that has loaded
-            return max(pools, key=lambda pool: (not pool.failure, bool(pool.loaded), _version_numbers(pool)))
-        for wanted in (version,) if self._config.replaces_torchserve else (version, f"{version}.0"):
-            for pool in pools:
-                if pool.folder.version == wanted:
-                    return pool
-        if self._config.replaces_torchserve:
-            message = f"Model version: {version} does not exist for model: {name}"
-            raise RequestError(message, 404, type="model.unknown_version")
-        known = [pool.folder.version for pool in self.versions(name)]
-        raise RequestError(
-            _unknown(f"there is no version {quote(version)}", known), 404, type="model.unknown"
-        )
+        return self._naming.choose(self._naming.versions(self.pools, name), version)
 
     def snapshot(self) -> dict[str, dict[str, dict[str, Any]]]:
         """The `models` of TorchServe's `model_snapshot`."""
@@ -121,11 +108,15 @@ class ModelRegistry:
 
     async def unregister(self, pool: Pool) -> None:
         """It takes no more requests, and answers those that it has."""
-        versions = self._named(pool.folder.name)
+        versions = self._naming.versions(self.pools, pool.folder.name)
         if pool is versions[0] and len(versions) > 1:
             message = f"Cannot remove default version for model {pool.folder.name}"
             raise RequestError(message, 403, type="model.default_version")
-        await self._finish(self._remove(pool))
+        await self._finish(self._remove(pool, self._config.unregister_seconds))
+
+    async def discard(self, pool: Pool) -> None:
+        """End a version at once, if it is still there."""
+        await self._finish(self._remove(pool, 0))
 
     def scale(self, pool: Pool, least: int, most: int) -> "asyncio.Future[bool]":
         """The result says whether the new workers have loaded."""
@@ -140,23 +131,6 @@ class ModelRegistry:
             raise _workers_failed(pool)
         self.pools = [pool, *(each for each in self.pools if each is not pool)]
         self._changed()
-
-    def _named(self, name: str | None) -> list[Pool]:
-        """The default version comes first."""
-        if found := [pool for pool in self.pools if pool.folder.name == name]:
-            return found
-        if not self._config.replaces_torchserve:
-            if name in (None, "model") and len(self.names) == 1:
-                return self.pools
-            if found := [pool for pool in self.pools if pool.source == name]:
-                return found
-            problem = f"there is no model {quote(name)}" if name else "name a model, as in /predictions/NAME"
-            raise RequestError(_unknown(problem, self.names), 404, type="model.unknown")
-        if name is not None:
-            raise RequestError(f"Model not found: {name}", 404, type="model.unknown")
-        if self.lone_name:
-            return self._named(self.lone_name)
-        raise RequestError("Parameter model_name is required.", 400, type="request.bad_parameter")
 
     def _add_at_start(self, registration: Registration) -> None:
         stored = StoredModel(registration.url, registration.handler, registration.settings)
@@ -225,16 +199,16 @@ class ModelRegistry:
     async def _keep_if_loaded(self, pool: Pool) -> None:
         await pool.load_finished.wait()
         if pool.failure:
-            await self._remove(pool)
+            await self._remove(pool, self._config.unregister_seconds)
         if pool not in self.pools:
             raise _workers_failed(pool)
         self._changed()
 
-    async def _remove(self, pool: Pool) -> None:
+    async def _remove(self, pool: Pool, seconds: float) -> None:
         if pool in self.pools:
             self.pools = [each for each in self.pools if each is not pool]
             self._changed()
-            await pool.stop(self._config.unregister_seconds)
+            await pool.stop(seconds)
             await asyncio.to_thread(self._stored.pop(pool).remove)
 
     def _finish(self, work: Coroutine[Any, Any, _Result]) -> "asyncio.Future[_Result]":
@@ -250,15 +224,6 @@ class ModelRegistry:
             listener()
 
 
-def _version_numbers(pool: Pool) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", pool.folder.version)]
-
-
-def _unknown(problem: str, known: list[str]) -> str:
-    return f"{problem}: this server has {', '.join(map(repr, known))}"
-
-
 def _workers_failed(pool: Pool) -> RequestError:
     message = f"Failed to start workers for model {pool.folder.name} version: {pool.folder.version}"
-    is_out_of_memory = "MemoryError" in str(pool.failure)  # SageMaker unloads another model on a 507
-    return RequestError(message, 507 if is_out_of_memory else 500, type="server.load_failed")
+    return RequestError(message, 507 if is_exhaustion(pool.failure) else 500, type="server.load_failed")

@@ -7,12 +7,12 @@ from mimeserve.server import memory
 
 
 def version_1(limit, used):
-    stat = "cache 900\ninactive_file 1\ntotal_active_file 100\ntotal_inactive_file 200\ntotal_shmem 50\n"
+    stat = "total_active_file 130\ntotal_inactive_file 200\ntotal_shmem 50\ntotal_mapped_file 80\nshmem 1"
     return {"memory.limit_in_bytes": limit, "memory.usage_in_bytes": used, "memory.stat": stat}
 
 
 def version_2(limit, used):
-    stat = "file 350\nshmem 50\nactive_file 100\ninactive_file 200\n"
+    stat = "file 380\nshmem 50\nactive_file 130\ninactive_file 200\nfile_mapped 80"
     return {"memory.max": limit, "memory.current": used, "memory.stat": stat}
 
 
@@ -24,7 +24,7 @@ def mount(tmp_path, monkeypatch):
         for folder, files in groups.items():
             (tmp_path / folder).mkdir(parents=True, exist_ok=True)
             for name, value in files.items():
-                (tmp_path / folder / name).write_text(f"{value}\n".replace("\n\n", "\n"))
+                (tmp_path / folder / name).write_text(f"{value}\n")
 
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
@@ -42,7 +42,7 @@ def mount(tmp_path, monkeypatch):
         ("4:memory:/own\n", {"memory": version_1(2**63, 5000), "memory/own": version_1(800, 900)}, 800, 200),
     ],
 )
-def test_the_tightest_cgroup_counts_and_its_page_cache_is_free(mount, membership, groups, limit, available):
+def test_the_tightest_cgroup_counts_and_unmapped_cache_is_free(mount, membership, groups, limit, available):
     mount(membership, groups)
     assert (memory.limit_bytes(), memory.available_bytes()) == (limit, available)
 

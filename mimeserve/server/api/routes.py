@@ -137,6 +137,25 @@ MANAGEMENT_ROUTES = (
     *_WRITES,
     *(route._replace(key="management", tag="TorchServe") for route in (_V1_READY, *_API_DESCRIPTION)),
 )
+# A name is opaque there, so no route may pick a model for a request that names none.
+_MULTI_MODEL_ROUTES = (
+    *_group(
+        "SageMaker's multi-model endpoints",
+        Route("/ping", "healthy", "Whether the server is up, whatever its models do", key=None),
+        Route("/models", "register", "Load a model", _POST, key="management"),
+        Route("/models", "list_models", "The models' names and folders", key="management"),
+        Route(f"/models/{_NAME}", "describe", "A model's name and folder", key="management"),
+        Route(f"/models/{_NAME}", "unregister", "Unload a model", ("DELETE",), key="management"),
+        Route("/endpoints/{endpoint}/invocations", "predict", "Predict (boto3)", _POST, "invocations"),
+    ),
+    *(route for route in INFERENCE_ROUTES if _NAME in route.path and route.path != ENDPOINT),
+    *(route for route in INFERENCE_ROUTES if route.path in ("/invocations", "/version", "/metrics")),
+    *_group("The server", *_API_DESCRIPTION),
+)
+
+
+def multi_model_routes(has_tokens: bool) -> list[Route]:
+    return [*_MULTI_MODEL_ROUTES, *([_TOKEN] if has_tokens else [])]
 
 
 def routes_for(roles: Collection[Role], has_management: bool, has_tokens: bool) -> list[Route]:

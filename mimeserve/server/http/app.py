@@ -9,7 +9,7 @@ from starlette import routing
 from starlette.types import Receive, Scope, Send
 
 from ...serializers.errors import RequestError, quote
-from ..api.routes import STOCK_METHODS, Role, Route, routes_for
+from ..api.routes import STOCK_METHODS, Role, Route, multi_model_routes, routes_for
 from ..auth import Tokens
 from ..config import ServerConfig
 from ..inference import infer
@@ -43,7 +43,9 @@ class App:
         self._has_tokens = config.key_file is not None
         self._is_stock = config.replaces_torchserve or "management" in roles
         self.routes = routes_for(roles, config.management is not None, self._has_tokens)
-        if config.replaces_torchserve:
+        if config.is_multi_model:
+            self.routes = multi_model_routes(self._has_tokens)
+        elif config.replaces_torchserve:
             self.routes = [
                 route._replace(methods=STOCK_METHODS) if route.action == "predict" else route
                 for route in self.routes

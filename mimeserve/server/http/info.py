@@ -38,6 +38,10 @@ class InfoRoutes:
             return json_reply({"status": "Unhealthy"}, 500) if self._config.replaces_torchserve else problem
         return {"status": "Healthy"}
 
+    async def healthy(self, _: Scope) -> object:
+        """SageMaker replaces a container that fails its ping, so one model's fault must not count."""
+        return {"status": "Healthy"}
+
     async def all_ready(self, _: Scope) -> object:
         self._refuse_while_starting()
         problem = await first_problem(self._registry.pools)

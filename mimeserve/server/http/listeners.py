@@ -80,7 +80,7 @@ def _is_abandoned(path: Path) -> bool:
 def _cannot_listen(address: Address, role: Role, config: ServerConfig, error: Exception) -> LoadError:
     place = f"unix:{address.host}" if address.scheme == "unix" else f"{address.host} port {address.port}"
     reason = str(error).partition(" (while")[0].rpartition("] ")[2]
-    is_flag = role == "inference" and not config.replaces_torchserve
+    is_flag = role == "inference" and not config.management
     setting = "--port or --host" if is_flag else f"{role}_address"
     return LoadError(f"cannot listen on {place}: {reason}. Choose another with {setting}")
 

@@ -23,6 +23,7 @@ from ..auth import Tokens
 from ..config import Cors, ServerConfig
 from ..management import Management
 from ..metrics import Metrics
+from ..multi_model import MultiModelManagement
 from ..registry import ModelRegistry
 from .app import App
 from .connection import Connection, Uploads
@@ -35,7 +36,8 @@ class Server(uvicorn.Server):
 
     def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
         self._registry, self._metrics, self._config = registry, metrics, config
-        self._management, self._uploads = Management(registry, config), Uploads()
+        management = MultiModelManagement if config.is_multi_model else Management
+        self._management, self._uploads = management(registry, config), Uploads()
         self._has_loaded, self._deadline = False, 0.0
         self._error: Exception | None = None
         self._grpc: Any = None
