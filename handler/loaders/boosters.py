@@ -8,6 +8,7 @@ from typing import Any
 from ...serializers.errors import last_line
 from ..common.errors import LoadError
 from ..models.base import Model
+from . import kept
 from .adapters import adapt
 from .base import Deployment
 from .pickled import unpickle
@@ -31,7 +32,7 @@ def recognises(path: Path) -> bool:
 def load(path: Path, deployment: Deployment) -> Model:
     kind = kind_of(path) or ("catboost" if path.suffix == ".cbm" else "xgboost")
     read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost, "pickled": unpickle}[kind]
-    model = adapt(read(path), deployment.device)
+    model = adapt(kept.read(read, path), deployment.device)
     model.loader = kind
     return model
 

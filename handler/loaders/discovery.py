@@ -9,6 +9,7 @@ from . import (
     boosters,
     huggingface,
     huggingface_media,
+    kept,
     mlflow,
     model_builder,
     neighbours,
@@ -55,6 +56,8 @@ def _load(path: Path, deployment: Deployment) -> Model:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
         if loader is huggingface and asked_task(deployment) in sentences.TASKS:
             loader = sentences
+        if loader is onnx:
+            kept.leave_to_workers()
         return loader.load(path, deployment)
 
 

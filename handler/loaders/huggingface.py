@@ -32,18 +32,18 @@ def load(path: Path, deployment: Deployment) -> TextPipeline:
     if class_name == "AutoModel" and b'T5EncoderModel"' in (path / "config.json").read_bytes():
         class_name = "AutoModelForTextEncoding"  # which adds no decoder
     refuse_other_adapters(path, deployment)
-    network = load_network(path, class_name, task)
+    from ..models.tensors import default_device
+
+    device = deployment.device or default_device()
+    network = load_network(path, class_name, task, device)
     # A model like T5 needs a prefix for each pair of languages, or it would not translate.
     known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
     if task.startswith("translation_") and known and task not in known:
         raise LoadError(f"task: {path} knows {quote_all(known)}, and not {task}")
     import transformers
 
-    from ..models.tensors import default_device
-
     library: Any = transformers
     tokenizer = library.AutoTokenizer.from_pretrained(path, **OFFLINE)
-    device = deployment.device or default_device()
     model = TextPipeline(_pipeline(library, task, network, tokenizer, device), device)
     # A reranker has one label, and its folder need not say that it was trained on pairs.
     is_scorer = task == "text-classification" and network.config.num_labels == 1

@@ -68,9 +68,9 @@ def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
     from ..media.huggingface.pictures import ObjectDetector, PictureClassifier, PictureEmbedder
 
     try:
-        network = load_network(path, _OF_PICTURES[task][0], task, _UNREAD)
+        network = load_network(path, _OF_PICTURES[task][0], task, device, _UNREAD)
     except LoadError:  # a classifier's files have no pooler, so drop it rather than use random weights
-        network = load_network(path, _OF_PICTURES[task][0], task, rf"{_UNREAD}|^pooler\.")
+        network = load_network(path, _OF_PICTURES[task][0], task, device, rf"{_UNREAD}|^pooler\.")
         network.pooler = None
     if network.main_input_name != "pixel_values":
         raise LoadError(f"a {type(network).__name__} takes more than a picture, so it needs a predict_fn")
@@ -90,7 +90,8 @@ def _of_sound(path: Path, task: str, device: Any) -> MediaPipeline:
         kind, parts["tokenizer"] = Ctc, "AutoTokenizer"
         if read_config(path / "config.json")["model_type"] == "whisper":
             kind, name = Whisper, "AutoModelForSpeechSeq2Seq"
-    return kind(_pipeline(path, task, load_network(path, name, task, _UNREAD), device, **parts), device)
+    network = load_network(path, name, task, device, _UNREAD)
+    return kind(_pipeline(path, task, network, device, **parts), device)
 
 
 def _pipeline(path: Path, task: str, network: Any, device: Any, **classes: str) -> Any:

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..config.settings import Settings
 from ..models.base import Device, Model
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
-from . import pytorch
+from . import kept, pytorch
 from .adapters import adapt, adapt_estimator, adapt_inner, adapt_pyfunc
 from .base import Deployment
 from .lora import adapters_in, require_peft
@@ -20,6 +21,8 @@ from .packages import explaining_failure
 from .pickled import unpickle
 
 PATTERNS = ("MLmodel", "*/MLmodel")
+# These flavors run none of the user's code, and their models own no threads.
+_FORKABLE = ("xgboost", "lightgbm", "catboost", "statsmodels", "transformers", "sentence_transformers")
 
 
 def recognises(path: Path) -> bool:
@@ -56,9 +59,9 @@ def load_flavor(path: Path, flavor: str | None, device: Device) -> Model:
             file = data / "model.pth" if (data / "model.pth").is_file() else data / "model.pt2"
             inner = pytorch.load(file, Deployment(Folder(path, {}), Settings(), device))
         elif flavor == PYFUNC:
-            inner = adapt_pyfunc(_import_mlflow("pyfunc").load_model(str(path)), device)
+            inner = adapt_pyfunc(_load_with_mlflow(path, "pyfunc", flavors), device)
         else:
-            inner = adapt(_import_mlflow(flavor).load_model(str(path)), device)
+            inner = adapt(_load_with_mlflow(path, flavor, flavors), device)
         unwrapped = adapt_inner(inner.native, device) if flavor == PYFUNC else None
         model = unwrapped or MLflowModel(inner, described, flavor)
         model.loader, model.example = f"mlflow ({flavor})", described.example(path)
@@ -75,13 +78,34 @@ def _default_flavor(flavors: dict[str, Any]) -> str:
 def _read_estimator(path: Path, config: dict[str, Any]) -> Any:
     file = path / config["pickled_model"]
     if config.get("serialization_format") != "skops":
-        return unpickle(file)
+        return kept.read(unpickle, file)
+    return kept.read(_read_skops, file, config.get("skops_trusted_types"))
+
+
+def _read_skops(file: Path, trusted: list[str] | None) -> Any:
     import skops.io
 
-    return skops.io.load(file, trusted=config.get("skops_trusted_types"))
+    for name in trusted or ():
+        kept.will_import(*name.rsplit(".", 1))
+    return skops.io.load(file, trusted=trusted)
 
 
-def _import_mlflow(flavor: str) -> Any:
+def _load_with_mlflow(path: Path, flavor: str, flavors: dict[str, Any]) -> Any:
+    inside = flavors[PYFUNC].get("loader_module") if flavor == "pyfunc" else f"mlflow.{flavor}"
+    has_code = any(each.get("code") for each in flavors.values())
+    if has_code or inside not in [f"mlflow.{each}" for each in _FORKABLE]:
+        kept.leave_to_workers()
+    return kept.read(_read_with_mlflow, path, flavor, "transformers" in str(inside))
+
+
+def _read_with_mlflow(path: Path, flavor: str, maps_weights: bool) -> Any:
     export_default("MLFLOW_DISABLE_TELEMETRY", "true")
     importlib.import_module("mlflow")
-    return importlib.import_module(f"mlflow.{flavor}")
+    native = importlib.import_module(f"mlflow.{flavor}").load_model(str(path))
+    if maps_weights:
+        from .mapped import unmap_module
+
+        with suppress(AttributeError, NotImplementedError):  # older versions do not expose the raw model
+            raw = native.get_raw_model() if flavor == "pyfunc" else native
+            unmap_module(getattr(raw, "model", raw))
+    return native

@@ -9,6 +9,7 @@ from ..common.errors import LoadError, loading
 from ..config.folder import Folder
 from ..models.base import Device, Model
 from ..models.wrappers.model_builder import BuilderModel
+from . import kept
 from .adapters import adapt
 from .base import Deployment
 from .boosters import XGBOOST_CLASSES
@@ -22,6 +23,7 @@ def is_artifact(folder: Folder) -> bool:
 
 
 def load(deployment: Deployment) -> Model:
+    kept.leave_to_workers()  # serve.pkl holds the user's code
     folder, _, device, _ = deployment
     path = _find(folder) or folder.path / "code" / "serve.pkl"
     with loading(f"loading {path}"):

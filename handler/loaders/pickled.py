@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np  # noqa: F401  (statsmodels evaluates a formula's `np.log` in the module that unpickles it)
 
 from ..models.base import Model
+from . import kept
 from .adapters import adapt
 from .base import Deployment
 from .pickle_contents import pickled_class
@@ -20,7 +21,7 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    model = adapt(unpickle(path), deployment.device)
+    model = adapt(kept.read(unpickle, path), deployment.device)
     model.loader = "pickled"
     return model
 

@@ -8,6 +8,8 @@ from typing import Any
 from ...serializers.errors import quote_all
 from ..common.errors import LoadError
 from ..config.environment import export_default
+from ..models.base import Device
+from . import kept
 from .base import Deployment
 from .lora import apply_adapter, has_adapter, without_adapter
 
@@ -24,13 +26,19 @@ def read_config(path: Path) -> Any:
     return json.loads(path.read_bytes()) if path.is_file() else {}
 
 
-def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler\.") -> Any:
+def load_network(path: Path, class_name: str, task: str, device: Device, unread: str = r"^pooler\.") -> Any:
     """The network as the transformers class of this name, refused if the task needs weights that it lacks.
 
     `unread` matches those that it may lack. No text pipeline of a bare encoder reads its pooler.
     """
+    return kept.read(_read_network, path, class_name, task, device, unread)
+
+
+def _read_network(path: Path, class_name: str, task: str, device: Device, unread: str) -> Any:
     export_default("HF_HUB_DISABLE_TELEMETRY", "1")
-    import transformers
+    import transformers.pipelines  # every caller needs them next, and forked workers then share them
+
+    from .mapped import unmap_module
 
     kind = getattr(transformers, class_name)
     config = transformers.AutoConfig.from_pretrained(path, **OFFLINE)
@@ -46,4 +54,6 @@ def load_network(path: Path, class_name: str, task: str, unread: str = r"^pooler
     names = (name for name in names if not any(each.endswith(f".{name}") for each in adapted))
     if missing := sorted(name for name in names if not re.search(unread, name)):
         raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
+    if str(device) == "cpu":  # the move to any other device copies the weights
+        unmap_module(network)
     return network

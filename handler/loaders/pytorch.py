@@ -2,8 +2,10 @@
 
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from ..models.base import Model
+from . import kept
 from .base import Deployment
 
 PATTERNS = ("*.pt", "*.pth", "*.safetensors", "*.pt2")
@@ -24,7 +26,7 @@ def recognises(path: Path) -> bool:
 def load(path: Path, deployment: Deployment) -> Model:
     import torch
 
-    from ..models.networks.exported import Exported, module_on
+    from ..models.networks.exported import Exported
     from ..models.networks.module import Module
     from ..models.networks.training_mode import require_eval_mode
     from ..models.tensors import default_device
@@ -35,13 +37,21 @@ def load(path: Path, deployment: Deployment) -> Model:
     if kind == "saved":
         return state_dict.load(path, deployment)
     if kind == "torchscript":
-        model = Module(torch.jit.load(path, map_location=device), device)
+        model = Module(kept.read(torch.jit.load, path, device), device)
     else:
-        with path.open("rb") as file:  # given a path, torch insists on the suffix .pt2
-            model = Exported(module_on(torch.export.load(file), device), device)
+        model = Exported(kept.read(_read_exported, path, device), device)
     require_eval_mode(model.native)  # checked here, since it applies with a predict_fn too
     model.loader = kind
     return model
+
+
+def _read_exported(path: Path, device: Any) -> Any:
+    import torch
+
+    from ..models.networks.exported import module_on
+
+    with path.open("rb") as file:  # given a path, torch insists on the suffix .pt2
+        return module_on(torch.export.load(file), device)
 
 
 def kind_of(path: Path) -> str | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..models.base import Model
 from ..models.networks.saved_model import SavedModel, placed_on
+from . import kept
 from .base import Deployment
 
 _GRAPH = "saved_model.pb"
@@ -15,6 +16,7 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> Model:
+    kept.leave_to_workers()  # TensorFlow's runtime does not survive a fork
     import tensorflow as tf
 
     with placed_on(deployment.device):

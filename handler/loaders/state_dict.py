@@ -1,7 +1,9 @@
 """What `torch.save` or safetensors wrote: weights for a class, or a whole module."""
 
+import copy
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,50 +15,34 @@ from ..config.folder import Folder
 from ..config.settings import Settings
 from ..models.base import Model
 from ..usercode.import_scope import import_file
+from . import checkpoints
 from .adapters import adapt
 from .arguments import trained_arguments
 from .base import Deployment
+from .weights import fill, one_at_a_time
 
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.")  # left by DataParallel and torch.compile
 _SETTING = "set handler.model_class in model-config.yaml to module:Class"
 
 
 def load(path: Path, deployment: Deployment) -> Model:
     folder, settings, device, hooks = deployment
-    if path.suffix == ".safetensors":
-        from safetensors import safe_open
-        from safetensors.torch import load_model
-
-        with safe_open(path, "pt") as file:
-            module, loader = _new_module(path, file.metadata() or {}, folder, settings), "safetensors"
-        _fill(module, path, lambda: load_model(module, path, strict=True))  # it knows tied weights
+    saved, rest, is_mapped = checkpoints.read(path)
+    steps = [name for name, each in rest.items() if _holds_fitted(each)]
+    if steps and not (hooks.reads or hooks.predicts):
+        raise LoadError(f"{path.name} holds {steps[0]} beside the model: apply it in a predict_fn")
+    if isinstance(saved, Mapping):
+        with nullcontext() if is_mapped else one_at_a_time(path):
+            module = _new_module(path, rest, folder, settings)
+            _fill(module, path, saved, is_mapped)
+        loader = "safetensors" if path.suffix == ".safetensors" else "state_dict"
     else:
-        saved, rest = _unwrap(torch.load(path, map_location="cpu", weights_only=False), path)
-        steps = [name for name, each in rest.items() if _holds_fitted(each)]
-        if steps and not (hooks.reads or hooks.predicts):
-            raise LoadError(f"{path.name} holds {steps[0]} beside the model: apply it in a predict_fn")
-        if isinstance(saved, Mapping):
-            module, loader = _new_module(path, rest, folder, settings), "state_dict"
-            _fill(module, path, lambda: module.load_state_dict(_without_prefixes(saved, module), strict=True))
-        else:
-            module, loader = saved, "pickled module"
+        module, loader = saved, "pickled module"
     model = adapt(module, device)
     if isinstance(module, torch.nn.Module):
         model.prepare()  # so that a predict_fn also gets it on the device and in eval mode
     model.loader = loader
     return model
-
-
-def _unwrap(saved: Any, path: Path) -> tuple[Any, Mapping[Any, Any]]:
-    """The weights or the module, and whatever else a training checkpoint holds."""
-    if isinstance(saved, Mapping):
-        for key in _CHECKPOINT_KEYS:
-            if isinstance(saved.get(key), (Mapping, torch.nn.Module)):
-                return saved[key], {name: each for name, each in saved.items() if name != key}
-    elif not callable(saved) and not hasattr(saved, "predict"):
-        raise LoadError(f"{path} holds a {type(saved).__name__}: expected a module or a state dict")
-    return saved, {}
 
 
 def _holds_fitted(value: object, depth: int = 3) -> bool:
@@ -75,9 +61,19 @@ def _without_prefixes(weights: Mapping[str, Any], module: torch.nn.Module) -> Ma
     return weights
 
 
-def _fill(module: torch.nn.Module, path: Path, copy_weights: Callable[[], object]) -> None:
+def _fill(module: torch.nn.Module, path: Path, weights: Mapping[str, Any], is_mapped: bool) -> None:
     try:
-        copy_weights()
+        if path.suffix == ".safetensors":
+            from safetensors.torch import load_model
+
+            # load_model knows tied weights. It only maps the file, and a stand-in puts ours in their place.
+            methods = {
+                "state_dict": lambda _: module.state_dict(),
+                "load_state_dict": lambda _, unread, strict: fill(module, weights, is_mapped, strict),
+            }
+            load_model(type(type(module).__name__, (), methods)(), path, strict=True)
+        else:
+            fill(module, _without_prefixes(weights, module), is_mapped, strict=True)
     except RuntimeError as error:
         raise LoadError(
             f"{path.name} does not fit {type(module).__name__}: {last_line(error)} "
@@ -94,7 +90,7 @@ def _new_module(
     else:
         kind = _only_class(path, folder)
     name = getattr(kind, "__name__", settings.model_class)
-    arguments = trained_arguments(kind, checkpoint, path)
+    arguments = copy.deepcopy(trained_arguments(kind, checkpoint, path))  # no tensor may stay mapped
     try:
         module = kind(**arguments)
     except TypeError as error:
