@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ..common.errors import LoadError
 
-LEAST_VALUES = {"batchSize": 1, "responseTimeout": 1, "startupTimeout": 1, "jobQueueSize": 0}
+LEAST_VALUES = {"batchSize": 1, "responseTimeout": 0, "startupTimeout": 0, "jobQueueSize": 0}
 LEAST_VALUES |= {"maxBatchDelay": 0, "minWorkers": 0, "maxWorkers": 0, "clientTimeoutInMills": 0}
 """The least value of each setting that TorchServe takes only as a whole number."""
 

@@ -14,7 +14,8 @@ from .registration import Registration
 from .registry import ModelRegistry
 from .store import NotInStoreError
 from .workers.messages import RequestHead
-from .workers.pool import Pool, WorkerSlot
+from .workers.pool import Pool
+from .workers.slot import WorkerSlot
 
 Parameters = Mapping[str, Any]
 _PAGE = 100
@@ -185,7 +186,7 @@ def _describe(pool: Pool) -> dict[str, Any]:
         "responseTimeout": settings.get("responseTimeout") or (loaded and loaded.timeout),
         **({"startupTimeout": limits.startup_seconds} if limits.startup_seconds else {}),
         "clientTimeoutInMills": round(limits.client_seconds * 1000),
-        "deviceType": "gpu" if limits.gpus else "cpu",
+        "deviceType": "gpu" if limits.gpus or any(slot.worker.has_gpu for slot in pool.slots) else "cpu",
         "useJobTicket": limits.needs_free_worker,
         "workers": [] if pool.failure else list(map(_describe_worker, pool.slots)),
         "jobQueueStatus": {

@@ -1,16 +1,17 @@
-"""From what was asked for to a pool: the model's name, its settings, and its workers and their GPUs."""
+"""From what was asked for to a pool: the model's name, its settings and its number of workers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from .. import processors
 from ..handler.config.environment import whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.frontend import LEAST_VALUES, read_whole
 from .config import METRICS_FOLDER, ServerConfig
 from .workers.handles import NewWorker, ProcessHandle
+from .workers.launcher import Launcher
+from .workers.processes import Command
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,6 @@ class Registration:
         counts = {**listed, **own, **self.settings} if is_at_start else own  # as on TorchServe
         least = self._count_workers(counts, config, is_at_start)
         settings |= {"minWorkers": least, "maxWorkers": max(least, read_whole(counts, "maxWorkers", 0))}
-        if config.replaces_torchserve and not settings.get("deviceIds"):
-            settings["deviceIds"] = list(range(len(processors.gpus(config.environment.variables))))
         shared = {key: value for key, value in settings.items() if key in LEAST_VALUES}
         return replace(folder, server_settings=shared), settings
 
@@ -57,4 +56,5 @@ class Registration:
 
 def process_workers(config: ServerConfig, metrics_folder: str) -> NewWorker:
     variables = config.environment.variables if config.worker_variables is None else config.worker_variables
-    return partial(ProcessHandle, {**variables, METRICS_FOLDER: metrics_folder}, config.logs, metrics_folder)
+    command = Command({**variables, METRICS_FOLDER: metrics_folder}, config.logs)
+    return partial(ProcessHandle, Launcher(command, config.threads), metrics_folder)

@@ -14,26 +14,30 @@ _FIRST_BUFFER_BYTES, _BUFFER_BYTES = 2**14, 2**23
 _SEPARATE_WRITE_BYTES = 2**18
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        with suppress(OSError):  # some systems refuse a size this large
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    return pair
+
+
 class AsyncChannel(asyncio.BufferedProtocol):
     """The event loop's end. It reads into one buffer and copies a body once, where streams copy it thrice."""
 
     _transport: asyncio.Transport
 
-    def __init__(self) -> None:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
         self._buffer, self._filled = memoryview(bytearray(_FIRST_BUFFER_BYTES)), 0
         self._received: asyncio.Queue[tuple[Any, bytes] | None] = asyncio.Queue()
         self._deliver: Callable[[Any, bytes], None] = lambda *received: self._received.put_nowait(received)
 
     @classmethod
-    async def open(cls) -> tuple["AsyncChannel", socket.socket]:
-        """A new channel, and the socket to give to the worker."""
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            with suppress(OSError):  # some systems refuse a size this large
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        channel = cls()
-        channel._transport, _ = await asyncio.get_running_loop().create_connection(lambda: channel, sock=ours)
-        return channel, theirs
+    async def over(cls, sock: socket.socket) -> "AsyncChannel":
+        channel = cls(sock)
+        channel._transport, _ = await asyncio.get_running_loop().create_connection(lambda: channel, sock=sock)
+        return channel
 
     def send(self, message: object, body: bytes = b"") -> None:
         for data in _frame(message, body):
@@ -54,6 +58,11 @@ class AsyncChannel(asyncio.BufferedProtocol):
 
     def close(self) -> None:
         self._transport.abort()
+
+    def hang_up(self) -> None:
+        """Close once what has been sent so far is read, even if a process still holds the other end."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RD)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer[self._filled :]

@@ -1,56 +1,50 @@
 """How the server starts a worker, talks to it and ends it."""
 
 import asyncio
-import json
 import os
-import signal
 import socket
-import subprocess
-import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from .channel import AsyncChannel
-from .logs import LogConfig
+from .channel import AsyncChannel, socket_pair
+from .launcher import Launcher
 from .messages import Assignment
+from .processes import Process, in_thread
 
 
 class WorkerHandle(ABC):
-    """The server's hold on one worker, which ends by itself when `channel` is closed."""
+    """The server's hold on one worker at a time, which ends by itself when `channel` is closed."""
 
     channel: AsyncChannel
-    pid: int
+    pid = 0
     is_replaceable = False
     _ended: "asyncio.Future[object] | None" = None
+    _checks: AsyncChannel | None = None
+
+    @property
+    def threads(self) -> int:
+        """How many the worker is to compute on, or 0 if that is not for the server to say."""
+        return 0
+
+    @property
+    def has_gpu(self) -> bool:
+        return False
 
     async def start(self, assignment: Assignment) -> None:
-        self.channel, predictions = await AsyncChannel.open()
-        self._checks, checks = await AsyncChannel.open()
-        self._one_check = asyncio.Lock()
-        loop = asyncio.get_running_loop()
-        ended = self._ended = loop.create_future()
-
-        def run() -> None:
-            status: object = "unknown"
-            try:
-                status = self._run(assignment, predictions, checks)
-            except OSError as error:
-                status = error
-            finally:
-                with suppress(RuntimeError):  # the event loop has closed
-                    loop.call_soon_threadsafe(ended.set_result, status)
-
-        threading.Thread(target=run, name="mimeserve-model", daemon=True).start()
+        self._ended, self._checks, self._one_check = None, None, asyncio.Lock()
+        self._checks = await AsyncChannel.over(await self._launch(assignment))
 
     async def check(self, name: str) -> Any:
+        checks = self._checks
+        assert checks is not None
         async with self._one_check:
-            self._checks.send(name)
-            return (await self._checks.receive())[0]
+            checks.send(name)
+            return (await checks.receive())[0]
 
     async def finish(self, seconds: float | None) -> object:
         """Give the worker that long to unload, kill it if it has not, and return its exit status."""
@@ -58,71 +52,74 @@ class WorkerHandle(ABC):
             return None
         self.channel.close()
         await asyncio.wait([self._ended], timeout=seconds)
-        self._checks.close()
-        while self.is_replaceable and not self._ended.done():
-            self.kill()
-            await asyncio.wait([self._ended], timeout=0.1)
+        if self._checks:
+            self._checks.close()
+        await self._end()
         return self._ended.result() if self._ended.done() else None
 
     def kill(self) -> None:  # noqa: B027
         """End the worker at once, unless it is a thread, which Python cannot end."""
 
+    async def release(self) -> None:  # noqa: B027
+        """No other worker will follow this one."""
+
+    async def _end(self) -> None:  # noqa: B027
+        """Like `kill`, and it waits."""
+
     @abstractmethod
-    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
-        """Returns once the worker has ended."""
+    async def _launch(self, assignment: Assignment) -> socket.socket:
+        """Sets `channel`, `pid` and `_ended`, and returns the socket for health checks."""
 
 
 class ProcessHandle(WorkerHandle):
-    """It uses `subprocess`: under `multiprocessing`, a model's own processes would spawn and not fork."""
-
     is_replaceable = True
+    _process: Process | None = None
 
-    def __init__(self, variables: Mapping[str, str], logs: LogConfig, metrics_folder: str) -> None:
-        self._variables, self._logs, self._metrics_folder, self.pid = variables, logs, metrics_folder, 0
+    def __init__(self, launcher: Launcher, metrics_folder: str) -> None:
+        self._launcher, self._lease, self._metrics_folder = launcher, launcher.lease(), metrics_folder
+
+    @property
+    def threads(self) -> int:
+        return self._launcher.threads
+
+    @property
+    def has_gpu(self) -> bool:
+        return bool(self._lease.devices)
 
     def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            if self.pid:
-                os.killpg(self.pid, signal.SIGKILL)  # the group includes what the model started
+        if self._process:
+            self._process.kill()
 
-    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
-        handles = (predictions.fileno(), checks.fileno())
-        paths, variables = sys.path, {**self._variables, "PYTHONUNBUFFERED": "1"}
-        if assignment.packages:
-            paths = [assignment.packages, *paths]
-        if assignment.devices is not None:
-            variables["CUDA_VISIBLE_DEVICES"] = assignment.devices
-        arguments = f"{json.dumps(assignment, default=str)!r}, {tuple(self._logs)}, *{handles}"
-        code = f"import sys; sys.path[:] = {paths!r}; from {__package__}.worker import main"
-        with predictions, checks:
-            process = subprocess.Popen(
-                [sys.executable, "-c", f"{code}; main({arguments})"],
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                pass_fds=handles,
-                start_new_session=True,  # Ctrl-C is for the server
-            )
-            self.pid = process.pid
-            status = process.wait()
-            self.kill()
-            for end in (predictions, checks):  # a process that the model forked may still hold them open
-                with suppress(OSError):
-                    end.shutdown(socket.SHUT_RDWR)
-        mark_process_dead(self.pid, self._metrics_folder)  # type: ignore[no-untyped-call]
-        return status
+    async def release(self) -> None:
+        await self._launcher.release(self._lease)
+
+    async def _end(self) -> None:
+        assert self._process is not None
+        await self._process.end()
+        mark_process_dead(self._process.pid, self._metrics_folder)  # type: ignore[no-untyped-call]
+
+    async def _launch(self, assignment: Assignment) -> socket.socket:
+        self.pid = 0
+        process = self._process = await self._launcher.start(self._lease, assignment)
+        self.pid, self.channel, self._ended = process.pid, process.channel, process.ended
+        return process.side
 
 
 class ThreadHandle(WorkerHandle):
-    def __init__(self) -> None:
-        self.pid = os.getpid()
+    async def _launch(self, assignment: Assignment) -> socket.socket:
+        (ours, predictions), (side, checks) = socket_pair(), socket_pair()
+        self.pid, self.channel = os.getpid(), await AsyncChannel.over(ours)
+        self._ended = in_thread(partial(_work, assignment, predictions, checks))
+        return side
 
-    def _run(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> object:
-        from .worker import Worker
 
-        worker = Worker(assignment, predictions, checks)
-        threading.Thread(target=worker.answer_checks, name="mimeserve-checks", daemon=True).start()
-        worker.run()
-        return 0
+def _work(assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> int:
+    from .worker import Worker
+
+    worker = Worker(assignment, predictions, checks)
+    threading.Thread(target=worker.answer_checks, name="mimeserve-checks", daemon=True).start()
+    worker.run()
+    return 0
 
 
 NewWorker = Callable[[], WorkerHandle]

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,24 +71,3 @@ class Job:
         self._replies.append(reply)
         if self._arrival and not self._arrival.done():
             self._arrival.set_result(None)
-
-
-class JobQueue(list[Job]):
-    """The jobs that wait for a worker, oldest first."""
-
-    def next_batch(self, size: int, worker: int, workers: int) -> tuple[list[Job], bool]:
-        """The jobs that this worker could take now, and whether they fill a batch."""
-        batch: dict[object, Job] = {}
-        for job in self:
-            if job.runs_alone:
-                return [job], True
-            # A sequence stays on one worker, which takes its requests one by one.
-            if not job.sequence or zlib.crc32(job.sequence.encode()) % workers == worker:
-                batch.setdefault(job.sequence or job, job)
-            if len(batch) == size:
-                break
-        return list(batch.values()), len(batch) == size
-
-    def discard(self, job: Job) -> None:
-        with suppress(ValueError):
-            self.remove(job)

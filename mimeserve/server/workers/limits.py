@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from ...handler.common.errors import LoadError
 from ...handler.config.frontend import read_whole
 
+_STARTUP_SECONDS = 600
+
 
 class UnsupportedError(LoadError):
     """Only TorchServe can do what the model asks for."""
@@ -19,7 +21,7 @@ class Limits(NamedTuple):
     client_seconds: float = 0
     startup_seconds: float = 0
     gpus: tuple[int, ...] | None = None
-    """The GPUs that the workers take in turn. With None they choose, and with () they use the CPU."""
+    """The GPUs that the workers take in turn. With None the server chooses, and with () they use the CPU."""
 
     @classmethod
     def read(cls, settings: Mapping[str, Any]) -> "Limits":
@@ -30,12 +32,12 @@ class Limits(NamedTuple):
             read_whole(settings, "jobQueueSize", 0),
             settings.get("useJobTicket") is True,
             read_whole(settings, "clientTimeoutInMills", 0) / 1000,
-            read_whole(settings, "startupTimeout", 1) if "startupTimeout" in settings else 0,
+            read_whole(settings, "startupTimeout", _STARTUP_SECONDS),
             _read_gpus(settings),
         )
 
     def devices(self, worker: int, visible: str | None) -> str | None:
-        """A worker's CUDA_VISIBLE_DEVICES, given the server's. None leaves it as it is."""
+        """A worker's CUDA_VISIBLE_DEVICES, given the server's. None leaves the choice to the server."""
         if not self.gpus:
             return None if self.gpus is None else ""
         gpu = self.gpus[worker % len(self.gpus)]

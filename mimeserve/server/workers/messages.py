@@ -1,8 +1,10 @@
 """The messages between the server and a worker."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...handler.config.folder import Folder
 from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
 
@@ -20,6 +22,23 @@ class Assignment(NamedTuple):
     """A folder of the model's own packages."""
     devices: str | None = None
     """CUDA_VISIBLE_DEVICES, unless the worker keeps the server's."""
+    threads: int = 0
+    """With 0, the worker leaves the libraries as they are."""
+
+    def folder(self) -> Folder:
+        return Folder(Path(self.path), self.manifest, server_settings=self.settings)
+
+
+class ImportLibraries(NamedTuple):
+    """The task of a template that many models share."""
+
+    modules: tuple[str, ...]
+
+
+class ReadModel(NamedTuple):
+    """The task of one model's template."""
+
+    assignment: Assignment
 
 
 class Loaded(NamedTuple):
@@ -28,7 +47,8 @@ class Loaded(NamedTuple):
     settings: Settings
     batch_size: int
     batch_delay_ms: int
-    timeout: float | None
+    timeout: float
+    """The seconds for a prediction, or 0 for no limit."""
     may_retry: bool
     has_plugins: bool
     has_own_handle: bool

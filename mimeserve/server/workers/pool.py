@@ -1,48 +1,24 @@
 """One model's queue, and the workers that it feeds. It lives on one event loop, and needs no lock."""
 
 import asyncio
-import itertools
 import math
 import time
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from ...handler.common.errors import LoadError, log
 from ...handler.config.folder import Folder
+from ...processors import VISIBLE_GPUS
 from ...serializers.errors import RequestError
-from .handles import NewWorker, WorkerHandle
-from .jobs import Job, JobQueue, call_on
+from .handles import NewWorker
+from .jobs import Job, call_on
 from .limits import Limits
-from .messages import Assignment, Loaded, ReplyChunk, RequestHead
-from .timing import TIMEOUT_SETTINGS
+from .messages import Assignment, Loaded, RequestHead
+from .queue import JobQueue, worker_of
+from .slot import Events, WorkerSlot, load_failed, not_ready
 
-_RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
-
-
-@dataclass(eq=False)
-class WorkerSlot:
-    """A position in a pool. When its worker ends, a new one takes the slot."""
-
-    index: int
-    worker: WorkerHandle
-    is_ready: bool = False
-    loaded: Loaded | None = None
-    has_timed_out: bool = False
-    jobs: dict[int, Job] = field(default_factory=dict)
-    """The unanswered jobs of its batch, by the number that each chunk of a job's reply must carry."""
-    timer: asyncio.TimerHandle | None = None
-    task: "asyncio.Task[None] | None" = None
-    started_at: float = field(default_factory=time.time)
-    has_tried: asyncio.Event = field(default_factory=asyncio.Event)
-    """Its first worker has loaded or failed."""
-
-    @property
-    def may_unload(self) -> bool:
-        """Whether a stop waits for it to unload. A process that hangs or is still loading is killed."""
-        return not self.has_timed_out and (self.is_ready or not self.worker.is_replaceable)
+_CHECK_SECONDS = 10
 
 
 class Pool:
@@ -68,13 +44,11 @@ class Pool:
         self.failure: LoadError | None = None
         """Why the model could not load. It is not tried again unless it is scaled."""
         self.load_finished = asyncio.Event()
-        self.load_seconds = 0.0
         self._outage: RequestError | None = None
         self._idle: list[WorkerSlot] = []
         self._leaving: list[WorkerSlot] = []
         self._batch_timer: asyncio.TimerHandle | None = None
         self._is_closed = False
-        self._numbers = itertools.count()
 
     def start(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -90,8 +64,8 @@ class Pool:
         self._dispatch()
         while self.queue and time.monotonic() < end:
             await asyncio.sleep(0.01)
-        await asyncio.gather(*(self._drain(slot, end) for slot in self.slots + self._leaving))
-        self._refuse_all(_not_ready("the model has stopped"))
+        await asyncio.gather(*(slot.stop(end) for slot in self.slots + self._leaving))
+        self._refuse_all(not_ready("the model has stopped"))
 
     def scale(self, least: int, most: int, seconds: float) -> Coroutine[Any, Any, bool]:
         """Grow to `least` workers or shrink to `most`. One that goes has that long to finish its requests."""
@@ -108,15 +82,17 @@ class Pool:
         kept = 0 if self.failure else self.max_workers
         self.slots, leaving, self.failure = self.slots[:kept], self.slots[kept:], None
         self._leaving += leaving
-        self._idle = [slot for slot in self._idle if slot in self.slots]
+        for slot in leaving:
+            slot.stop(end)
         if not self.slots and self.min_workers:
             self.load_finished.clear()
         self._grow()
-        if not self.slots:
-            self._refuse_all(self._no_workers())
-        self._check_loaded()
-        self._dispatch()
+        self._update()
         return self._settle(leaving, end)
+
+    @property
+    def load_seconds(self) -> float:
+        return max((slot.load_seconds for slot in self.slots), default=0)
 
     @property
     def queue_size(self) -> int:
@@ -127,11 +103,11 @@ class Pool:
     def ready(self) -> Loaded:
         """What the workers have loaded, or a 503 that says why none can answer."""
         if self.failure:
-            raise _load_failed()
+            raise load_failed()
         if self._is_closed:
-            raise _not_ready("the server is stopping")
+            raise not_ready("the server is stopping")
         if not self.load_finished.is_set():
-            raise _not_ready("the model is loading")
+            raise not_ready("the model is loading")
         if self.loaded is None or not self.slots or not self.max_workers:
             raise self._no_workers()
         if self._outage:
@@ -168,7 +144,11 @@ class Pool:
             for slot in [*self._idle, *self.slots] if self.ready().has_plugins else []:
                 if slot.is_ready:
                     asked = asyncio.run_coroutine_threadsafe(slot.worker.check(name), self.loop)
-                    return await asyncio.shield(asyncio.wrap_future(asked))
+                    answer = asyncio.wrap_future(asked)
+                    if not (await asyncio.wait([answer], timeout=_CHECK_SECONDS))[0]:
+                        message = f"a plugin has not answered in {_CHECK_SECONDS} seconds"
+                        raise RequestError(message, 503, type="server.unhealthy")
+                    return answer.result()
         return None
 
     def _no_workers(self) -> RequestError:
@@ -178,29 +158,21 @@ class Pool:
         )
 
     def _grow(self) -> None:
+        folder, events = self.folder, Events(self._mark_idle, self._update, self._retry, self._load_failed)
         for index in range(len(self.slots), self.min_workers):
-            self.slots.append(slot := WorkerSlot(index, self._new_worker()))
-            slot.task = self.loop.create_task(self._supervise(slot))
+            devices = self.limits.devices(index, folder.environment.variables.get(VISIBLE_GPUS))
+            assignment = Assignment(
+                str(folder.path), folder.manifest, folder.server_settings, self._packages, devices
+            )
+            seconds = self.limits.startup_seconds
+            self.slots.append(WorkerSlot(index, self._new_worker(), assignment, self.source, seconds, events))
 
     async def _settle(self, leaving: list[WorkerSlot], end: float) -> bool:
-        await asyncio.gather(*(self._drain(slot, end) for slot in leaving))
+        await asyncio.gather(*(slot.stop(end) for slot in leaving))
         self._leaving = [slot for slot in self._leaving if slot not in leaving]
         for slot in self.slots.copy():
             await slot.has_tried.wait()
         return all(slot.is_ready for slot in self.slots)
-
-    async def _drain(self, slot: WorkerSlot, end: float) -> None:
-        while slot.jobs and time.monotonic() < end:
-            await asyncio.sleep(0.01)
-        slot.has_tried.set()
-        if slot.task:
-            slot.task.cancel()
-            await asyncio.wait([slot.task])
-        left = None if end == math.inf else max(end - time.monotonic(), 0)
-        seconds = left if slot.may_unload else 0
-        self._retire(slot)
-        self._fail_batch(slot, "its worker was stopped", "server.worker_died")
-        await slot.worker.finish(seconds)
 
     def _expire(self, job: Job) -> None:
         if not job.has_reply:
@@ -212,8 +184,8 @@ class Pool:
             self.queue.discard(job)
 
     def _enqueue(self, job: Job) -> None:
-        if self._outage:  # it began while the job was on its way from another event loop
-            job.reply(self._outage)
+        if outage := self._outage_for(job):
+            job.reply(outage)
         else:
             self.queue.append(job)
             if self.limits.client_seconds:
@@ -225,14 +197,9 @@ class Pool:
         for slot in self._idle.copy():
             if self.queue and self.loaded and (batch := self._due_batch(slot, self.loaded)):
                 self._idle.remove(slot)
-                slot.jobs, now = {next(self._numbers): job for job in batch}, time.perf_counter()
-                may_retry = len(batch) > 1 and self.loaded.may_retry and slot.worker.is_replaceable
-                for place, (number, job) in enumerate(slot.jobs.items(), 1):
-                    slot.worker.channel.send((len(batch) - place, number, *job.head), job.body)
-                    job.started_at, job.may_retry = now, may_retry and not job.sequence
-                    job.body = job.body if job.may_retry else b""
+                for job in batch:
                     self.queue.remove(job)
-                self._restart_timer(slot)
+                slot.run(batch)
 
     def _due_batch(self, slot: WorkerSlot, loaded: Loaded) -> list[Job]:
         jobs, is_full = self.queue.next_batch(loaded.batch_size, slot.index, len(self.slots))
@@ -247,161 +214,49 @@ class Pool:
         self._batch_timer = None
         self._dispatch()
 
-    async def _supervise(self, slot: WorkerSlot) -> None:
-        while True:
-            first = None
-            with suppress(EOFError):
-                first = await self._load(slot)
-                if isinstance(first, Loaded):
-                    await self._serve(slot, first)
-            self._retire(slot)
-            ending = f"a worker ended with status {await slot.worker.finish(_EXIT_SECONDS)}"
-            self._fail_batch(slot, ending, "server.worker_died")
-            slot.has_timed_out = False
-            slot.has_tried.set()
-            if slot not in self.slots:
-                return None
-            if isinstance(first, Loaded):
-                log.warning("mimeserve: %s: %s: starting another", self.source, ending)
-            elif self.loaded is None:
-                return self._give_up(first or f"cannot load the model: {ending}")
-            else:
-                log.warning("mimeserve: %s: %s. Trying again", self.source, first or ending)
-                if not any(each.is_ready for each in self.slots):
-                    self._refuse_all(_load_failed())
-                self.load_finished.set()
-                await asyncio.sleep(_RETRY_SECONDS)
-            slot.worker = self._new_worker()
-
-    async def _load(self, slot: WorkerSlot) -> Loaded | str:
-        """What the worker has loaded, or why it has not."""
-        folder, slot.started_at, seconds = self.folder, time.time(), self.limits.startup_seconds
-        devices = self.limits.devices(slot.index, folder.environment.variables.get("CUDA_VISIBLE_DEVICES"))
-        assignment = Assignment(
-            str(folder.path), folder.manifest, folder.server_settings, self._packages, devices
-        )
-        await slot.worker.start(assignment)
-        timer = self.loop.call_later(seconds, slot.worker.kill) if seconds else None
-        try:
-            first: Loaded | str = (await slot.worker.channel.receive())[0]
-        except EOFError:
-            if timer and self.loop.time() >= timer.when():
-                return f"cannot load the model: it took over {seconds:g} seconds (the setting startupTimeout)"
-            raise
-        finally:
-            if timer:
-                timer.cancel()
-        self.load_seconds = time.time() - slot.started_at
-        return first
-
-    async def _serve(self, slot: WorkerSlot, loaded: Loaded) -> None:
-        slot.is_ready, slot.loaded = True, loaded
-        slot.has_tried.set()
-        self._check_loaded()
-        self._mark_idle(slot)
-        await slot.worker.channel.listen(partial(self._pass_reply, slot))
-
-    def _check_loaded(self) -> None:
-        if all(slot.is_ready for slot in self.slots):
-            self.loaded = self.slots[-1].loaded if self.slots else self.loaded
-            self.load_finished.set()
-
     def _mark_idle(self, slot: WorkerSlot) -> None:
-        if slot in self.slots:
-            slot.has_timed_out, self._outage = False, None
+        if not slot.is_leaving:
             self._idle.append(slot)
             self._dispatch()
 
-    def _pass_reply(self, slot: WorkerSlot, message: tuple[Any, ...], body: bytes) -> None:
-        number, unanswered, is_leaving, status, content_type, *rest = message
-        chunk = ReplyChunk(status, content_type, body, *rest)
-        job = slot.jobs.get(number)  # there is none after a timeout
-        if not slot.is_ready:  # it is being replaced
-            return
-        if not slot.has_timed_out and (job is None or unanswered != len(slot.jobs) - chunk.is_last):
-            self._replace_confused(slot)
-            return
-        if job:
-            job.reply(chunk)
-        if chunk.is_last:
-            slot.jobs.pop(number, None)
-        else:
-            slot.worker.channel.send(bool(job and job.is_wanted))
-        self._restart_timer(slot)
-        if unanswered:
-            return
-        if is_leaving or (slot.has_timed_out and slot.worker.is_replaceable):
-            slot.worker.channel.close()
-        else:
-            self._mark_idle(slot)
+    def _retry(self, job: Job) -> None:
+        job.runs_alone = True
+        self.queue.insert(0, job)
 
-    def _replace_confused(self, slot: WorkerSlot) -> None:
-        """Kill a worker whose replies cannot be trusted. `_supervise` fails its batch and starts another."""
-        log.error("mimeserve: %s: a worker sent a reply that matches none of its requests", self.source)
-        self._retire(slot)
-        slot.worker.kill()
-        slot.worker.channel.close()
-
-    def _restart_timer(self, slot: WorkerSlot) -> None:
-        if slot.timer:
-            slot.timer.cancel()
-        if slot.jobs and slot.is_ready and self.loaded:
-            slot.timer = self.loop.call_later(self.loaded.timeout or _SLOW_SECONDS, self._time_out, slot)
-
-    def _time_out(self, slot: WorkerSlot) -> None:
-        assert self.loaded is not None
-        if self.loaded.timeout is None:
-            text = "mimeserve: %s: a prediction has taken %d seconds so far. To limit that, set %s"
-            log.warning(text, self.source, _SLOW_SECONDS, TIMEOUT_SETTINGS)
-            return
-        problem = f"it timed out after {self.loaded.timeout:g} seconds (the setting {TIMEOUT_SETTINGS})"
-        self._fail_batch(slot, problem, "server.timeout")
-        slot.has_timed_out = True
-        slot.worker.kill()
-        if not slot.worker.is_replaceable:
-            message = "a prediction has timed out, and is still running"
-            self._refuse_all(RequestError(message, 503, type="server.unhealthy"))
-
-    def _retire(self, slot: WorkerSlot) -> None:
-        slot.is_ready = False
-        self._restart_timer(slot)
-        self._idle = [each for each in self._idle if each is not slot]
-
-    def _fail_batch(self, slot: WorkerSlot, problem: str, type: str) -> None:
-        """Requests that may be retried run again one by one, so that only the one at fault fails."""
-        for job in reversed(slot.jobs.values()):
-            if job.may_retry:
-                text = "mimeserve: %s: a batch failed, and one of it is tried alone: %s"
-                log.warning(text, self.source, problem)
-                job.runs_alone = True
-                self.queue.insert(0, job)
-            else:
-                job.fail(problem, type)
-        slot.jobs = {}
+    def _update(self) -> None:
+        """Follow a change in the slots, and refuse the requests that no worker will take soon."""
+        self._idle = [slot for slot in self._idle if slot.is_ready and not slot.is_leaving]
+        if all(slot.is_ready for slot in self.slots):
+            self.loaded = self.slots[-1].loaded if self.slots else self.loaded
+            self.load_finished.set()
+        outages = [slot.outage for slot in self.slots] or [self._no_workers()]
+        self._outage = outages[0] if all(outages) else None
+        for job in self.queue.copy():
+            if outage := self._outage_for(job):
+                self.queue.remove(job)
+                job.reply(outage)
         self._dispatch()
+
+    def _outage_for(self, job: Job) -> RequestError | None:
+        """No other worker has a sequence's state, so it shares the outage of its own."""
+        if job.sequence and self.slots and not self._outage:
+            return self.slots[worker_of(job.sequence, len(self.slots))].outage
+        return self._outage
 
     def _refuse_all(self, error: RequestError) -> None:
         self._outage = error
         while self.queue:
             self.queue.pop().reply(error)
 
-    def _give_up(self, reason: str) -> None:
-        self.failure = LoadError(reason)
+    def _load_failed(self, reason: str) -> None:
+        """A model that has never loaded is given up. One that has is tried again."""
         self.load_finished.set()
-        for slot in self.slots:
-            if slot.task:
-                slot.task.cancel()
-            self._retire(slot)
-            slot.has_tried.set()
-            slot.worker.kill()
-
-
-def _load_failed() -> RequestError:
-    return RequestError("the model could not be loaded: see the log", 503, type="server.load_failed")
-
-
-def _not_ready(state: str) -> RequestError:
-    return RequestError(f"not ready: {state}", 503, type="server.not_ready")
+        if self.loaded:
+            log.warning("mimeserve: %s: %s. Trying again", self.source, reason)
+        elif not self.failure:
+            self.failure = LoadError(reason)
+            for slot in self.slots:
+                slot.stop(0)
 
 
 def _busy(problem: str) -> RequestError:

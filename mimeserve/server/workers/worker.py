@@ -1,7 +1,6 @@
 """A worker. One thread both loads and runs the model, since some of torch's settings are per thread."""
 
 import io
-import json
 import os
 import signal
 import socket
@@ -10,7 +9,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 from urllib.parse import parse_qsl
 
 from ...handler.common.errors import LoadError, blame, log, logged_load
@@ -18,15 +16,17 @@ from ...handler.common.forks import EndForks, close_in_forks
 from ...handler.common.messages import Part, Request, Response
 from ...handler.common.stopping import exit_despite_threads, serve_through_interrupts
 from ...handler.common.transport import FORMS, MULTIPART
-from ...handler.config.folder import Folder
+from ...handler.config.environment import export
 from ...handler.hosts.local import LocalModel
+from ...processors import VISIBLE_GPUS
 from ...serializers.errors import RequestError
 from ...serializers.media import parse_media_type
+from ...threads import use_threads
 from ..api.metadata import describe
 from ..api.openapi import document
 from .channel import BlockingChannel
 from .ignored import ignored
-from .logs import LogConfig, allow_basic_config, caller_id
+from .logs import allow_basic_config, caller_id
 from .messages import Assignment, Loaded, ReplyChunk, RequestHead
 from .timing import read_batching, read_timeout
 
@@ -39,7 +39,7 @@ class Worker:
     _model: LocalModel
 
     def __init__(self, assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> None:
-        self._folder = Folder(Path(assignment.path), assignment.manifest, server_settings=assignment.settings)
+        self._folder, self._threads = assignment.folder(), assignment.threads
         self._channel, self._checks = BlockingChannel(predictions), BlockingChannel(checks)
         close_in_forks(predictions)
         close_in_forks(checks)
@@ -88,7 +88,7 @@ class Worker:
                 settings=info.settings,
                 batch_size=size,
                 batch_delay_ms=delay,
-                timeout=read_timeout(config, is_torchserve),
+                timeout=read_timeout(config),
                 may_retry=info.may_retry,
                 has_plugins=bool(info.plugins),
                 has_own_handle=info.has_own_handle,
@@ -112,9 +112,12 @@ class Worker:
         requests: list[Request] = []
         to_come = 1
         while to_come:
-            (to_come, number, *head), body = self._channel.receive()
+            (to_come, number, threads, *head), body = self._channel.receive()
             requests.append(self._request(RequestHead(*head), body))
             self._open[requests[-1].id] = number, requests[-1].shown_id
+        if threads != self._threads:  # the server has gained or lost workers
+            use_threads(threads)
+            self._threads = threads
         return requests
 
     def _request(self, head: RequestHead, body: bytes) -> Request:
@@ -199,15 +202,13 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
     return bool(frames) and not str(frames[-1].f_globals.get("__name__")).startswith(f"{_OUR_PACKAGE}.")
 
 
-def main(assignment: str, logs: tuple[str, str, bool], *handles: int) -> None:
-    """The entry point of a worker's process."""
-    LogConfig(*logs).start()
+def main(assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> None:
+    """Work in a process of its own."""
+    if assignment.devices is not None:
+        export(VISIBLE_GPUS, assignment.devices)
+    use_threads(assignment.threads)
     serve_through_interrupts()
-    for handle in handles:
-        os.set_inheritable(handle, False)
-    worker = Worker(
-        Assignment(*json.loads(assignment)), *(socket.socket(fileno=handle) for handle in handles)
-    )
+    worker = Worker(assignment, predictions, checks)
 
     def follow_server() -> None:
         worker.answer_checks()  # that channel stays open for as long as the server lives

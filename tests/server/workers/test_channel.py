@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from mimeserve.server.workers.channel import AsyncChannel, BlockingChannel
+from mimeserve.server.workers.channel import AsyncChannel, BlockingChannel, socket_pair
 
 SIZES = (0, 1, 2**14 - 40, 2**14, 3, 2**18, 0, 2**23 + 1, 7, 2**20, 5000, 5000, 5000, 5000)
 
@@ -20,7 +20,8 @@ def test_bodies_of_every_size_go_there_and_back():
                 channel.send(*received)
 
     async def talk():
-        channel, theirs = await AsyncChannel.open()
+        ours, theirs = socket_pair()
+        channel = await AsyncChannel.over(ours)
         for each in sent:
             channel.send(*each)
         await asyncio.to_thread(echo, theirs)

@@ -9,7 +9,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from mimeserve.asgi import create_app
-from mimeserve.server.workers import pool
+from mimeserve.server.workers import slot
+from mimeserve.server.workers.limits import Limits
 from mimeserve.server.workers.timing import read_timeout
 from tests.support.server_models import SUMS, SUMS_CONFIG, frail_model, until
 
@@ -54,8 +55,11 @@ def test_a_default_socket_timeout_does_not_end_an_idle_mounted_model(tmp_path, c
 
 
 def test_with_no_limit_a_slow_prediction_is_logged_and_answered(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(pool, "_SLOW_SECONDS", 0.1)
-    with closing(create_app(frail_model(tmp_path, ""))) as app, ThreadPoolExecutor(1) as threads:
+    monkeypatch.setattr(slot, "_SLOW_SECONDS", 0.1)
+    with (
+        closing(create_app(frail_model(tmp_path, "responseTimeout: 0"))) as app,
+        ThreadPoolExecutor(1) as threads,
+    ):
         assert app.wait()
         slow = threads.submit(TestClient(app).post, "/score", content="wait", headers={"Content-Type": TEXT})
         until(lambda: "set responseTimeout" in caplog.text and (tmp_path / "ran.wait").exists())
@@ -64,15 +68,20 @@ def test_with_no_limit_a_slow_prediction_is_logged_and_answered(tmp_path, monkey
 
 
 @pytest.mark.parametrize(
-    ("config", "variable", "is_torchserve", "seconds"),
+    ("config", "variable", "seconds"),
     [
-        ({}, "", False, None),
-        ({}, "", True, 120),
-        ({}, "7", False, 7),
-        ({"responseTimeout": 9}, "7", True, 9),
-        ({"responseTimeout": "long"}, "", False, None),
+        ({}, "", 120),
+        ({}, "7", 7),
+        ({}, "0", 0),
+        ({"responseTimeout": 9}, "7", 9),
+        ({"responseTimeout": 0}, "7", 0),
+        ({"responseTimeout": "long"}, "", 120),
     ],
 )
-def test_the_time_limit(config, variable, is_torchserve, seconds, monkeypatch):
+def test_the_time_limit(config, variable, seconds, monkeypatch):
     monkeypatch.setenv("SAGEMAKER_MODEL_SERVER_TIMEOUT", variable)
-    assert read_timeout(config, is_torchserve) == seconds
+    assert read_timeout(config) == seconds
+
+
+def test_a_load_has_a_time_limit_unless_it_is_lifted():
+    assert [Limits.read(each).startup_seconds for each in ({}, {"startupTimeout": 0})] == [600, 0]
