@@ -35,7 +35,7 @@ def prepare(task: ImportLibraries | ReadModel) -> bool:
 
 
 def serve_forks(requests: socket.socket) -> list[socket.socket]:
-    """Fork for each request. It returns that request's sockets in the child, and none when the server ends."""
+    """Fork for each request. It returns the request's sockets in the child, and none once the server ends."""
     lifelines: dict[int, BlockingChannel] = {}
     woken, wake = socket.socketpair()
     wake.setblocking(False)
