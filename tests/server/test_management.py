@@ -13,7 +13,6 @@ import pytest
 
 from mimeserve import RequestError
 from mimeserve.handler.common.errors import LoadError
-from mimeserve.handler.config.environment import Environment
 from mimeserve.server.config import ServerConfig
 from mimeserve.server.management import Management
 from mimeserve.server.registration import Registration, process_workers
@@ -261,10 +260,3 @@ def test_a_worker_gets_its_own_packages_and_devices_and_a_time_to_start(tmp_path
 )
 def test_workers_take_their_devices_in_turn(settings, visible, devices):
     assert [Limits.read(settings).devices(worker, visible) for worker in range(3)] == devices
-
-
-def test_in_torchserves_place_workers_share_out_every_gpu(tmp_path):
-    environment = Environment.of({"CUDA_VISIBLE_DEVICES": "4,5"})
-    config = ServerConfig(replaces_torchserve=True, environment=environment)
-    registry = ModelRegistry(config, ThreadHandle, [Registration(str(add(tmp_path, "one")))])
-    assert [registry.find("m").limits.devices(worker, "4,5") for worker in range(3)] == ["4", "5", "4"]

@@ -60,6 +60,8 @@ def model_fn(model_dir):
     mimeserve.registry.register(Pieces())
     if (HOME / "broken").exists():
         raise OSError("no weights")
+    if (HOME / "stuck").exists():
+        time.sleep(600)
 
     def predict(word):
         word = word.strip()
