@@ -30,7 +30,7 @@ lint: .venv/dev.stamp
 demo: .venv/demo.stamp
 	$(BIN)/python model-archive/examples/demo.py
 
-# `make soak REQUESTS=20000 ARGS=asgi` runs a part.
+# `make soak REQUESTS=20000 ARGS=asgi` runs one of the parts torchserve, asgi and rollouts.
 REQUESTS ?= 100000
 
 soak: .venv/dev.stamp

@@ -10,7 +10,8 @@ from importlib import import_module
 from benchmarks.report import Report
 
 # The figures that a user decides by, which make up the results page.
-PUBLISHED = ("http", "throughput", "fallbacks", "handlers", "tables", "batch", "embeddings", "photographs")
+PUBLISHED = ("http", "throughput", "fallbacks", "handlers", "workers")
+PUBLISHED += ("tables", "batch", "embeddings", "photographs")
 # These only print their tables, and fail the run on a missed target.
 UNPUBLISHED = ("codecs", "pairs", "wheels", "overheads", "refusals", "memory", "replay")
 SECTIONS = PUBLISHED + UNPUBLISHED

@@ -30,14 +30,14 @@ class Endpoint(NamedTuple):
         head = f"POST {self.path} HTTP/1.1\r\nHost: {LOOPBACK}\r\nContent-Length: {len(body)}\r\n"
         return f"{head}Content-Type: {content_type}\r\nAccept: {accept}\r\n\r\n".encode() + body
 
-    def checker(self, array: Any, accept: str = workload.JSON) -> Callable[[Any], None]:
-        """Checks a reply to `array`. The very same bytes need no second look."""
+    def checker(self, array: Any, accept: str = workload.JSON, net: Any = None) -> Callable[[Any], None]:
+        """Checks a reply to `array`, from `net` or the usual model. The same bytes are checked once."""
 
         @cache
         def check(body: bytes) -> None:
             if self.predicts:
                 values = workload.read_v2(body) if self.speaks_v2 else workload.read(body, accept)
-                workload.check(values, array, self.path)
+                workload.check(values, array, self.path, net)
 
         return lambda body: check(bytes(body))
 

@@ -22,6 +22,7 @@ SHOWN = (STOCK, FLOOR, OURS, ASGI_FLOOR, ASGI, *PEERS)
 
 
 def run(report: Report) -> None:
+    report.peers = PEERS
     with ExitStack() as stack:
         server = stack.enter_context(servers.torchserve())
         on_torchserve = {STOCK: servers.add_stock(server), FLOOR: servers.add_floor(server)}

@@ -13,7 +13,7 @@ import psutil
 from matplotlib.figure import Figure
 
 from benchmarks.report import Report
-from benchmarks.servers import ASGI, ASGI_FLOOR, FLOOR, OURS, PEERS, peer_python
+from benchmarks.servers import ASGI, ASGI_FLOOR, FLOOR, OURS, peer_python
 
 PACKAGES = (
     "mimeserve",
@@ -34,7 +34,7 @@ def publish(report: Report, docs: Path) -> None:
         lines += ["", "![Median milliseconds for a JSON request, by server](benchmark.svg)"]
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mimeserve"}):
             plot(report.latencies).savefig(docs / "benchmark.svg", metadata={"Date": None})
-    versions = _versions(PEERS if report.latencies else ())
+    versions = _versions(report.peers)
     lines += ["", f"<sub>Measured on {date.today()}, on {_hardware()}, with {versions}.</sub>"]
     page = docs / "benchmark-results.md"
     sections = {part.partition("\n")[0]: part.strip() for part in re.split(r"\n(?=## )", page.read_text())}

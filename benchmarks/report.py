@@ -8,12 +8,13 @@ class Report:
         self.lines: list[str] = []  # of the section under way
         # Milliseconds for JSON over HTTP, by rows and contestant. The plot is drawn from them.
         self.latencies: dict[int, dict[str, float]] = {}
+        self.peers: tuple[str, ...] = ()  # those of the section that have an environment of their own
 
     def rounds(self, full: int) -> int:
         return max(1, full // 20) if self.quick else full
 
     def begin(self, title: str) -> None:
-        self.lines, self.latencies = [], {}
+        self.lines, self.latencies, self.peers = [], {}, ()
         self.say(f"## {title}")
 
     def say(self, *lines: str) -> None:
@@ -31,6 +32,9 @@ class Report:
     def at_least(self, what: str, found: float, target: float | None) -> str:
         """The cell that judges `found`. It is empty if there is no target."""
         return "" if target is None else self._judge(what, found, f"at least {target:g}", found >= target)
+
+    def at_most(self, what: str, found: float, target: float | None) -> str:
+        return "" if target is None else self._judge(what, found, f"at most {target:g}", found <= target)
 
     def under(self, what: str, found: float, target: float | None) -> str:
         return "" if target is None else self._judge(what, found, f"under {target:g}", found < target)

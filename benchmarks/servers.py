@@ -1,4 +1,4 @@
-"""Start each contestant on loopback, with one worker and no access log."""
+"""Start each contestant on loopback, with no access log and by default one worker."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -87,29 +87,34 @@ def launch(name: str) -> Iterator[Launched]:
 
 @contextmanager
 def running(
-    name: str, folder: Path, command: list[object], endpoint: Endpoint, probe: bytes
+    name: str,
+    folder: Path,
+    command: list[object],
+    endpoint: Endpoint,
+    probe: bytes,
+    variables: Mapping[str, str] = os.environ,
 ) -> Iterator[Launched]:
     """A server is ready once it answers `probe`."""
     if not Path(str(command[0])).exists():
         sys.exit(f"{name} is not installed: run `make bench`")
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log:
         imports = ROOT if name == ASGI else HERE / "peers"
-        env = os.environ | {"PYTHONPATH": str(imports), "TMPDIR": scratch}
+        env = {**variables, "PYTHONPATH": str(imports), "TMPDIR": scratch, "TEMP": scratch}
         # MLflow runs the uvicorn that it finds.
         env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "UVICORN_ACCESS_LOG": "false"}
         with subprocess.Popen(
             list(map(str, command)), cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
         ) as process:
+            root = psutil.Process(process.pid)
             try:
-                if not _comes_up(process, endpoint, probe):
+                is_over = wait_until(lambda: process.poll() is not None or answers(endpoint, probe))
+                if not is_over or process.returncode is not None:
                     sys.exit(f"{name} did not start:\n{Path(log.name).read_text()[-4000:]}")
-                root = psutil.Process(process.pid)
                 family = [root, *root.children(recursive=True)]
                 _require_loopback(name, family)
                 yield Launched(endpoint, family)
             finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill(root)
 
 
 def free_ports(count: int) -> list[int]:
@@ -123,7 +128,7 @@ def command_for(
     name: str, folder: Path, runtime: dict[str, object] | None = None
 ) -> tuple[list[object], Endpoint]:
     """`runtime` is MLServer's, in place of the one for the torch model."""
-    port, grpc, metrics = free_ports(3)
+    (port,) = free_ports(1)
     python = peer_python(name)
     if name == ASGI:
         command = [sys.executable, "-m", "mimeserve", "serve", folder, "--server", "asgi", "--port", port]
@@ -132,12 +137,10 @@ def command_for(
         command = [sys.executable, HERE / "peers/empty_asgi.py", LOOPBACK, port]
         endpoint = Endpoint(port, "/", predicts=False)
     elif name == "MLServer":
-        settings = {"host": LOOPBACK, "http_port": port, "grpc_port": grpc, "metrics_port": metrics}
-        # `debug` is its access log. With no pool, the model runs in the server's process, which saves a hop.
-        (folder / "settings.json").write_text(json.dumps(settings | {"debug": False, "parallel_workers": 0}))
+        # With no pool, the model runs in the server's process, which saves a hop.
+        command, port = mlserver_command(folder, workers=0)
         model = {"name": "model", "implementation": "on_mlserver.Model"} | (runtime or {})
         (folder / "model-settings.json").write_text(json.dumps(model))
-        command = [python.with_name("mlserver"), "start", folder]
         endpoint = Endpoint(port, "/v2/models/model/infer", speaks_v2=True)
     elif name == "mosec":
         command = [python, HERE / "peers/on_mosec.py", "--address", LOOPBACK, "--port", port]
@@ -149,18 +152,45 @@ def command_for(
     return command, endpoint
 
 
-def _comes_up(process: subprocess.Popen[bytes], endpoint: Endpoint, probe: bytes) -> bool:
-    deadline = time.monotonic() + 180
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), Connection(endpoint.port) as connection:
-            connection.exchange(probe)
-            return True
-        time.sleep(0.25)
+def mlserver_command(folder: Path, workers: int) -> tuple[list[object], int]:
+    """The command that serves every model under `folder`, and its port."""
+    port, grpc, metrics = free_ports(3)
+    settings = {"host": LOOPBACK, "http_port": port, "grpc_port": grpc, "metrics_port": metrics}
+    settings |= {"debug": False, "parallel_workers": workers}  # `debug` is its access log
+    (folder / "settings.json").write_text(json.dumps(settings))
+    return [peer_python("MLServer").with_name("mlserver"), "start", folder], port
+
+
+def answers(endpoint: Endpoint, request: bytes) -> bool:
+    with suppress(OSError), Connection(endpoint.port) as connection:
+        connection.exchange(request)
+        return True
     return False
+
+
+def wait_until(condition: Callable[[], bool]) -> bool:
+    """The pauses grow with the wait, so they add about a fiftieth at most to a measured time."""
+    start = time.monotonic()
+    while not condition():
+        if (waited := time.monotonic() - start) > 180:
+            return False
+        time.sleep(max(waited / 50, 0.002))
+    return True
+
+
+def _kill(root: psutil.Process) -> None:
+    """Its process group, and any workers that have groups of their own."""
+    family = root.children(recursive=True) if root.is_running() else []
+    with suppress(ProcessLookupError):
+        os.killpg(root.pid, signal.SIGKILL)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _require_loopback(name: str, family: list[psutil.Process]) -> None:
     for process in family:
-        for each in process.net_connections():
-            if each.status == psutil.CONN_LISTEN and each.laddr.ip.removeprefix("::ffff:") != LOOPBACK:
-                sys.exit(f"{name} listens beyond loopback, on {each.laddr.ip} port {each.laddr.port}")
+        with suppress(psutil.NoSuchProcess):  # a library may run a short command while it is imported
+            for each in process.net_connections():
+                if each.status == psutil.CONN_LISTEN and each.laddr.ip.removeprefix("::ffff:") != LOOPBACK:
+                    sys.exit(f"{name} listens beyond loopback, on {each.laddr.ip} port {each.laddr.port}")

@@ -28,9 +28,9 @@ def save_model(folder: Path, settings: str = "") -> Path:
     return folder
 
 
-def check(prediction: Any, array: Any, who: str) -> None:
+def check(prediction: Any, array: Any, who: str, net: torch.nn.Module | None = None) -> None:
     """Raise unless these are the model's values for `array`. V2 and the toolkit flatten them."""
-    expected = model()(torch.from_numpy(array)).detach().numpy()
+    expected = (net or model())(torch.from_numpy(array)).detach().numpy()
     np.testing.assert_allclose(np.ravel(prediction), expected.ravel(), atol=1e-5, err_msg=who)
 
 

@@ -8,7 +8,7 @@ from mlserver.types import InferenceRequest, InferenceResponse
 
 class Model(MLModel):
     async def load(self) -> bool:
-        self.model = torch.jit.load("model.pt")
+        self.model = torch.jit.load(f"{self.settings.parameters.uri}/model.pt")
         return True
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:

@@ -11,6 +11,7 @@ import psutil
 
 from mimeserve.archives.packaging import package
 from tests.soak.client import SoakError, await_service, send
+from tests.soak.rollouts import rollouts
 from tests.soak.traffic import MOST_REQUESTS
 from tests.support.models import linear, make_folder
 from tests.support.servers import AsgiServer, Server
@@ -40,11 +41,19 @@ def torchserve(archive):
 @contextmanager
 def asgi(archive):
     with AsgiServer(archive, "--workers", 1) as server:
-        parent = psutil.Process(server.process.pid)
-        yield server.endpoint().url, lambda: {"supervisor": parent, "worker": only_child(parent)}
+
+        def processes():
+            # The worker is forked from its templates, so it is the youngest.
+            parent = psutil.Process(server.process.pid)
+            family = sorted(parent.children(recursive=True), key=lambda each: (each.create_time(), each.pid))
+            templates = {f"template {number}": each for number, each in enumerate(family[:-1], 1)}
+            return {"supervisor": parent, **templates, "worker": family[-1]}
+
+        yield server.endpoint().url, processes
 
 
 SERVERS = {"torchserve": torchserve, "asgi": asgi}
+PARTS = [*SERVERS, "rollouts"]
 
 
 def only_child(parent):
@@ -96,25 +105,32 @@ def judge(memory):
         raise SoakError(f"resident memory grew by {MOST_GROWTH:.0%} or more: {', '.join(grown)}")
 
 
+def steady_load(server, home, requests, deadline):
+    package(make_folder(home / "model", linear(), config=CONFIG), archive := home / "model.mar")
+    with server(archive) as (url, processes):
+        memory = soak(url, processes, requests, deadline)
+        kill_worker(url, processes, range(requests, requests + 1 + AFTER_KILL), deadline)
+        judge(memory)
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--requests", type=click.IntRange(ROUNDS, MOST_REQUESTS), default=100_000, help="Per server.")
-@click.option("--minutes", type=click.IntRange(1), default=15, help="A server that takes longer fails.")
-@click.argument("servers", type=click.Choice(list(SERVERS)), nargs=-1)
-def main(requests, minutes, servers):
+@click.option("--requests", type=click.IntRange(ROUNDS, MOST_REQUESTS), default=100_000, help="Per part.")
+@click.option("--minutes", type=click.IntRange(1), default=15, help="A part that takes longer fails.")
+@click.option("--seed", default=0, help="Chooses what `rollouts` kills, and how it scales.")
+@click.argument("parts", type=click.Choice(PARTS), nargs=-1)
+def main(requests, minutes, seed, parts):
     failures = []
-    with tempfile.TemporaryDirectory() as folder:
-        archive = Path(folder, "model.mar")
-        package(make_folder(Path(folder, "model"), linear(), config=CONFIG), archive)
-        for name in servers or SERVERS:
-            click.echo(name)
-            with SERVERS[name](archive) as (url, processes):
-                deadline = time.monotonic() + 60 * minutes
-                try:
-                    memory = soak(url, processes, requests, deadline)
-                    kill_worker(url, processes, range(requests, requests + 1 + AFTER_KILL), deadline)
-                    judge(memory)
-                except SoakError as error:
-                    failures.append(f"{name}: {error}")
+    for name in parts or PARTS:
+        click.echo(name)
+        deadline = time.monotonic() + 60 * minutes
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                if name in SERVERS:
+                    steady_load(SERVERS[name], Path(folder), requests, deadline)
+                else:
+                    rollouts(Path(folder), requests, deadline, seed)
+            except SoakError as error:
+                failures.append(f"{name}: {error}")
     if failures:
         raise click.ClickException("\n".join(failures))
     click.echo("passed")
