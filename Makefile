@@ -113,7 +113,9 @@ BORROW = echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 # Each peer has an environment of its own. `make bench ARGS="--quick http"` runs a part, and
 # `make bench ARGS="--publish http"` writes that part into docs/benchmark-results.md.
 # MLServer unpickles a model that .venv has fitted, so it gets the same scikit-learn.
-PEER_mlserver = mlserver==1.7.1 mlserver-sklearn==1.7.1 $(shell $(BIN)/python -m pip freeze | grep '^scikit-learn==')
+# Its workers crash at start under the newest uvloop.
+PEER_mlserver = mlserver==1.7.1 mlserver-sklearn==1.7.1 uvloop==0.21.0 \
+	$(shell $(BIN)/python -m pip freeze | grep '^scikit-learn==')
 PEER_mosec := mosec==0.9.8 numpy
 PEER_litserve := litserve==0.2.19 numpy
 
