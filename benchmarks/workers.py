@@ -109,6 +109,8 @@ def _measure(name: str, sizes: Sizes) -> Figures:
         serving(name, net, workers=CORES, rows=ROWS) as untuned,
         serving(name, net, workers=CORES, rows=ROWS, threads=1) as tuned,
     ):
+        _use(untuned, CORES)
+        _use(tuned, CORES)
         both = {"untuned": untuned.exchanges[0], "tuned": tuned.exchanges[0]}
         rates = play(lambda each: _rate(both[each], sizes.round_seconds), both, sizes.rounds, warm_up=1)
     figures = Figures(
@@ -135,11 +137,16 @@ def _layers(count: int, width: int) -> torch.nn.Sequential:
 
 
 def _megabytes_in_use(served: Served, workers: int) -> float:
+    _use(served, workers)
+    return served.megabytes()
+
+
+def _use(served: Served, workers: int) -> None:
+    """Has each worker answer, and checks the answers."""
     for endpoint, request, check in served.exchanges:
         with Connection(endpoint.port) as connection:
             for _ in range(workers * CALLS_PER_WORKER):
                 check(connection.exchange(request))
-    return served.megabytes()
 
 
 def _seconds_to_replace(served: Served) -> float:
@@ -151,7 +158,7 @@ def _seconds_to_replace(served: Served) -> float:
     seconds = time.perf_counter() - start
     if pid in served.worker_pids():
         sys.exit(f"{served.name} answered without replacing worker {pid}")
-    _megabytes_in_use(served, 1)  # checks the new worker's answers
+    _use(served, 1)
     return seconds
 
 
