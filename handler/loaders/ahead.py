@@ -4,11 +4,13 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from ...serializers.base import is_installed
+from ..config.environment import THREADS, Environment
 from ..config.folder import Folder
 from ..config.imports import nodes_of
 from ..config.settings import Settings
@@ -32,9 +34,10 @@ def read_ahead(folder: Folder, threads: int) -> bool:
     with suppress(Exception):  # each worker's own load reports what is wrong
         if _is_ours_to_load(folder):
             settings = Settings.read(folder.config(), folder.environment, has_handler=bool(folder.handler))
+            environment = Environment.of({**folder.environment.variables, THREADS: str(threads)})
             guard_libraries()
             with _leaving_no_threads(), _without_modules_of(folder), kept.reading_ahead():
-                load_model(Deployment(folder, settings, _CPU))
+                load_model(Deployment(replace(folder, environment=environment), settings, _CPU))
     return kept.holds_any()
 
 

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 from ..common.errors import LoadError
-from ..models.base import Model
+from ..config.environment import ONNX_THREADS, THREADS, Environment, thread_count
+from ..config.folder import Folder
+from ..config.settings import Settings
+from ..models.base import Device, Model
 from ..usercode.hooks import Hooks
 from . import (
     boosters,
@@ -56,9 +59,22 @@ def _load(path: Path, deployment: Deployment) -> Model:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
         if loader is huggingface and asked_task(deployment) in sentences.TASKS:
             loader = sentences
-        if loader is onnx:
-            kept.leave_to_workers()
-        return loader.load(path, deployment)
+        return (loader is onnx and _kept_session(path, deployment)) or loader.load(path, deployment)
+
+
+def _kept_session(path: Path, deployment: Deployment) -> Model | None:
+    """Only a session on one thread can be forked, since any other owns threads."""
+    variables = deployment.folder.environment.variables
+    if (thread_count(variables, ONNX_THREADS) or thread_count(variables)) != 1:
+        kept.leave_to_workers()
+        return None
+    # Its folder may hold its weights.
+    return kept.take(_read_session, path.parent, path.name, deployment.device or "cpu")
+
+
+def _read_session(root: Path, name: str, device: Device) -> Model:
+    folder = Folder(root, {}, Environment.of({THREADS: "1"}))
+    return onnx.load(root / name, Deployment(folder, Settings(), device))
 
 
 def _has_hooks(deployment: Deployment) -> bool:

@@ -13,11 +13,12 @@ _PART_BYTES = 8 * 2**20
 
 
 class MappedFiles:
-    """The files that are mapped now. Nothing may have written to the tensors that it is given."""
+    """The files that are mapped now. Releasing a tensor undoes whatever was written to it."""
 
     def __init__(self) -> None:
         self._ranges: list[range] = []
-        with suppress(OSError):  # only Linux lists them
+        with suppress(OSError, TypeError):  # only Linux lists them
+            self._libc = ctypes.CDLL(None)
             for line in Path("/proc/self/maps").read_bytes().splitlines():
                 addresses, _, _, _, inode, *_ = line.split()
                 if inode != b"0":
@@ -32,11 +33,12 @@ class MappedFiles:
             self.release(part)
 
     def release(self, tensor: torch.Tensor) -> None:
-        """Give back the pages of its file. They are read again if they are needed."""
-        address = tensor.data_ptr()
-        if pages := next((each for each in self._ranges if address in each), None):
-            libc = ctypes.CDLL(None)
-            libc.madvise(ctypes.c_void_p(pages.start), ctypes.c_size_t(len(pages)), mmap.MADV_DONTNEED)
+        """Give back the pages that it lies in, if they are a file's. They are read again if needed."""
+        last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+        start, end = tensor.data_ptr(), tensor.data_ptr() + last * tensor.element_size()
+        start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE  # none that a neighbour shares
+        if start < end and any(start in each and end <= each.stop for each in self._ranges):
+            self._libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
 
 
 def is_dense(value: object) -> bool:
@@ -59,10 +61,13 @@ def unmap_values(weights: Any) -> Any:
 
 def unmap_module(module: torch.nn.Module) -> None:
     """transformers leaves weights mapped, so overwriting their file would change the model or crash it."""
+    files = MappedFiles()
     copies: dict[object, torch.Tensor] = {}
     for tensor in filter(is_dense, (*module.parameters(), *module.buffers())):
         if tensor.is_cpu and not tensor.untyped_storage().resizable():  # torch did not allocate it
             view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
             if view not in copies:
                 copies[view] = tensor.detach().clone()
+                if tensor.is_contiguous():  # no other tensor lies between its values
+                    files.release(tensor)
             tensor.data = copies[view]

@@ -4,7 +4,9 @@ import copy
 import pkgutil
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -64,21 +66,29 @@ def _without_prefixes(weights: Mapping[str, Any], module: torch.nn.Module) -> Ma
 def _fill(module: torch.nn.Module, path: Path, weights: Mapping[str, Any], is_mapped: bool) -> None:
     try:
         if path.suffix == ".safetensors":
-            from safetensors.torch import load_model
-
-            # load_model knows tied weights. It only maps the file, and a stand-in puts ours in their place.
-            methods = {
-                "state_dict": lambda _: module.state_dict(),
-                "load_state_dict": lambda _, unread, strict: fill(module, weights, is_mapped, strict),
-            }
-            load_model(type(type(module).__name__, (), methods)(), path, strict=True)
+            fill(module, weights, is_mapped, partial(_load_with_ties, module, path))
         else:
-            fill(module, _without_prefixes(weights, module), is_mapped, strict=True)
+            load_all = partial(module.load_state_dict, strict=True)
+            fill(module, _without_prefixes(weights, module), is_mapped, load_all)
     except RuntimeError as error:
         raise LoadError(
             f"{path.name} does not fit {type(module).__name__}: {last_line(error)} "
             f"If that is the wrong class, {_SETTING}"
         ) from error
+
+
+def _load_with_ties(module: torch.nn.Module, path: Path, weights: Mapping[str, Any]) -> None:
+    """safetensors knows which tied names a file may omit. It only maps the file, and `weights` are used."""
+    from safetensors.torch import load_model
+
+    stand_in: Any = SimpleNamespace(
+        state_dict=module.state_dict,
+        load_state_dict=lambda _, strict: module.load_state_dict(weights, strict=strict),
+    )
+    try:
+        load_model(stand_in, path, strict=True)
+    except RuntimeError as error:
+        raise RuntimeError(str(error).replace(SimpleNamespace.__name__, type(module).__name__)) from error
 
 
 def _new_module(

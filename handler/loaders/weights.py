@@ -1,8 +1,9 @@
 """`load_state_dict`, with the same result and without a lasting or a needless second copy of the weights."""
 
+import copy
 import ctypes
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,25 @@ _LOADING_METHODS = ("load_state_dict", "_load_from_state_dict", "set_extra_state
 _LONGEST_WAIT_SECONDS = 20
 
 
-def fill(module: torch.nn.Module, weights: Any, is_mapped: bool, strict: bool) -> Any:
-    """`module.load_state_dict(weights, strict)`. It uses up `weights`."""
-    if is_mapped and _only_copies(module):
-        _copy_from_file(module, weights)
-    elif is_mapped:  # its own code may keep a tensor, or write to one
-        unmap_values(weights)
-    result = module.load_state_dict(weights, strict=strict)
+def fill(module: torch.nn.Module, weights: Any, is_mapped: bool, load: Callable[[Any], object]) -> None:
+    """Call `load`, which passes its argument to `module.load_state_dict`. This uses up `weights`."""
     if not is_mapped:
-        _share(module, weights)
-    return result
+        users = {name: _users(each) for name, each in weights.items() if is_dense(each)}
+        load(_aliases(weights))
+        # A tensor with more users than before has been kept by a hook.
+        _share(module, {name: weights[name] for name in users if _users(weights[name]) == users[name]})
+    elif _only_copies(module):
+        _copy_from_file(module, weights)
+        load(weights)
+    else:  # its own code may keep a tensor, or write to one
+        load(unmap_values(weights))
+
+
+def _aliases(weights: Any) -> Any:
+    """The same state dict, with new tensors over the same memory."""
+    aliases = copy.copy(weights)
+    aliases.update({name: copy.copy(each) for name, each in weights.items() if is_dense(each)})
+    return aliases
 
 
 def _tensors(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -104,3 +114,7 @@ def one_at_a_time(path: Path) -> Iterator[None]:
                     break
                 time.sleep(0.01)
         yield
+        with suppress(ImportError, OSError):  # a child that the module has forked would keep the lock
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_UN)
