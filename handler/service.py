@@ -16,6 +16,7 @@ from .media.huggingface.locations import guard_libraries
 from .models.base import Device
 from .pipeline.assembly import Assembly, Overrides, tune_process
 from .pipeline.examples import example_file, warm_up
+from .pipeline.first_use import import_ahead
 from .pipeline.runner import Pipeline
 from .usercode import streams
 from .usercode.context import Context
@@ -88,6 +89,7 @@ def _load_handler(folder: Folder, context: Any, device: Device, overrides: Overr
     if overrides.host == "local":
         context.system_properties["gpu_id"] = choose_device(device).index
         context.metrics = metrics.Metrics(folder)
+        import_ahead(["prometheus_client"])  # for the first metric that the handler records
     scope = open_scope(folder)
     with scope:
         found = entry_point.find(folder, Handler)

@@ -86,6 +86,8 @@ class Model:
     example: object = None
     wants: Wants = "any"
     """What decoders should make of a body if there is no signature."""
+    takes_frames = True
+    """A table reaches it as a DataFrame."""
 
     # Its output.
     reply_style = ReplyStyle()

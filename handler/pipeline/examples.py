@@ -16,6 +16,7 @@ from ..config.folder import Folder
 from ..config.settings import Settings
 from ..media.huggingface.base import MediaPipeline, Medium
 from ..usercode.context import Context
+from .first_use import prepare_libraries
 from .runner import Pipeline
 from .stages.base import Call
 from .stages.media import takes_sounds
@@ -90,6 +91,7 @@ def _written(value: Value, accept: str, pipeline: Pipeline) -> Part | None:
 
 
 def warm_up(pipeline: Pipeline) -> None:
+    prepare_libraries(pipeline, medium_of(pipeline))
     example = example_file(pipeline.folder, pipeline.settings)
     # The example that an artifact records would not suit a hook that reads the body or predicts.
     if example is None and not (pipeline.hooks.reads or pipeline.hooks.predicts):

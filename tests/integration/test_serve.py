@@ -16,6 +16,7 @@ from mimeserve.cli import serving
 from mimeserve.cli.ports import reserve_port
 from mimeserve.cli.serving import sagemaker_properties
 from mimeserve.handler.common.errors import LoadError
+from mimeserve.processors import core_count
 from mimeserve.server.config import ServerConfig
 from tests.support.folders import RECIPE
 from tests.support.servers import Endpoint
@@ -42,15 +43,19 @@ def model(tmp_path):
     return folder
 
 
+def threads_of_workers(command):
+    return [int(each.environ()["OMP_NUM_THREADS"]) for each in command.alive("model_service_worker")]
+
+
 def test_torchserve_until_ctrl_c(serve, model, tmp_path):
     (model / "rows.csv").write_text("1,2\n3,4\n")
     (model / "model-config.yaml").write_text("minWorkers: 1\nmaxWorkers: 1\nhandler: {example: rows.csv}\n")
     before = sorted(model.rglob("*"))
-    command = serve(model, *TORCHSERVE, "--workers", 2)
+    command = serve(model, *TORCHSERVE, "--workers", 2, "--threads", 3)
     url = command.ready()
 
     assert (tmp_path / "loaded").exists()
-    assert len(command.alive("model_service_worker")) == 2
+    assert threads_of_workers(command) == [3, 3]
     assert command.curl() == {"doubled": [[2, 4], [6, 8]], "batch_size": 1}
     assert Endpoint(f"{url}/ping").get().status == 200
     [java] = command.alive("ModelServer")
@@ -67,13 +72,14 @@ def test_sagemaker_until_sigterm(serve, model, tmp_path):
     package(model, tmp_path / "model.tar.gz")
     settings = {"SAGEMAKER_TS_BATCH_SIZE": "4", "SAGEMAKER_TS_MIN_WORKERS": "2"}
     settings["SAGEMAKER_MAX_PAYLOAD_IN_MB"] = "8"
+    settings["OMP_NUM_THREADS"] = ""
     command = serve(tmp_path / "model.tar.gz", "--server", "sagemaker", **settings)
     # Both the request and its reply are past TorchServe's own limit.
     large = Endpoint(f"{command.ready()}/invocations").post(str([1000] * 1_100_000), "application/json")
     assert large.json()["doubled"] == [2000] * 1_100_000
 
     assert command.curl() == {"doubled": [[2, 4]], "batch_size": 4}
-    assert len(command.alive("model_service_worker")) == 2
+    assert threads_of_workers(command) == [max(core_count() // 2, 1)] * 2
 
     command.process.terminate()
     assert command.finish() == 0

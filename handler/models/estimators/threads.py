@@ -18,7 +18,7 @@ def follow_thread_count(native: object) -> None:
     catboost = getattr(sys.modules.get("catboost"), "CatBoost", ())
     for part in parts_of(native) if lightgbm or catboost else ():
         if issubclass(type(part), lightgbm) and (part.n_jobs is None or part.n_jobs < 0):
-            part.n_jobs = 0  # the others count the machine's cores, and 0 asks OpenMP
+            part.set_params(n_jobs=0)  # the others count the machine's cores, and 0 asks OpenMP
         elif issubclass(type(part), catboost):
             for name in ("predict", "predict_proba", "predict_log_proba"):
                 _supply_thread_count(part, name)

@@ -9,6 +9,7 @@ from ..base import Input, Model
 class TransformersPipeline(Model):
     """It ranks and names its own labels."""
 
+    takes_frames = False
     lists_findings = False
     """It answers each row with as many records as it finds, such as the objects in a picture."""
     truncates = False

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from .training_mode import require_eval_mode
 class Module(Model):
     device: torch.device
     wants: Wants = "numbers"
+    takes_frames = False
     _signature_lacks_dtype = False
     _untyped_dtype = "float32"
     """What numbers from JSON and CSV become. It changes once, if the model refuses it and takes another."""
@@ -43,6 +45,8 @@ class Module(Model):
         self.native.to(self.device)
         self.native.eval()
         require_eval_mode(self.native)
+        if isinstance(self.native, torch.jit.ScriptModule):
+            _start_torchscript()
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
@@ -153,3 +157,9 @@ class Module(Model):
             if hasattr(data, "keys") and not self._forward.takes_dict and self._forward.fits(data):
                 return self.native(**data, **given.params)
             return self.native(data, **given.params)
+
+
+@cache
+def _start_torchscript() -> None:
+    """The first graph to run in a process builds the optimiser's tables, which takes 40 ms."""
+    torch.jit.CompilationUnit("def run(x):\n    return x.softmax(0)\n").run(torch.zeros(1))

@@ -19,6 +19,7 @@ _LABELS = ("label", "output_label")  # what skl2onnx calls a classifier's first 
 
 
 class Session(Model):
+    takes_frames = False
     file: Path | None = None
     """Where the graph is, if we loaded it."""
 

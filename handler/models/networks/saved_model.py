@@ -44,6 +44,8 @@ class StringSpec(Spec):
 class SavedModel(Model):
     """`native` is what `tf.saved_model.load` returns. It owns the variables that its signatures read."""
 
+    takes_frames = False
+
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
         self._specs = {

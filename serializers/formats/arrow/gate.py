@@ -9,12 +9,16 @@ from ...limits import has_long_digits
 from ...values.texts import LEAST_ROWS
 
 
-def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:
-    if not (options.columns or options.keep) or not _has_rows(body, row_mark) or not is_installed("pyarrow"):
+def may_use_arrow(options: Options) -> bool:
+    if not (options.columns or options.keep) or not is_installed("pyarrow"):
         return False
     # A model that takes only numbers should not pay for importing pyarrow.
     has_text = any(str(dtype).startswith(("str", "datetime")) for dtype in options.columns.values())
-    if not (has_text or options.keep or "pyarrow" in sys.modules):
+    return bool(has_text or options.keep or "pyarrow" in sys.modules)
+
+
+def suits_arrow(body: bytes, row_mark: bytes, options: Options) -> bool:
+    if not (options.columns or options.keep) or not _has_rows(body, row_mark) or not may_use_arrow(options):
         return False
     is_utf8 = options.params.get("charset", "utf-8").lower() == "utf-8"
     return is_utf8 and len(body) < 2**30 and b"\0" not in body and not has_long_digits(body, options.limits)
