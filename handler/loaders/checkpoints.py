@@ -12,8 +12,7 @@ import torch
 
 from ..common.errors import LoadError
 from . import kept
-from .mapped import unmap_values
-from .weights import bytes_of
+from .mapped import bytes_of, unmap_values
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 _OPTIMIZER = re.compile(r"optim(izer)?(_states?(_dict)?)?")  # often twice the size of the weights

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 _PART_BYTES = 8 * 2**20
+_ALIGNMENT = 64  # of the memory that torch allocates
 
 
 class MappedFiles:
@@ -62,12 +63,21 @@ def unmap_values(weights: Any) -> Any:
 def unmap_module(module: torch.nn.Module) -> None:
     """transformers leaves weights mapped, so overwriting their file would change the model or crash it."""
     files = MappedFiles()
-    copies: dict[object, torch.Tensor] = {}
+    copies: dict[tuple[int, int], torch.UntypedStorage] = {}
     for tensor in filter(is_dense, (*module.parameters(), *module.buffers())):
-        if tensor.is_cpu and not tensor.untyped_storage().resizable():  # torch did not allocate it
-            view = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-            if view not in copies:
-                copies[view] = tensor.detach().clone()
-                if tensor.is_contiguous():  # no other tensor lies between its values
-                    files.release(tensor)
-            tensor.data = copies[view]
+        storage = tensor.untyped_storage()
+        if tensor.is_cpu and not storage.resizable():  # torch did not allocate it
+            address, size = place = storage.data_ptr(), storage.nbytes()
+            if place not in copies:
+                # The last digits of a result depend on how the weights are aligned, so that is kept.
+                shift = address % _ALIGNMENT
+                copies[place] = torch.UntypedStorage(shift + size)[shift:]
+                files.copy(bytes_of(copies[place]), bytes_of(storage))
+            layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+            tensor.data = tensor.new_empty(0).set_(copies[place], *layout)
+
+
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    """Its content as integers, so that NaN equals itself and 0 differs from -0."""
+    content = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+    return content if len(content) % 8 or not len(content) else content.view(torch.int64)

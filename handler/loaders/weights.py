@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .mapped import MappedFiles, is_dense, unmap_values
+from .mapped import MappedFiles, bytes_of, is_dense, unmap_values
 
 _LOADING_METHODS = ("load_state_dict", "_load_from_state_dict", "set_extra_state")
 _LONGEST_WAIT_SECONDS = 20
@@ -89,12 +89,6 @@ def _layout(tensor: torch.Tensor) -> object:
 def _users(tensor: torch.Tensor) -> int:
     storage = tensor.untyped_storage()
     return torch._C._storage_Use_Count(storage._cdata)
-
-
-def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
-    """For comparing: as floats, NaN would differ from itself, and 0 would equal -0."""
-    content = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-    return content if len(content) % 8 or not len(content) else content.view(torch.int64)
 
 
 @contextmanager
