@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mimeserve import cgroups, processors
+from mimeserve.machine import cgroups, processors
 
 V2 = "30 20 0:26 {root} {at} rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"
 V1 = (

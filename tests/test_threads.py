@@ -13,15 +13,15 @@ import pytest
 import xgboost
 from sklearn.pipeline import make_pipeline
 
-from mimeserve import processors
 from mimeserve.cli.serving import sagemaker_properties, torchserve_workers
+from mimeserve.machine import processors
 from tests.support.artifacts import linear_folder
 from tests.support.models import make_folder
 
 RESIZING = """
 import os, numpy, torch
 from threadpoolctl import threadpool_info
-from mimeserve.threads import use_threads
+from mimeserve.machine.threads import use_threads
 
 def counts():
     (blas,) = {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
@@ -109,7 +109,7 @@ def test_boosters_follow_the_count_unless_they_fix_their_own(tmp_path):
     joblib.dump(models["lightgbm"].set_params(n_jobs=5), make_folder(tmp_path / "fixed") / "model.joblib")
     steps = """
 import catboost, lightgbm, xgboost
-from mimeserve.threads import use_threads
+from mimeserve.machine.threads import use_threads
 
 found = [new_threads(each) for each in ("xgboost", "lightgbm", "catboost")]
 assert found == [0, 0, 0], found

@@ -8,9 +8,9 @@ from itertools import cycle
 from typing import Any, TypeVar
 
 from ..handler.config.environment import Environment
+from ..machine.processors import threads_each
+from ..machine.threads import use_threads
 from ..processes import ModelProcess, ProcessEndedError
-from ..processors import threads_each
-from ..threads import use_threads
 from .files import BatchError
 from .scorer import Needs, Scorer, Task
 

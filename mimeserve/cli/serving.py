@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from .. import processors
 from ..archives.sources import archives_in_store
 from ..archives.temporary import temporary_folder
 from ..handler.common.errors import LoadError
 from ..handler.config.environment import THREADS, whole_number
 from ..handler.config.folder import Folder
 from ..handler.config.settings import TORCHSERVE_BYTES
+from ..machine import processors
 from ..serializers.base import is_installed
 from ..serializers.media import type_of_file
 from ..server.config import ServerConfig

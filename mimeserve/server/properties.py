@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import javaproperties
 
-from .. import processors
 from ..archives.sources import is_archive
 from ..handler.common.errors import LoadError
 from ..handler.config.environment import Environment, whole_number
 from ..handler.config.settings import TORCHSERVE_BYTES
+from ..machine import processors
 from . import tls
 from .config import KEY_FILE, Address, Cors, ServerConfig, Tls
 from .property_keys import NO_WORKFLOWS, VARIABLES, Verdict, verdict_on

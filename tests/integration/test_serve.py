@@ -16,7 +16,7 @@ from mimeserve.cli import serving
 from mimeserve.cli.ports import reserve_port
 from mimeserve.cli.serving import sagemaker_properties
 from mimeserve.handler.common.errors import LoadError
-from mimeserve.processors import core_count
+from mimeserve.machine.processors import core_count
 from mimeserve.server.config import ServerConfig
 from tests.support.folders import RECIPE
 from tests.support.servers import Endpoint

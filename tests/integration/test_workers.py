@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-from mimeserve.processors import core_count
+from mimeserve.machine.processors import core_count
 from tests.support.folders import write
 from tests.support.server_models import frail_model, until
 from tests.support.servers import AsgiServer

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...handler.config.environment import THREADS
-from ...processors import gpus, threads_each
+from ...machine.processors import gpus, threads_each
 from .libraries import libraries_of
 from .messages import Assignment, ImportLibraries, ReadModel
 from .processes import Command, Process, SpareFiles

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...handler.common.errors import LoadError, log
 from ...handler.config.folder import Folder
-from ...processors import VISIBLE_GPUS
+from ...machine.processors import VISIBLE_GPUS
 from ...serializers.errors import RequestError
 from .handles import NewWorker
 from .jobs import Job, call_on

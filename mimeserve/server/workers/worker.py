@@ -18,10 +18,10 @@ from ...handler.common.stopping import exit_despite_threads, serve_through_inter
 from ...handler.common.transport import FORMS, MULTIPART
 from ...handler.config.environment import export
 from ...handler.hosts.local import LocalModel
-from ...processors import VISIBLE_GPUS
+from ...machine.processors import VISIBLE_GPUS
+from ...machine.threads import use_threads
 from ...serializers.errors import RequestError
 from ...serializers.media import parse_media_type
-from ...threads import use_threads
 from ..api.metadata import describe
 from ..api.openapi import document
 from .channel import BlockingChannel

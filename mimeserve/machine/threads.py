@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
-from .handler.config.environment import THREADS, Environment, export
+from ..handler.config.environment import THREADS, Environment, export
 
 # The variables that outrank OMP_NUM_THREADS in each library.
 _MKL = ("MKL_NUM_THREADS", "MKL_DOMAIN_NUM_THREADS")

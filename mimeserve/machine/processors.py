@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from ..handler.config.environment import thread_count
 from . import cgroups
-from .handler.config.environment import thread_count
 
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
