@@ -1,1 +1,1 @@
-"""The processors that this machine allows, and the threads that compute on them."""
+"""The processors and the memory that this machine allows, and the threads that compute on it."""

@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-_MEMINFO, _MEMBERSHIP, _CGROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+from . import cgroups
+
+_MEMINFO = Path("/proc/meminfo")
 
 
 class _Files(NamedTuple):
@@ -20,11 +23,10 @@ class _Files(NamedTuple):
     mapped: str
 
 
-# The key is the controller in /proc/self/cgroup, which is also its folder. Version 2 names none.
-_VERSIONS = {
-    "": _Files("max", "current", "", "file_mapped"),
-    "memory": _Files("limit_in_bytes", "usage_in_bytes", "total_", "mapped_file"),
-}
+_VERSIONS = (
+    _Files("max", "current", "", "file_mapped"),
+    _Files("limit_in_bytes", "usage_in_bytes", "total_", "mapped_file"),
+)
 
 
 def limit_bytes() -> int:
@@ -51,8 +53,8 @@ def _mapped_on_machine() -> int:
 
 def _cgroups() -> Iterator[tuple[int, int]]:
     """The limit and the use of each cgroup that holds this process and has a limit."""
-    for folder, files in _folders():
-        with suppress(OSError, ValueError):  # no such cgroup is mounted, or its limit is "max"
+    for folder, files in product(cgroups.folders("memory"), _VERSIONS):
+        with suppress(OSError, ValueError):  # it is of the other version, or its limit is "max"
             paths = [folder / f"memory.{name}" for name in (files.limit, files.usage, "stat")]
             limit, used, counts = int(paths[0].read_text()), int(paths[1].read_text()), _read_counts(paths[2])
             names = ("active_file", "inactive_file", "shmem", files.mapped)
@@ -63,13 +65,3 @@ def _cgroups() -> Iterator[tuple[int, int]]:
 
 def _read_counts(path: Path) -> Counter[str]:
     return Counter({name: int(count) for name, count, *_ in map(str.split, path.read_text().splitlines())})
-
-
-def _folders() -> Iterator[tuple[Path, _Files]]:
-    """A parent's limit applies too. In a container, the mount's root may be the only folder that exists."""
-    with suppress(OSError):  # this is not Linux
-        for line in _MEMBERSHIP.read_text().splitlines():
-            _, controller, path = line.split(":", 2)
-            if files := _VERSIONS.get(controller):
-                own = Path(path.lstrip("/"))
-                yield from ((_CGROUPS / controller / each, files) for each in (own, *own.parents))
