@@ -80,7 +80,7 @@ class Settings:
     max_reply_bytes: int = 256 * 2**20
     max_queue: int = 100
     max_stall_seconds: int = 30
-    max_receiving_bytes: int = 512 * 2**20
+    max_receiving_bytes: int | None = None
     mlflow_csv: bool = False
     retry_alone: bool | None = None
     hook_input: Literal["auto", "tensor", "numpy", "object"] = "auto"

@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 from ..serializers.errors import RequestError
+from .budget import Share
 from .metrics import Metrics, Served
-from .workers.jobs import Job
+from .workers.jobs import Job, call_on, held_bytes
 from .workers.messages import ReplyChunk, RequestHead
 from .workers.pool import Pool
 
@@ -17,13 +18,19 @@ from .workers.pool import Pool
 class Call(Protocol):
     """A client's request and the way back to that client. Each protocol has its own."""
 
+    share: Share
     named_version: str | None
     pool: Pool | None
     """`read` sets it as soon as it knows the model, so that a refusal is counted for that model."""
 
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a cancellation means that the server's time to stop has run out."""
+
     async def read(self) -> tuple[Pool, RequestHead, bytes]: ...
 
-    async def write(self, chunk: ReplyChunk) -> None: ...
+    async def write(self, chunk: ReplyChunk) -> None:
+        """Returns once the chunk is on its way. Raises `RequestError` if the reply is cut off."""
 
     def error_chunk(self, error: Exception) -> ReplyChunk:
         """The chunk that ends the reply with this error."""
@@ -33,25 +40,44 @@ class Call(Protocol):
 
 
 class Outcome(NamedTuple):
+    status: int
+    """What the request is counted as, which is not a 200 if its reply failed after a good start."""
     error_type: str
     seconds: Mapping[str, float]
+    served: Served
     streamed_bytes: int | None = None
-    served: Served = Served()
+    cut_off: ReplyChunk | None = None
+    """The error that stopped a write. The client has not been told of it."""
+
+
+def as_failure(error: BaseException, is_stopping: bool) -> Exception:
+    """The error to answer with. A cancellation is raised again, unless the server's stop has caused it."""
+    if isinstance(error, Exception):
+        return error
+    if is_stopping and isinstance(error, asyncio.CancelledError):
+        return RequestError("the server stopped before the end of the reply", 503, type="server.not_ready")
+    raise error
 
 
 async def infer(call: Call, metrics: Metrics) -> Outcome:
-    """Queue the request, pass the worker's reply on as it comes, count it, and capture it."""
+    """Queue the request, pass the worker's reply on as it comes, count it, and capture it.
+
+    The caller closes `call.share`.
+    """
     pool = None
     try:
         pool, head, body = await call.read()
         job = pool.submit(head, body)
-    except Exception as error:
+    except BaseException as error:
         served = _served(call, pool or call.pool)
-        await call.write(refusal := _with_model(call.error_chunk(error), served))
+        refusal = _with_model(call.error_chunk(as_failure(error, call.is_stopping)), served)
+        error.__traceback__ = None  # its frames hold the body, and may wait long for the garbage collector
+        await call.write(refusal)
         metrics.record(served, refusal.status, refusal.error_type, {})
-        return Outcome(refusal.error_type, {}, None, served)
-    served, recorder = _served(call, pool), metrics.recorder
+        return Outcome(refusal.status, refusal.error_type, {}, served)
+    served, recorder, job.hold = _served(call, pool), metrics.recorder, call.share.hold_reply
     recording = recorder.begin((served.name, served.version), head, body) if recorder else None
+    del body  # the job frees it as soon as it can
     watch: asyncio.Handle | asyncio.Task[None]
 
     def start_watching() -> None:
@@ -62,31 +88,38 @@ async def infer(call: Call, metrics: Metrics) -> Outcome:
     watch = asyncio.get_running_loop().call_later(0.01, start_watching)
     status, error_type = 499, "request.abandoned"  # unless the reply gets to its end
     seconds: Mapping[str, float] = {}
+    is_stream, cut_off = False, None
     try:
-        first = last = _with_model(await _next_chunk(job, call), served)
+        chunk = _with_model(await _next_chunk(job, call), served)
+        first_status, is_stream = chunk.status, not chunk.is_last
         while True:
-            await call.write(last)
+            await call.write(chunk)
             if recorder and recording:
-                recorder.add(recording, last)
-            if last.is_last:
+                recorder.add(recording, chunk)
+            if chunk.is_last:
                 break
-            last = await _next_chunk(job, call)
-        status, error_type = first.status, last.error_type
-        if error_type and status < 400 and last is not first:  # a stream that failed after a good start
-            status = last.status if last.status >= 400 else 500
+            call.share.count_reply(-held_bytes(chunk))
+            del chunk
+            chunk = await _next_chunk(job, call)
+        status, error_type = first_status, chunk.error_type
+        if error_type and status < 400 and is_stream:  # it failed after a good start
+            status = chunk.status if chunk.status >= 400 else 500
         if job.started_at:
-            seconds = {"queue": job.started_at - job.queued_at, **last.seconds}
+            seconds = {"queue": job.started_at - job.queued_at, **chunk.seconds}
     except BaseException as error:  # this task was cancelled, or the reply could not be written
-        if isinstance(error, RequestError):
-            status, error_type = error.status, error.type
-        pool.withdraw(job)
-        raise
+        if not isinstance(failure := as_failure(error, call.is_stopping), RequestError):
+            raise
+        status, error_type, cut_off = failure.status, failure.type, ReplyChunk.of_error(failure)
+        error.__traceback__ = None
     finally:
         watch.cancel()
+        if error_type:
+            pool.withdraw(job)
+            call_on(pool.loop, job.release)
         metrics.record(served, status, error_type, seconds, time.perf_counter() - job.queued_at)
         if recorder and recording:
             recorder.finish(recording, status)
-    return Outcome(error_type, seconds, None if first.is_last else job.reply_bytes, served)
+    return Outcome(status, error_type, seconds, served, job.reply_bytes if is_stream else None, cut_off)
 
 
 def _served(call: Call, pool: Pool | None) -> Served:
@@ -109,9 +142,10 @@ def _model_header(served: Served) -> str:
 
 async def _next_chunk(job: Job, call: Call) -> ReplyChunk:
     try:
-        return await job.next_chunk()
-    except RequestError as error:
-        return call.error_chunk(error)
+        reply = await job.next_chunk()
+    except asyncio.CancelledError as error:
+        return call.error_chunk(as_failure(error, call.is_stopping))
+    return reply if isinstance(reply, ReplyChunk) else call.error_chunk(reply)
 
 
 async def _withdraw_if_left(call: Call, pool: Pool, job: Job) -> None:

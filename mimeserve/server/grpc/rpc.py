@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,6 +52,8 @@ class Failure(NamedTuple):
 class Rpc:
     def __init__(self, path: str, context: aio.ServicerContext) -> None:
         self.path, self.context = path, context
+        self.is_stopping = False
+        """The server's time to stop has run out, and it has cancelled this call."""
         self.headers: dict[str, str] = {}
         """The metadata that is text, less the key, which neither a model nor a log may see."""
         for name, value in context.invocation_metadata() or ():
@@ -67,10 +70,21 @@ class Rpc:
         except DecodeError:
             raise unreadable("body.unreadable", f"expected the protobuf message {kind}") from None
 
-    async def only_message(self, kind: str) -> Any:
-        with suppress(asyncio.TimeoutError):
-            if (message := await asyncio.wait_for(self.next_message(kind), _READ_SECONDS)) is not None:
+    async def only_message(
+        self, kind: str, seconds: int = _READ_SECONDS, check: Callable[[], None] = lambda: None
+    ) -> Any:
+        """`check` is called after each `seconds` of waiting, and may raise to give up."""
+        reading = asyncio.create_task(self.next_message(kind))
+        try:
+            for _ in range(0, _READ_SECONDS, seconds):
+                await asyncio.wait([reading], timeout=seconds)
+                if reading.done():
+                    break
+                check()
+            if reading.done() and (message := reading.result()) is not None:
                 return message
+        finally:
+            reading.cancel()
         raise RequestError(f"expected the protobuf message {kind}, found none", 400, type="body.incomplete")
 
     async def send(self, kind: str, **fields: object) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import Any
 
 import grpc
 
@@ -10,7 +11,9 @@ from ...handler.common.errors import LoadError, blame
 from ...handler.config.settings import Settings
 from ..api.routes import Api
 from ..auth import Tokens
+from ..budget import Budget
 from ..config import Address, ServerConfig, Tls
+from ..inference import as_failure
 from ..management import Management
 from ..metrics import Metrics
 from ..registry import ModelRegistry
@@ -28,6 +31,7 @@ SERVICES = {
 }
 _OPEN = f"/{SERVICES['inference']}/Ping"
 _MOST_CALLS = 1024
+_LAST_WORD_SECONDS = 0.5  # for a call that the stop has ended to send its status
 _SMALL_BYTES = 2**16  # a management request, or all of a prediction's but its inputs
 
 
@@ -35,6 +39,7 @@ class GrpcServers:
     def __init__(self, tokens: Tokens, tls: Tls | None) -> None:
         self._tokens, self._tls = tokens, tls
         self._servers: list[grpc.aio.Server] = []
+        self._calls: dict[Rpc, asyncio.Task[Any] | None] = {}
         self.addresses: dict[str, Address] = {}
         """Where each API listens, with its real port."""
 
@@ -62,9 +67,17 @@ class GrpcServers:
         await server.start()
         self._servers.append(server)
 
-    async def stop(self, seconds: float | None) -> None:
+    async def stop(self, seconds: float) -> None:
         """Take no more calls, and give those that have begun that long to end."""
-        await asyncio.gather(*(server.stop(seconds) for server in self._servers))
+        timer = asyncio.get_running_loop().call_later(seconds, self._end_calls)
+        await asyncio.gather(*(server.stop(seconds + _LAST_WORD_SECONDS) for server in self._servers))
+        timer.cancel()
+
+    def _end_calls(self) -> None:
+        for rpc, task in self._calls.items():
+            rpc.is_stopping = True
+            if task:
+                task.cancel()
 
     def _bind(self, server: grpc.aio.Server, address: Address) -> int:
         host = f"[{address.host.strip('[]')}]" if ":" in address.host else address.host
@@ -87,35 +100,45 @@ class GrpcServers:
         self, api: Api, path: str, method: Method, _: object, context: grpc.aio.ServicerContext
     ) -> None:
         rpc = Rpc(path, context)
+        self._calls[rpc] = asyncio.current_task()
         try:
             if path != _OPEN:
                 self._tokens.check(api, rpc.authorization)
             await method(rpc)
         except grpc.aio.BaseError:  # the connection broke, so there is nobody to tell
             return
-        except Exception as error:
+        except BaseException as error:
             request_id = ensure_request_id(rpc.headers)
-            reply = ReplyChunk.of_error(blame(error, path, request_id))
+            reply = ReplyChunk.of_error(blame(as_failure(error, rpc.is_stopping), path, request_id))
             log_request(reply.status, id=request_id, method="gRPC", path=path, error=reply.error_type)
             rpc.fail(Failure.of(reply))
+        finally:
+            del self._calls[rpc]
 
 
 async def start(
-    registry: ModelRegistry, management: Management, tokens: Tokens, metrics: Metrics, config: ServerConfig
+    registry: ModelRegistry,
+    management: Management,
+    tokens: Tokens,
+    metrics: Metrics,
+    config: ServerConfig,
+    budget: Budget,
 ) -> GrpcServers:
     """Listen on the gRPC addresses that `config` has. Raises `LoadError` if one cannot be used."""
     servers = GrpcServers(tokens, config.tls)
     try:
         if config.grpc_inference:
-            service = InferenceService(registry, tokens, metrics, config)
+            # gRPC fixes its bound before any model is known. A model's own limit is checked on each call.
+            settings = Settings.read({}, config.environment)
+            most_bytes = settings.max_body_bytes + _SMALL_BYTES
+            readers = max(budget.limit_of(settings) // most_bytes, 2)
+            service = InferenceService(registry, tokens, metrics, config, budget, readers)
             methods: dict[str, Method] = {
                 "Ping": service.ping,
                 "Predictions": service.predict,
                 "StreamPredictions": partial(service.predict, streams=True),
                 "StreamPredictions2": service.predict_sequence,
             }
-            # gRPC fixes its bound before any model is known. A model's own limit is checked on each call.
-            most_bytes = Settings.read({}, config.environment).max_body_bytes + _SMALL_BYTES
             await servers.listen("inference", config.grpc_inference, methods, most_bytes)
         if config.grpc_management:
             methods = {name: partial(manage, management, name) for name in METHODS}

@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 from ...serializers.errors import RequestError, quote
 from ..api.routes import STOCK_METHODS, Role, Route, multi_model_routes, routes_for
 from ..auth import Tokens
+from ..budget import Budget, Share
 from ..config import ServerConfig
-from ..inference import infer
+from ..inference import as_failure, infer
 from ..management import Management
 from ..metrics import Metrics
 from ..registry import ModelRegistry
@@ -37,7 +38,9 @@ class App:
         roles: Sequence[Role] = ("inference",),
         tokens: Tokens | None = None,
         management: Management | None = None,
+        budget: Budget | None = None,
     ) -> None:
+        self._budget = budget or Budget(registry)
         self._registry, self._metrics, self._config = registry, metrics, config
         self._logs_all, self._tokens = config.logs.requests, tokens or Tokens(config)
         self._has_tokens = config.key_file is not None
@@ -59,6 +62,16 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._other_protocols(scope, receive, send)
+        if "mimeserve_share" in scope:  # our own connection keeps the account, from the first byte
+            return await self._dispatch(scope, receive, send)
+        scope["mimeserve_share"] = share = Share(self._budget)
+        try:
+            return await self._dispatch(scope, receive, send)
+        finally:
+            share.close()
+            del scope["mimeserve_share"]
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         found = self._router.find(scope)
         routes = found.get(scope["method"])
         if not routes or (self._config.cors and _is_preflight(scope)):
@@ -100,10 +113,10 @@ class App:
         start = time.perf_counter()
         call = kind(self._registry, route, scope, receive, send, self._config.replaces_torchserve)
         outcome = await infer(call, self._metrics)
-        if call.first and (self._logs_all or call.first.status >= 400 or outcome.error_type):
+        if call.first and (self._logs_all or outcome.status >= 400 or outcome.error_type):
             seconds = {**outcome.seconds, "total": time.perf_counter() - start}
-            reply = call.first._replace(error_type=outcome.error_type, seconds=seconds)
-            log_reply(scope, call.headers, reply, call.body, outcome.streamed_bytes, outcome.served)
+            reply = call.first._replace(status=outcome.status, error_type=outcome.error_type, seconds=seconds)
+            log_reply(scope, call.headers, reply, call.body_bytes, outcome.streamed_bytes, outcome.served)
 
     async def _answer(self, route: Route, exchange: Exchange) -> None:
         try:
@@ -113,8 +126,10 @@ class App:
             else:
                 answer = await getattr(self._info, route.action)(exchange.scope)
                 reply = answer if isinstance(answer, ReplyChunk) else json_reply(answer)
-        except Exception as error:
-            reply = exchange.refusal(error, route.path)
+            if route.action != "metrics":  # they matter most when memory is short
+                exchange.share.hold_reply(len(reply.body))
+        except BaseException as error:
+            reply = exchange.refusal(as_failure(error, exchange.is_stopping), route.path)
         if self._is_stock:
             added = {"x-request-id": ensure_request_id(exchange.headers), "Cache-Control": "no-store"}
             reply = reply._replace(headers={**added, **reply.headers})
@@ -137,7 +152,11 @@ class App:
         return reply._replace(headers={**reply.headers, "Allow": ", ".join(found)})
 
     async def _finish(self, exchange: Exchange, reply: ReplyChunk) -> None:
-        await exchange.write(reply)
+        try:
+            await exchange.write(reply)
+        except (RequestError, asyncio.CancelledError) as error:
+            cut_off = exchange.refusal(as_failure(error, exchange.is_stopping), "reply")
+            reply = reply._replace(status=cut_off.status, error_type=cut_off.error_type)
         self._metrics.count_reply(reply.status)
         if self._logs_all or reply.status >= 400:
             log_reply(exchange.scope, exchange.headers, reply)

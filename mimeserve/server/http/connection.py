@@ -2,16 +2,20 @@
 
 import asyncio
 import io
-from collections.abc import Sequence
+import socket
+import sys
+from collections import deque
+from contextlib import suppress
 from http import HTTPStatus
+from types import SimpleNamespace
 from typing import Any, cast
 
 import httptools
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from ...handler.config.settings import Settings
 from ...serializers.errors import RequestError
+from ..budget import Budget, NoRoomError, Share
 from ..metrics import Metrics
 from ..workers.logs import log_request
 from ..workers.messages import ReplyChunk
@@ -20,50 +24,52 @@ from .exchange import log_reply, read_headers
 _LARGE_CHUNK, _MOST_GATHERED = 2**15, 2**23
 _HEAD_BYTES = 2**16
 _LINGER_SECONDS = 5
-
-
-class Uploads:
-    """Bounds the bytes of unfinished bodies, over all connections, by refusing the quietest upload."""
-
-    def __init__(self) -> None:
-        self._held: dict[Connection, int] = {}  # the one that has been quiet longest comes first
-        self._total = 0
-        self.follow([])
-
-    def follow(self, models: Sequence[Settings]) -> None:
-        """Take the highest limits that any of these models sets."""
-        models = models or [Settings()]
-        self.stall_seconds = max(each.max_stall_seconds for each in models)
-        self._most = max(max(each.max_receiving_bytes, each.max_body_bytes) for each in models)
-
-    def hold(self, connection: "Connection", size: int) -> None:
-        self._total += size - self._held.pop(connection, 0)
-        if size:
-            self._held[connection] = size
-            while self._total > self._most and len(self._held) > 1:
-                message = (
-                    f"uploads hold over {self._most:,} bytes (the setting max_receiving_bytes): try again"
-                )
-                next(iter(self._held)).refuse(RequestError(message, 503, type="server.busy"))
+_BYTES_ACKED = slice(120, 128)  # in Linux's struct tcp_info
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *arguments: Any, uploads: Uploads, metrics: Metrics, **named: Any) -> None:
+    def __init__(self, *arguments: Any, budget: Budget, metrics: Metrics, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._uploads, self._metrics = uploads, metrics
-        self._since_progress = self._body_bytes = self._unsent = 0
+        self._budget, self._metrics = budget, metrics
+        self._since_progress = self._drains = 0
+        self._sent: object = None
+        self._open: deque[tuple[RequestResponseCycle, Share]] = deque()
+        """The requests whose replies have not ended, oldest first."""
         self._gathered: io.BytesIO | None = None
-        self._is_refused = False
+        self._is_refused = self._is_lost = self.is_stopping = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._heard_at = self.loop.time()
-        self._stall_timer = self.loop.call_later(self._uploads.stall_seconds, self._check_stall)
+        self._stall_timer = self.loop.call_later(self._budget.stall_seconds, self._check_stall)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stall_timer.cancel()
-        self._drop_body()
+        self._is_lost = True
+        self._disconnect()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        self.is_stopping = True
+        super().shutdown()
+
+    def resume_writing(self) -> None:
+        self._drains += 1
+        super().resume_writing()
+
+    @property
+    def is_behind(self) -> bool:
+        return not self._is_open or self.transport.get_write_buffer_size() > 0
+
+    async def flush(self) -> bool:
+        if self._is_open and self.transport.get_write_buffer_size():
+            self.transport.set_write_buffer_limits(1, 0)
+            await self.flow.drain()
+            if self._is_open:
+                self.transport.set_write_buffer_limits()
+        if not self._is_open:
+            self._disconnect()
+        return self._is_open
 
     def data_received(self, data: bytes) -> None:
         if self._is_refused:
@@ -73,7 +79,6 @@ class Connection(HttpToolsProtocol):
         self._parse(data)
         if self._since_progress > _HEAD_BYTES:
             self._refuse_head()
-        self._uploads.hold(self, self._body_bytes)
 
     def on_message_begin(self) -> None:
         self._heard_at = self.loop.time()
@@ -85,12 +90,23 @@ class Connection(HttpToolsProtocol):
             self._refuse_head()
         if not self._is_refused and not self._offers_upgrade():
             super().on_headers_complete()
+            self._share = Share(self._budget)
+            self._open.append((self.cycle, self._share))
+            cast("Scope", self.scope).update(mimeserve_share=self._share, mimeserve_client=self)
+            if not self.cycle.keep_alive:  # uvicorn would close at once, even in the middle of the body
+                self.cycle.transport = SimpleNamespace(  # type: ignore[assignment]
+                    write=self.transport.write, is_closing=self.transport.is_closing, close=self._close
+                )
 
     def on_body(self, body: bytes) -> None:
         self._since_progress, self._heard_at = 0, self.loop.time()
         if self._is_refused or self.cycle.response_complete:
             return
-        self._body_bytes += len(body)
+        try:
+            self._share.upload(len(body), self.refuse)
+        except NoRoomError as error:
+            self.refuse(error.with_traceback(None))
+            return
         # uvicorn would pause at each chunk of a large body and copy it twice more, so gather them here.
         # With no announced length, the application must see each chunk to refuse a long body early.
         if self._gathered is None and len(body) >= _LARGE_CHUNK and self._has(b"content-length"):
@@ -103,42 +119,62 @@ class Connection(HttpToolsProtocol):
             self._hand_over()
 
     def on_message_complete(self) -> None:
-        self._since_progress = self._body_bytes = 0
+        self._since_progress = 0
         if not self._is_refused and not self._offers_upgrade():
+            self._share.end_upload()
             self._hand_over()
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._heard_at = self.loop.time()
-        if self.cycle.response_complete:  # otherwise the reply was to an earlier request
-            self._drop_body()
+        if self._open:
+            cycle, share = self._open.popleft()
+            share.close()
+            cycle.body = bytearray()  # a refused request's, which would stay until the next one
+        if not self._open:
+            self._gathered = None
         super().on_response_complete()
 
     def refuse(self, error: RequestError) -> None:
-        """Answer for the application. Reading goes on for a while, as an early close would lose the reply."""
-        self._drop_body()
+        """Answer for the application, and close."""
+        self._gathered = None
         if self._is_refused or self.transport.is_closing():
             return
         self._is_refused = True
         if self._is_answering or (self.cycle and self.cycle.more_body and self.cycle.response_started):
+            self._disconnect()
             self.transport.close()
             return
         scope = cast("Scope", self.scope or {"headers": []})  # there is none until a first byte has come
         log_reply(scope, read_headers(scope), ReplyChunk.of_error(error))
         if self.cycle and not self.cycle.response_complete:
             self.cycle.scope["mimeserve_refusal"] = error  # type: ignore[typeddict-unknown-key]
-            self.cycle.disconnected = True
-            self.cycle.message_event.set()
+            self._disconnect()
         else:  # the application never sees this request
             self._metrics.count_reply(error.status)
         body, retry = error.to_json(), "retry-after: 1\r\n" if error.status == 503 else ""
         head = f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\nconnection: close\r\n{retry}"
         head += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
         self.transport.write(head.encode() + body)
+        self._linger()
+
+    def _close(self) -> None:
+        if self.cycle.more_body and self._is_open:
+            self._linger()
+        else:
+            self.transport.close()
+
+    def _linger(self) -> None:
+        """Drop what the client sends for a while, since a close in the middle of it would lose the reply."""
+        self._is_refused = True
         if self.transport.can_write_eof():  # TLS cannot
             self.transport.write_eof()
         self.flow.resume_reading()
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)
+
+    @property
+    def _is_open(self) -> bool:
+        return not (self._is_lost or self.transport.is_closing())
 
     @property
     def _is_answering(self) -> bool:
@@ -185,19 +221,33 @@ class Connection(HttpToolsProtocol):
         message = f"expected at most {_HEAD_BYTES:,} bytes in the URL and the headers, found more"
         self.refuse(RequestError(message, 431, type="limit.header_bytes"))
 
-    def _drop_body(self) -> None:
-        self._gathered, self._body_bytes = None, 0
-        self._uploads.hold(self, 0)
+    def _disconnect(self) -> None:
+        """End every open request. uvicorn would tell only the latest of several that are pipelined."""
+        self._gathered = None
+        while self._open:
+            cycle, share = self._open.pop()
+            share.close()
+            cycle.disconnected, cycle.body = True, bytearray()
+            cycle.message_event.set()
+
+    def _bytes_acked(self) -> bytes:
+        """Where the system tells it, this shows a slow reader's progress long before our buffer does."""
+        if sys.platform == "linux":
+            with suppress(OSError, AttributeError):  # it is no TCP socket, or it has closed
+                sock = self.transport.get_extra_info("socket")
+                return bytes(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 128)[_BYTES_ACKED])
+        return b""
 
     def _check_stall(self) -> None:
-        seconds, unsent = self._uploads.stall_seconds, self.transport.get_write_buffer_size()
+        seconds, unsent = self._budget.stall_seconds, self.transport.get_write_buffer_size()
         wait = self._heard_at + seconds - self.loop.time()
-        if unsent and unsent == self._unsent:  # the client has stopped reading
+        sent = (unsent, self._drains, self._bytes_acked()) if unsent else None
+        if sent and sent == self._sent:  # the client has stopped reading
             self.transport.abort()
         elif unsent or self._is_answering or self.timeout_keep_alive_task:
             wait = seconds
         elif wait <= 0:
             message = f"the request stalled for {seconds} seconds (the setting max_stall_seconds)"
             self.refuse(RequestError(message, 408, type="limit.stall_seconds"))
-        self._unsent = unsent
+        self._sent = sent
         self._stall_timer = self.loop.call_later(wait if wait > 0 else seconds, self._check_stall)

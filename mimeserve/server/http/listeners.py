@@ -3,13 +3,15 @@
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ...handler.common.errors import LoadError
 from ..api.routes import Role
 from ..config import Address, ServerConfig, Tls
+
+_UNSENT_BYTES = 2**18
 
 
 class Listener(NamedTuple):
@@ -52,6 +54,9 @@ def _listen(address: Address) -> Iterator[socket.socket]:
         with socket.create_server((address.host, address.port), family=family) as sock:
             # A reply is two writes, and the second must not wait for the client's acknowledgement.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # The system would take megabytes of a reply that nobody reads, and we would count it as sent.
+            with suppress(OSError, AttributeError):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
             yield sock
         return
     path = Path(address.host).absolute()

@@ -23,7 +23,6 @@ class OpenAiCall(HttpCall):
                 "sentence-transformers folder, or handler.task set to sentence-embeddings, with no hooks"
             )
             raise RequestError(message, 400, type="model.no_embeddings")
-        self.body = body
         return pool, RequestHead(self.headers, self.scope.get("query_string", b""), "openai"), body
 
     async def write(self, chunk: ReplyChunk) -> None:

@@ -5,6 +5,7 @@ import re
 from starlette.types import Receive, Scope, Send
 
 from ...serializers.errors import RequestError
+from ...serializers.limits import Limits
 from ..api.routes import ENDPOINT, Route
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk, RequestHead
@@ -17,7 +18,6 @@ _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
 class HttpCall(Exchange):
     """HTTP's `inference.Call`."""
 
-    body: bytes | None = None
     pool: Pool | None = None
     named_version: str | None = None
 
@@ -36,17 +36,21 @@ class HttpCall(Exchange):
     async def read(self) -> tuple[Pool, RequestHead, bytes]:
         self.named_version = self.scope["path_params"].get("model_version")
         pool = self.pool = self._find_pool()
-        self.body = await self.read_body((await pool.admitted()).settings.limits)
+        body = await self.read_body((await pool.admitted()).settings.limits)
         # The default version may have been switched while the body came, or while the model loaded.
         while (current := self._find_pool()) is not pool:
             pool = self.pool = current
-            (await pool.admitted()).settings.limits.check("body_bytes", len(self.body))
+            (await pool.admitted()).settings.limits.check("body_bytes", len(body))
         if self._route.explains:
             self.headers["explain"] = "True"
         if sub_path := self.scope["path_params"].get("url_path"):
             self.headers["url_path"] = sub_path
         head = RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind)
-        return pool, head, self.body
+        return pool, head, body
+
+    async def read_body(self, limits: Limits) -> bytes:
+        self.share.admit()
+        return await super().read_body(limits)
 
     def error_chunk(self, error: Exception) -> ReplyChunk:
         if self.first and isinstance(error, RequestError):

@@ -20,13 +20,14 @@ from ...handler.common.errors import LoadError
 from ...handler.common.stopping import GRACE_SECONDS
 from ..api.routes import Role
 from ..auth import Tokens
+from ..budget import Budget
 from ..config import Cors, ServerConfig
 from ..management import Management
 from ..metrics import Metrics
 from ..multi_model import MultiModelManagement
 from ..registry import ModelRegistry
 from .app import App
-from .connection import Connection, Uploads
+from .connection import Connection
 from .listeners import bind
 
 
@@ -37,12 +38,11 @@ class Server(uvicorn.Server):
     def __init__(self, registry: ModelRegistry, metrics: Metrics, config: ServerConfig) -> None:
         self._registry, self._metrics, self._config = registry, metrics, config
         management = MultiModelManagement if config.is_multi_model else Management
-        self._management, self._uploads = management(registry, config), Uploads()
+        self._management, self._budget = management(registry, config), Budget(registry)
         self._has_loaded, self._deadline = False, 0.0
         self._error: Exception | None = None
         self._grpc: Any = None
         super().__init__(self._options(None))  # it serves nothing: `startup` makes each listener's own
-        registry.listeners.append(self._follow_limits)
 
     @property
     def url(self) -> str:
@@ -93,11 +93,19 @@ class Server(uvicorn.Server):
         await super().startup([])
         loop = asyncio.get_running_loop()
         for roles, sock, tls, _ in self._listeners:
-            app = App(self._registry, self._metrics, self._config, roles, self._tokens, self._management)
+            app = App(
+                self._registry,
+                self._metrics,
+                self._config,
+                roles,
+                self._tokens,
+                self._management,
+                self._budget,
+            )
             options = self._options(app)
             options.load()
             connect = partial(
-                Connection, options, self.server_state, {}, uploads=self._uploads, metrics=self._metrics
+                Connection, options, self.server_state, {}, budget=self._budget, metrics=self._metrics
             )
             self.servers.append(
                 await loop.create_server(connect, sock=sock, ssl=tls, backlog=options.backlog)
@@ -105,12 +113,17 @@ class Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 10 == 0:  # a model that is scaled up from no workers loads after the registry's change
-            self._follow_limits()
+            self._budget.follow_models()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         others = [self._grpc.stop(GRACE_SECONDS)] if self._grpc else []
         await asyncio.gather(super().shutdown([each.socket for each in self._listeners]), *others)
+        if overdue := self.server_state.tasks:  # uvicorn has cancelled them, and each now answers with a 503
+            await asyncio.wait(overdue, timeout=0.5)
+        for connection in list(self.server_state.connections):
+            if isinstance(connection, Connection) and connection.is_behind:
+                connection.transport.abort()
 
     def _options(self, app: Any) -> uvicorn.Config:
         return uvicorn.Config(
@@ -141,7 +154,9 @@ class Server(uvicorn.Server):
             from ..grpc.server import start
         except ImportError as error:
             raise LoadError(f"gRPC needs mimeserve[grpc]: {error}") from None
-        return await start(self._registry, self._management, self._tokens, self._metrics, self._config)
+        return await start(
+            self._registry, self._management, self._tokens, self._metrics, self._config, self._budget
+        )
 
     async def _load(self) -> None:
         try:
@@ -149,9 +164,6 @@ class Server(uvicorn.Server):
         except Exception as error:
             self._error = error
         self._has_loaded = True
-
-    def _follow_limits(self) -> None:
-        self._uploads.follow([pool.loaded.settings for pool in self._registry.pools if pool.loaded])
 
 
 def _cors_headers(cors: Cors | None) -> list[tuple[str, str]]:

@@ -12,6 +12,12 @@ from ...serializers.errors import RequestError
 from .logs import ensure_request_id
 from .messages import ReplyChunk, RequestHead
 
+_CHUNK_BYTES = 1024  # what the objects around a chunk's body take
+
+
+def held_bytes(chunk: ReplyChunk) -> int:
+    return len(chunk.body) + _CHUNK_BYTES
+
 
 def call_on(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *arguments: object) -> None:
     """Call it on `loop`. In a mounted application, requests and workers are on different event loops."""
@@ -32,12 +38,15 @@ class Job:
         """Whether it can go to another worker, if the one that has it fails."""
         self.runs_alone = self.has_reply = False
         self.reply_bytes = 0
-        self._loop, self._bytes_left = asyncio.get_running_loop(), settings.max_reply_bytes
+        self.hold: Callable[[int, int], None] | None = None
+        """It is given each chunk's `held_bytes` and the longest reply, and raises if there is no room."""
+        self._loop = asyncio.get_running_loop()
+        self._most_bytes = self._bytes_left = settings.max_reply_bytes
         self._replies: deque[ReplyChunk | RequestError] = deque()  # an asyncio.Queue is slow to make
         self._arrival: asyncio.Future[None] | None = None
 
     def reply(self, reply: ReplyChunk | RequestError) -> None:
-        self.may_retry, self.has_reply = False, True
+        self.may_retry, self.has_reply, self.body = False, True, b""
         if self.is_wanted:
             call_on(self._loop, self._add, reply)
 
@@ -50,22 +59,32 @@ class Job:
         self.is_wanted = self.may_retry = False
         self._put(RequestError(reason, 499, type="request.abandoned"))
 
-    async def next_chunk(self) -> ReplyChunk:
+    def release(self) -> None:
+        """Free what a withdrawn job holds, since a timer or a worker may keep the job itself for long."""
+        self.body = b""
+        self._replies.clear()
+
+    async def next_chunk(self) -> ReplyChunk | RequestError:
+        """An error is returned. Raised, its traceback would keep the request in memory."""
         if not self._replies:
             self._arrival = self._loop.create_future()
             await self._arrival
-        if isinstance(reply := self._replies.popleft(), RequestError):
-            raise reply
-        self._bytes_left += len(reply.body)
-        self.reply_bytes += len(reply.body)
+        if isinstance(reply := self._replies.popleft(), ReplyChunk):
+            self._bytes_left += len(reply.body)
+            self.reply_bytes += len(reply.body)
         return reply
 
     def _add(self, reply: ReplyChunk | RequestError) -> None:
         if self._bytes_left < 0:  # the model does not wait for a slow client, so chunks pile up here
-            self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
-        else:
-            self._bytes_left -= len(reply.body) if isinstance(reply, ReplyChunk) else 0
-            self._put(reply)
+            return self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
+        if isinstance(reply, ReplyChunk):
+            try:
+                if self.hold:
+                    self.hold(held_bytes(reply), self._most_bytes)
+                self._bytes_left -= len(reply.body)
+            except RequestError as error:
+                self.is_wanted, reply = False, error.with_traceback(None)
+        return self._put(reply)
 
     def _put(self, reply: ReplyChunk | RequestError) -> None:
         self._replies.append(reply)

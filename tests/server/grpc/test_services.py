@@ -17,6 +17,7 @@ from grpc import StatusCode
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.replay import records
 from mimeserve.server.auth import Tokens
+from mimeserve.server.budget import Budget
 from mimeserve.server.config import Address, Capture, ServerConfig, Tls
 from mimeserve.server.grpc.management import METHODS
 from mimeserve.server.grpc.messages import MESSAGES
@@ -82,7 +83,7 @@ def server(tmp_path_factory):
 
     def listen(**changes):
         changed = replace(config, **changes)
-        return run(start(registry, Management(registry, changed), tokens, metrics, changed))
+        return run(start(registry, Management(registry, changed), tokens, metrics, changed, Budget(registry)))
 
     run(registry.load())
     servers = listen()
