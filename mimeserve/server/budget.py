@@ -66,11 +66,11 @@ class Share:
             refuse(NoRoomError(budget.limit))
 
     def upload(self, size: int, refuse: Refuse) -> None:
-        """Hold `size` more bytes of a body. Until `end_upload`, another request may call `refuse`."""
+        """Like `hold_body`. Until `end_upload`, another request may call `refuse`."""
         if not self._is_closed:
             self.end_upload()
             self._budget.uploads[self] = refuse
-            self.hold_body(self._body_bytes + size)
+            self.hold_body(size)
 
     def end_upload(self) -> None:
         self._budget.uploads.pop(self, None)
@@ -97,10 +97,10 @@ class Share:
         self._add(0, change)
 
     def close(self) -> None:
-        if not self._is_closed:
-            self.end_upload()
+        self._budget.uploads.pop(self, None)
+        if self._body_bytes or self._reply_bytes:
             self._add(-self._body_bytes, -self._reply_bytes)
-            self._is_closed = True
+        self._is_closed = True
 
     def _add(self, body_bytes: int, reply_bytes: int) -> None:
         if not self._is_closed:

@@ -142,10 +142,9 @@ def _model_header(served: Served) -> str:
 
 async def _next_chunk(job: Job, call: Call) -> ReplyChunk:
     try:
-        reply = await job.next_chunk()
-    except asyncio.CancelledError as error:
-        return call.error_chunk(as_failure(error, call.is_stopping))
-    return reply if isinstance(reply, ReplyChunk) else call.error_chunk(reply)
+        return await job.next_chunk()
+    except (RequestError, asyncio.CancelledError) as error:
+        return call.error_chunk(as_failure(error.with_traceback(None), call.is_stopping))
 
 
 async def _withdraw_if_left(call: Call, pool: Pool, job: Job) -> None:

@@ -214,7 +214,7 @@ def test_no_failure_keeps_a_byte(server, stack):
         send(leaving, server, body)
         leaving.callback(rpc(leaving, server, body).cancel)
         until(lambda: held(server) > 3 * MB and len(server.pool.queue) == 3)
-    until(lambda: held(server) == len("wait 1") and not server.pool.queue)
+    until(lambda: held(server) == 0 and not server.pool.queue)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

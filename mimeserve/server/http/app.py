@@ -62,16 +62,8 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._other_protocols(scope, receive, send)
-        if "mimeserve_share" in scope:  # our own connection keeps the account, from the first byte
-            return await self._dispatch(scope, receive, send)
-        scope["mimeserve_share"] = share = Share(self._budget)
-        try:
-            return await self._dispatch(scope, receive, send)
-        finally:
-            share.close()
-            del scope["mimeserve_share"]
-
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if "mimeserve_share" not in scope:  # only our own connection opens one, at the first byte
+            return await self._with_share(scope, receive, send)
         found = self._router.find(scope)
         routes = found.get(scope["method"])
         if not routes or (self._config.cors and _is_preflight(scope)):
@@ -93,6 +85,14 @@ class App:
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
         yield
         await asyncio.to_thread(self.close)
+
+    async def _with_share(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["mimeserve_share"] = share = Share(self._budget)
+        try:
+            await self(scope, receive, send)
+        finally:
+            share.close()
+            del scope["mimeserve_share"]
 
     def _authorize(self, routes: list[Route], scope: Scope) -> Route:
         """The first route that the request's key opens."""

@@ -17,6 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 from ...serializers.errors import RequestError
 from ..budget import Budget, NoRoomError, Share
 from ..metrics import Metrics
+from ..workers.jobs import TINY_BYTES
 from ..workers.logs import log_request
 from ..workers.messages import ReplyChunk
 from .exchange import log_reply, read_headers
@@ -31,7 +32,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, *arguments: Any, budget: Budget, metrics: Metrics, **named: Any) -> None:
         super().__init__(*arguments, **named)
         self._budget, self._metrics = budget, metrics
-        self._since_progress = self._drains = 0
+        self._since_progress = self._body_bytes = self._drains = 0
         self._sent: object = None
         self._open: deque[tuple[RequestResponseCycle, Share]] = deque()
         """The requests whose replies have not ended, oldest first."""
@@ -59,7 +60,7 @@ class Connection(HttpToolsProtocol):
 
     @property
     def is_behind(self) -> bool:
-        return not self._is_open or self.transport.get_write_buffer_size() > 0
+        return self._is_lost or self.transport.is_closing() or self.transport.get_write_buffer_size() > 0
 
     async def flush(self) -> bool:
         if self._is_open and self.transport.get_write_buffer_size():
@@ -90,9 +91,10 @@ class Connection(HttpToolsProtocol):
             self._refuse_head()
         if not self._is_refused and not self._offers_upgrade():
             super().on_headers_complete()
-            self._share = Share(self._budget)
+            self._share, self._body_bytes = Share(self._budget), 0
             self._open.append((self.cycle, self._share))
-            cast("Scope", self.scope).update(mimeserve_share=self._share, mimeserve_client=self)
+            scope: Any = self.scope
+            scope["mimeserve_share"], scope["mimeserve_client"] = self._share, self
             if not self.cycle.keep_alive:  # uvicorn would close at once, even in the middle of the body
                 self.cycle.transport = SimpleNamespace(  # type: ignore[assignment]
                     write=self.transport.write, is_closing=self.transport.is_closing, close=self._close
@@ -102,11 +104,13 @@ class Connection(HttpToolsProtocol):
         self._since_progress, self._heard_at = 0, self.loop.time()
         if self._is_refused or self.cycle.response_complete:
             return
-        try:
-            self._share.upload(len(body), self.refuse)
-        except NoRoomError as error:
-            self.refuse(error.with_traceback(None))
-            return
+        self._body_bytes += len(body)
+        if self._body_bytes > TINY_BYTES:
+            try:
+                self._share.upload(self._body_bytes, self.refuse)
+            except NoRoomError as error:
+                self.refuse(error.with_traceback(None))
+                return
         # uvicorn would pause at each chunk of a large body and copy it twice more, so gather them here.
         # With no announced length, the application must see each chunk to refuse a long body early.
         if self._gathered is None and len(body) >= _LARGE_CHUNK and self._has(b"content-length"):
@@ -121,7 +125,8 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._since_progress = 0
         if not self._is_refused and not self._offers_upgrade():
-            self._share.end_upload()
+            if self._body_bytes > TINY_BYTES:
+                self._share.end_upload()
             self._hand_over()
             super().on_message_complete()
 

@@ -13,6 +13,7 @@ from ...serializers.limits import Limits, too_large
 from ..budget import SMALL_BYTES, Share
 from ..management import stock_error
 from ..metrics import Served
+from ..workers.jobs import TINY_BYTES
 from ..workers.logs import caller_id, ensure_request_id, log_request, trace_id
 from ..workers.messages import ReplyChunk
 
@@ -34,6 +35,9 @@ class Client(Protocol):
 
 
 class Exchange:
+    needs_room = False
+    """Whether it is refused, before its body is read, while the server's memory is full."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send, is_stock: bool = False) -> None:
         """With `is_stock`, a refusal has TorchServe's name for its type."""
         self._is_stock = is_stock
@@ -51,6 +55,8 @@ class Exchange:
 
     async def read_body(self, limits: Limits) -> bytes:
         """Stops at the limit, whether the length was announced or not."""
+        if self.needs_room:
+            self.share.admit()
         announced = self.headers.get("content-length", "").lstrip("0")
         if announced.isdecimal() and len(announced) < 30:
             limits.check("body_bytes", int(announced))
@@ -65,7 +71,8 @@ class Exchange:
             size += len(chunks[-1])
             if size > limits.body_bytes:
                 raise too_large("body_bytes", limits.body_bytes)
-            self.share.hold_body(size)
+            if size > TINY_BYTES:
+                self.share.hold_body(size)
             if not event.get("more_body"):
                 self.body_bytes = size
                 return b"".join(chunks)

@@ -5,7 +5,6 @@ import re
 from starlette.types import Receive, Scope, Send
 
 from ...serializers.errors import RequestError
-from ...serializers.limits import Limits
 from ..api.routes import ENDPOINT, Route
 from ..registry import ModelRegistry
 from ..workers.messages import ReplyChunk, RequestHead
@@ -18,6 +17,7 @@ _JSON_LINES = re.compile(r"application/(x-)?(ndjson|json-?l)")
 class HttpCall(Exchange):
     """HTTP's `inference.Call`."""
 
+    needs_room = True
     pool: Pool | None = None
     named_version: str | None = None
 
@@ -47,10 +47,6 @@ class HttpCall(Exchange):
             self.headers["url_path"] = sub_path
         head = RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind)
         return pool, head, body
-
-    async def read_body(self, limits: Limits) -> bytes:
-        self.share.admit()
-        return await super().read_body(limits)
 
     def error_chunk(self, error: Exception) -> ReplyChunk:
         if self.first and isinstance(error, RequestError):

@@ -12,6 +12,8 @@ from ...serializers.errors import RequestError
 from .logs import ensure_request_id
 from .messages import ReplyChunk, RequestHead
 
+TINY_BYTES = 2**12
+"""A body or a whole reply up to this size is not worth counting: a request's own objects take more."""
 _CHUNK_BYTES = 1024  # what the objects around a chunk's body take
 
 
@@ -64,14 +66,14 @@ class Job:
         self.body = b""
         self._replies.clear()
 
-    async def next_chunk(self) -> ReplyChunk | RequestError:
-        """An error is returned. Raised, its traceback would keep the request in memory."""
+    async def next_chunk(self) -> ReplyChunk:
         if not self._replies:
             self._arrival = self._loop.create_future()
             await self._arrival
-        if isinstance(reply := self._replies.popleft(), ReplyChunk):
-            self._bytes_left += len(reply.body)
-            self.reply_bytes += len(reply.body)
+        if isinstance(reply := self._replies.popleft(), RequestError):
+            raise reply
+        self._bytes_left += len(reply.body)
+        self.reply_bytes += len(reply.body)
         return reply
 
     def _add(self, reply: ReplyChunk | RequestError) -> None:
@@ -79,7 +81,7 @@ class Job:
             return self.abandon("the client fell behind the reply by more than the setting max_reply_bytes")
         if isinstance(reply, ReplyChunk):
             try:
-                if self.hold:
+                if self.hold and (len(reply.body) > TINY_BYTES or not reply.is_last):
                     self.hold(held_bytes(reply), self._most_bytes)
                 self._bytes_left -= len(reply.body)
             except RequestError as error:
