@@ -213,7 +213,7 @@ def test_no_failure_keeps_a_byte(server, stack):
         connect(leaving, server, (head(6) + "give 1") * 3)
         send(leaving, server, body)
         leaving.callback(rpc(leaving, server, body).cancel)
-        until(lambda: held(server) > 3 * MB and len(server.pool.queue) == 3)
+        until(lambda: held(server) == 3 * MB and len(server.pool.queue) == 3)
     until(lambda: held(server) == 0 and not server.pool.queue)
 
 

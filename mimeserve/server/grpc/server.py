@@ -30,7 +30,7 @@ SERVICES = {
     "management": "org.pytorch.serve.grpc.management.ManagementAPIsService",
 }
 _OPEN = f"/{SERVICES['inference']}/Ping"
-_MOST_CALLS = 1024
+_MOST_CALLS, _UNASKED_BYTES = 1024, 2**18
 _LAST_WORD_SECONDS = 0.5  # for a call that the stop has ended to send its status
 _SMALL_BYTES = 2**16  # a management request, or all of a prediction's but its inputs
 
@@ -57,6 +57,9 @@ class GrpcServers:
         options = {
             "grpc.so_reuseport": 0,  # or a second server would share the port, and get some of the calls
             "grpc.max_receive_message_length": min(most_bytes, 2**31 - 1),
+            # gRPC would let each call send tens of megabytes before we ask for its message.
+            "grpc.http2.bdp_probe": 0,
+            "grpc.http2.lookahead_bytes": _UNASKED_BYTES,
         }
         server = grpc.aio.server(
             handlers=[grpc.method_handlers_generic_handler(SERVICES[api], handlers)],
