@@ -4,8 +4,8 @@ from collections.abc import Callable
 from threading import Lock
 
 from ..handler.config.settings import Settings
+from ..machine.memory import limit_bytes
 from ..serializers.errors import RequestError
-from .memory import limit_bytes
 from .registry import ModelRegistry
 
 SMALL_BYTES = 2**16
