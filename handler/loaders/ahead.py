@@ -56,7 +56,7 @@ def _is_ours_to_load(folder: Folder) -> bool:
 @contextmanager
 def _leaving_no_threads() -> Iterator[None]:
     if is_installed("tqdm"):
-        from tqdm import tqdm
+        from tqdm import tqdm  # type: ignore[import-untyped]
 
         # A progress bar would start a thread, and make a lock that a killed worker could leave held for all.
         tqdm.monitor_interval = 0

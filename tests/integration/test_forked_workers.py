@@ -1,14 +1,16 @@
 """Forked workers answer as a fresh process does, on several threads, for every kind of model that we load."""
 
+import json
+import os
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
+import psutil
 
-from mimeserve.handler.config.environment import Environment
 from tests.support import model_kinds
+from tests.support.folders import write
 from tests.support.servers import AsgiServer
 
 FRESH = """
@@ -22,27 +24,26 @@ with open(sys.argv[1], "wb") as file:
 """
 
 
-@pytest.fixture
-def answers(tmp_path_factory):
-    """By kind: the body from a fresh process, and the replies of the server's workers."""
-    store, file = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("fresh") / "replies"
+def test_the_replies_are_those_of_a_fresh_process(tmp_path):
+    store, file = tmp_path / "store", tmp_path / "replies"
     requests = {model_kinds.write(store, kind): model_kinds.request_for(kind) for kind in model_kinds.WRITERS}
-    two = {"OMP_NUM_THREADS": "2"}
+    for path in requests:
+        manifest = json.dumps({"model": {"modelName": path.name, "modelVersion": "1.0"}})
+        write(path, {"MAR-INF/MANIFEST.json": manifest})
     server = AsgiServer(store, "--workers", 2, "--threads", 2).start()
     try:
-        command, variables = [sys.executable, "-c", FRESH, file], Environment.read(two).variables
+        command, variables = [sys.executable, "-c", FRESH, file], {**os.environ, "OMP_NUM_THREADS": "2"}
         subprocess.run(command, input=pickle.dumps(requests), env=variables, check=True, timeout=180)
-        expected, found = pickle.loads(file.read_bytes()), {}
+        expected = pickle.loads(file.read_bytes())
         server.ready()
         with ThreadPoolExecutor(4) as clients:  # at once, so that both workers get some
             for path, request in requests.items():
                 post = server.endpoint(f"/predictions/{path.name}").post
-                found[path.name] = [clients.submit(post, *request) for _ in range(4)]
+                replies = [each.result() for each in [clients.submit(post, *request) for _ in range(4)]]
+                assert {(each.status, each.body) for each in replies} == {(200, expected[path.name])}, path
+        # Below each template of libraries is one for each model that was read ahead: all but ONNX.
+        libraries = psutil.Process(server.process.pid).children()
+        models = [each for template in libraries for each in template.children() if each.children()]
+        assert [len(each.children()) for each in models] == [2] * (len(requests) - 1)
     finally:
         server.stop()
-    return {kind: (expected[kind], [each.result() for each in found[kind]]) for kind in found}
-
-
-def test_the_replies_are_those_of_a_fresh_process(answers):
-    for kind, (expected, replies) in answers.items():
-        assert [(reply.status, reply.body) for reply in replies] == [(200, expected)] * 4, kind
