@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import psutil
 
+from ..machine import memory
 from ..serializers.errors import RequestError
-from . import memory
 
 _WORKER_BYTES, _WORKER_FILES = 32 * 2**20, 8
 # These stay free for requests, and for what a load allocates between two measurements.

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from mimeserve.server import memory
+from mimeserve.machine import cgroups, memory
 
 
 def version_1(limit, used):
@@ -20,14 +20,17 @@ def version_2(limit, used):
 def mount(tmp_path, monkeypatch):
     def write(membership, groups):
         if membership:
-            (tmp_path / "membership").write_text(membership)
+            (tmp_path / "cgroup").write_text(membership)
+            (tmp_path / "mountinfo").write_text(
+                f"30 20 0:26 / {tmp_path} rw - cgroup2 cgroup2 rw\n"
+                f"31 20 0:27 / {tmp_path}/memory rw - cgroup cgroup rw,memory\n"
+            )
         for folder, files in groups.items():
             (tmp_path / folder).mkdir(parents=True, exist_ok=True)
             for name, value in files.items():
                 (tmp_path / folder / name).write_text(f"{value}\n")
 
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     return write
 
 

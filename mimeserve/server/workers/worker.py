@@ -1,13 +1,14 @@
 """A worker. One thread both loads and runs the model, since some of torch's settings are per thread."""
 
+import gc
 import io
 import os
 import signal
 import socket
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from urllib.parse import parse_qsl
 
@@ -202,6 +203,14 @@ def _was_raised_elsewhere(error: BaseException) -> bool:
     return bool(frames) and not str(frames[-1].f_globals.get("__name__")).startswith(f"{_OUR_PACKAGE}.")
 
 
+@contextmanager
+def _loading_own_process() -> Iterator[None]:
+    with allow_basic_config():
+        yield
+    gc.collect()
+    gc.freeze()  # else a request would now and then wait for a pass over all that was loaded
+
+
 def main(assignment: Assignment, predictions: socket.socket, checks: socket.socket) -> None:
     """Work in a process of its own."""
     if assignment.devices is not None:
@@ -218,6 +227,6 @@ def main(assignment: Assignment, predictions: socket.socket, checks: socket.sock
     signal.signal(signal.SIGTERM, worker.leave)
     os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
     with suppress(KeyboardInterrupt):
-        worker.run(allow_basic_config)
+        worker.run(_loading_own_process)
     if worker.has_torchserve_handler:
         exit_despite_threads(0)
