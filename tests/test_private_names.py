@@ -62,6 +62,8 @@ def http_protocol():
 # The package, a module's name or a function that makes an object, and the names that it must have.
 NAMES = [
     ("torch", "torch.utils._pytree", "tree_unflatten"),
+    ("torch", "torch", "_C._storage_Use_Count UntypedStorage._cdata"),
+    ("torch", torch.nn.ReLU, "_load_from_state_dict _load_state_dict_pre_hooks"),
     ("torch", exported_module, "_in_spec"),
     ("torch", compiled_module, "_orig_mod"),
     ("torchserve", "ts.protocol.otf_message_handler", "_retrieve_buffer _retrieve_request"),

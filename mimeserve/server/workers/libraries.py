@@ -34,7 +34,7 @@ _BY_START = {
     "xgboost": re.compile(rb"\A\x80.*xgboost\.|\A\{.{0,12}learner", re.DOTALL),
     "lightgbm": re.compile(rb"\A\x80.*lightgbm\.|\Atree\s+version=", re.DOTALL),
     "catboost": re.compile(rb"\A\x80.*catboost\.|\ACBM1", re.DOTALL),
-    "mlflow": re.compile(rb"^flavors:", re.MULTILINE),
+    "mlflow": re.compile(rb"loader_module: mlflow\.(?!sklearn|pytorch)"),
 }
 _START_BYTES, _MOST_FILES = 2**16, 200
 _CHANGES_IMPORTS = re.compile(

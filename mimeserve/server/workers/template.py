@@ -17,8 +17,8 @@ from ...handler.common.forks import close_in_forks
 from .channel import BlockingChannel
 from .messages import ImportLibraries, ReadModel
 
-# pyarrow's allocator starts this thread when it is imported, and takes care of forks itself.
-_FORK_SAFE_THREAD = "jemalloc_bg_thd"
+# Importing pyarrow or polars starts these threads. They only tidy up, and nothing waits for them.
+_HOUSEKEEPING_THREADS = ("jemalloc_bg_thd", "polars-ooc-clea")
 
 
 def prepare(task: ImportLibraries | ReadModel) -> bool:
@@ -87,7 +87,7 @@ def _has_other_threads() -> bool:
     """A child has none of them, and would wait for them or for their locks for ever."""
     os.waitpid(os.fork() or os._exit(0), 0)  # a library that allows for forks, as OpenBLAS does, ends its own
     names = [each.read_text().strip() for each in Path("/proc/self/task").glob("*/comm")]
-    return len(names) - names.count(_FORK_SAFE_THREAD) > 1
+    return sum(name not in _HOUSEKEEPING_THREADS for name in names) > 1
 
 
 def _report_endings(lifelines: dict[int, BlockingChannel]) -> None:

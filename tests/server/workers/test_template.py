@@ -20,6 +20,8 @@ print(prepare(ImportLibraries(("library",))))
             "import threading, time\nthreading.Thread(target=time.sleep, args=(60,), daemon=True).start()",
             False,
         ),
+        ("import polars, pyarrow", True),
+        ("import polars\npolars.DataFrame({'a': range(10**6)}).sort('a', descending=True)", False),
         ("device = open(__file__)", False),
         ("raise ImportError", False),
     ],
