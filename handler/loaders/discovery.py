@@ -63,9 +63,12 @@ def _load(path: Path, deployment: Deployment) -> Model:
 
 
 def _kept_session(path: Path, deployment: Deployment) -> Model | None:
-    """Only a session on one thread can be forked, since any other owns threads."""
+    """Only a session on one thread can be forked, since any other owns threads.
+
+    Random operators take their seed when the session is made, so forks would all draw the same numbers.
+    """
     variables = deployment.folder.environment.variables
-    if (thread_count(variables, ONNX_THREADS) or thread_count(variables)) != 1:
+    if (thread_count(variables, ONNX_THREADS) or thread_count(variables)) != 1 or onnx.may_be_random(path):
         kept.leave_to_workers()
         return None
     # Its folder may hold its weights.

@@ -1,5 +1,6 @@
 """An ONNX file."""
 
+import mmap
 from pathlib import Path
 
 from ..common.errors import LoadError
@@ -10,6 +11,7 @@ from .base import Deployment
 from .onnx_training import node_in_training
 
 PATTERNS = ("*.onnx",)
+_RANDOM_OPERATORS = (b"RandomNormal", b"RandomUniform", b"Multinomial", b"Bernoulli")
 
 
 def recognises(path: Path) -> bool:
@@ -40,3 +42,9 @@ def choose_providers(available: list[str], device: Device) -> list[object]:
     if kind == "cuda" and "CUDAExecutionProvider" in available:
         return [("CUDAExecutionProvider", {"device_id": int(index or 0)}), "CPUExecutionProvider"]
     return ["CPUExecutionProvider"]
+
+
+def may_be_random(path: Path) -> bool:
+    """Whether the file names a random operator, in any of its graphs or functions."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(name) >= 0 for name in _RANDOM_OPERATORS)

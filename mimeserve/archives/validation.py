@@ -21,10 +21,10 @@ _SECRETS = (".env*", "*.env", ".netrc", ".pypirc", ".npmrc", ".git-credentials")
 def check_settings(folder: Folder) -> None:
     config = folder.config()
     for key, least in LEAST_VALUES.items():  # any archive may go to TorchServe
-        if key == "responseTimeout" and isinstance(value := config.get(key), float) and value > 0:
-            logger.warning(
-                "TorchServe will ignore responseTimeout: %s, which only the ASGI server takes", value
-            )
+        value = config.get(key)
+        is_fraction = key == "responseTimeout" and isinstance(value, float) and value > 0
+        if is_fraction or (key.endswith("Timeout") and read_whole(config, key, 1) == 0):
+            logger.warning("TorchServe will ignore %s: %s, which only the ASGI server takes", key, value)
         else:
             read_whole(config, key, least)
     handler = folder.handler

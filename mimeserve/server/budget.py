@@ -1,5 +1,6 @@
 """One account of the bytes that requests and replies hold in the server, over all models and protocols."""
 
+import time
 from collections.abc import Callable
 from threading import Lock
 
@@ -10,7 +11,7 @@ from .registry import ModelRegistry
 
 SMALL_BYTES = 2**16
 """A body or a reply up to this size always has room, as its headers do."""
-_MOST_BY_DEFAULT = 2**29
+_MOST_BY_DEFAULT, _QUIET_SECONDS = 2**29, 1
 
 Refuse = Callable[[RequestError], None]
 
@@ -32,7 +33,7 @@ class Budget:
         self._registry, self._default = registry, min(limit_bytes() // 8, _MOST_BY_DEFAULT)
         self.body_bytes = self.reply_bytes = 0
         self.uploads: dict[Share, Refuse] = {}
-        """The unfinished bodies. The one that has been quiet longest comes first."""
+        """The unfinished bodies."""
         self.lock = Lock()  # a mounted application may get requests on several threads
         self.follow_models()
         registry.listeners.append(self.follow_models)
@@ -50,25 +51,31 @@ class Budget:
 class Share:
     """What one request holds. `close` gives it all back, and nothing counts after that."""
 
-    __slots__ = ("_body_bytes", "_budget", "_is_closed", "_reply_bytes")
+    __slots__ = ("_body_bytes", "_budget", "_grown_at", "_is_closed", "_reply_bytes")
 
     def __init__(self, budget: Budget) -> None:
         self._budget, self._body_bytes, self._reply_bytes, self._is_closed = budget, 0, 0, False
+        self._grown_at = 0.0
 
     def admit(self) -> None:
-        """Raise unless there is room. Uploads make way, so that stalled ones cannot shut the server."""
+        """Raise unless there is room. An upload makes way if it has stalled, or has less than this one."""
         budget = self._budget
         while budget.body_bytes + budget.reply_bytes - self._body_bytes >= budget.limit:
-            if (quietest := next((each for each in budget.uploads if each is not self), None)) is None:
+            stalled = time.monotonic() - _QUIET_SECONDS
+            worth = {each: each._body_bytes if each._grown_at > stalled else -1 for each in budget.uploads}
+            worth[self] = self._body_bytes
+            loser = min([self, *worth], key=worth.__getitem__)
+            if loser is self:
                 raise NoRoomError(budget.limit)
-            refuse = budget.uploads[quietest]
-            quietest.close()
+            refuse = budget.uploads[loser]
+            loser.close()
             refuse(NoRoomError(budget.limit))
 
     def upload(self, size: int, refuse: Refuse) -> None:
         """Like `hold_body`. Until `end_upload`, another request may call `refuse`."""
         if not self._is_closed:
-            self.end_upload()
+            if size // SMALL_BYTES > self._body_bytes // SMALL_BYTES:  # a trickle counts as a stall
+                self._grown_at = time.monotonic()
             self._budget.uploads[self] = refuse
             self.hold_body(size)
 

@@ -144,7 +144,9 @@ def _read_registration(parameters: Parameters) -> Registration:
         raise bad_parameter(f"model_name: expected letters, digits, '_', '.' and '-', found {quote(name)}")
     if handler and (handler.startswith("/") or ".." in handler):  # it would run code from outside the store
         raise bad_parameter(f"handler: expected a module, or a file in the model, found {quote(handler)}")
-    settings = {key: value for given, key in _SETTINGS.items() if (value := _whole(parameters, given, 0))}
+    numbers = {key: _whole(parameters, given, -1) for given, key in _SETTINGS.items()}
+    # 0 lifts a time limit. For another setting, it stands for the default.
+    settings = {key: value for key, value in numbers.items() if value >= (0 if "Timeout" in key else 1)}
     workers = _whole(parameters, "initial_workers", -1)
     return Registration(str(url), name, handler, settings, workers if workers >= 0 else None)
 

@@ -187,8 +187,9 @@ def test_stalled_uploads_make_way(server):
         for connection in stalled:
             connection.sendall(head(8_000_000) + b" " * 7_000_000)
         assert process.memory_info().rss - before < 100_000_000
+        time.sleep(1.1)  # until then, they may be under way
         assert say(server, "who" + " " * 7_000_000).status == 200
-        assert refusal(stalled[0]) == (503, "server.busy")
+        assert (503, "server.busy") in map(refusal, stalled)
 
 
 def test_a_client_that_stops_reading_is_let_go(server):

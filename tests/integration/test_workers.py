@@ -178,6 +178,16 @@ def test_a_replacement_that_hangs_holds_no_request_and_is_tried_again(tmp_path):
         assert "it took over 14 seconds (the setting startupTimeout). Trying again" in server.log
 
 
+def test_a_template_that_hangs_is_killed(tmp_path):
+    with AsgiServer(frail_model(tmp_path, "startupTimeout: 6")) as server:
+        worker = psutil.Process(say(server, "who").json())
+        template = worker.parent()
+        template.suspend()
+        worker.kill()
+        until(lambda: is_gone(template))
+        until(lambda: say(server, "who").status == 200)
+
+
 def test_a_killed_server_takes_a_worker_that_holds_the_gil_with_it(tmp_path):
     with AsgiServer(frail_model(tmp_path, "minWorkers: 2")) as server, ThreadPoolExecutor(1) as threads:
         family = psutil.Process(server.process.pid).children(recursive=True)

@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from mimeserve.server import budget
+from mimeserve.server.budget import Budget, NoRoomError, Share
 from mimeserve.server.config import Address, ServerConfig, Tls
 from mimeserve.server.grpc.messages import MESSAGES
 from mimeserve.server.grpc.server import SERVICES
@@ -252,3 +253,15 @@ def test_what_is_left_when_the_time_to_stop_runs_out_gets_a_503(tmp_path, stack,
     assert (call.code(), call.details().split()[-1]) == (grpc.StatusCode.UNAVAILABLE, "server.not_ready")
     assert logged(caplog) == [503] * 5
     assert held(server) == 0
+
+
+def test_an_upload_that_is_under_way_is_not_refused_for_a_newer_one():
+    budget = Budget(SimpleNamespace(pools=[], listeners=[]))
+    budget.limit, refused = 10 * 2**20, []
+    old, middle, new = (Share(budget) for _ in range(3))
+    old.upload(9 * 2**20, lambda _: refused.append("old"))
+    middle.upload(2 * 2**20, lambda _: refused.append("middle"))
+    with pytest.raises(NoRoomError):
+        new.upload(2**20, lambda _: refused.append("new"))
+    old.upload(20 * 2**20, lambda _: refused.append("old"))
+    assert not refused

@@ -46,7 +46,7 @@ class Module(Model):
         self.native.eval()
         require_eval_mode(self.native)
         if isinstance(self.native, torch.jit.ScriptModule):
-            _start_torchscript()
+            start_torchscript()
 
     def predict(self, given: Input) -> Any:
         if given.origin == "user":
@@ -160,6 +160,6 @@ class Module(Model):
 
 
 @cache
-def _start_torchscript() -> None:
+def start_torchscript() -> None:
     """The first graph to run in a process builds the optimiser's tables, which takes 40 ms."""
     torch.jit.CompilationUnit("def run(x):\n    return x.softmax(0)\n").run(torch.zeros(1))

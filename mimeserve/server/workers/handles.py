@@ -89,6 +89,8 @@ class ProcessHandle(WorkerHandle):
     def kill(self) -> None:
         if self._process:
             self._process.kill()
+        elif self._lease.awaited:  # the worker is not there yet, because its template hangs
+            self._lease.awaited.kill()
 
     async def release(self) -> None:
         await self._launcher.release(self._lease)
@@ -99,7 +101,7 @@ class ProcessHandle(WorkerHandle):
         mark_process_dead(self._process.pid, self._metrics_folder)  # type: ignore[no-untyped-call]
 
     async def _launch(self, assignment: Assignment) -> socket.socket:
-        self.pid = 0
+        self.pid, self._process = 0, None
         process = self._process = await self._launcher.start(self._lease, assignment)
         self.pid, self.channel, self._ended = process.pid, process.channel, process.ended
         return process.side

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ...handler.common.errors import log
 from ...handler.config.environment import THREADS
 from ...machine.processors import gpus, threads_each
 from .libraries import libraries_of
@@ -17,6 +18,50 @@ from .messages import Assignment, ImportLibraries, ReadModel
 from .processes import Command, Process, SpareFiles
 
 _MAY_USE_A_GPU = {"torch", "onnxruntime"}
+
+
+class Template:
+    """The server's side of a template."""
+
+    process: Process | None = None
+
+    def __init__(self, origin: Command | Process, task: object, spare: SpareFiles) -> None:
+        self._origin, self._has_refused = origin, False
+        self._starting = asyncio.create_task(self._start(task, spare))
+
+    @property
+    def is_lost(self) -> bool:
+        """It has ended, or could not start, so another is worth trying."""
+        has_ended = self.process is None or self.process.ended.done()
+        return self._starting.done() and has_ended and not self._has_refused
+
+    async def ready(self) -> Process | None:
+        await asyncio.wait([self._starting])
+        return None if self.is_lost or self._has_refused else self.process
+
+    def kill(self) -> None:
+        if isinstance(stuck := self.process or self._origin, Process):
+            stuck.kill()
+
+    async def end(self) -> None:
+        self._starting.cancel()
+        await asyncio.wait([self._starting])
+        await self._end_process()
+
+    async def _start(self, task: object, spare: SpareFiles) -> None:
+        with suppress(OSError, EOFError):
+            self.process = await Process.start(self._origin, task, spare)
+            self.process.side.setblocking(False)
+            if (await self.process.channel.receive())[0]:
+                return
+            self._has_refused = True
+        await self._end_process()
+
+    async def _end_process(self) -> None:
+        if self.process:
+            self.process.side.close()
+            self.process.channel.close()
+            await self.process.end()
 
 
 @dataclass(eq=False)
@@ -27,13 +72,15 @@ class Lease:
     has_plan: bool = False
     modules: tuple[str, ...] | None = None
     templates: set[Hashable] = field(default_factory=set)
+    awaited: Template | None = None
+    """The template that its worker's start depends on at the moment."""
 
 
 class Launcher:
     def __init__(self, command: Command, threads: int | None) -> None:
         self._command, self._asked_threads, self._gpus = command, threads, gpus(command.variables)
         self._leases: list[Lease] = []
-        self._templates: dict[Hashable, asyncio.Task[Process | None]] = {}
+        self._templates: dict[Hashable, Template] = {}
         self._spare = SpareFiles()
         self._threads = 0
 
@@ -53,15 +100,11 @@ class Launcher:
         """End the templates that no other worker needs."""
         self._leases, self._threads = [each for each in self._leases if each is not lease], 0
         unused = lease.templates.difference(*(each.templates for each in self._leases))
-        tasks = [task for key, task in self._templates.items() if key in unused]
-        self._templates = {key: task for key, task in self._templates.items() if key not in unused}
+        templates = [self._templates.pop(key) for key in list(self._templates) if key in unused]
         if not self._leases:
             self._spare.close()
-        for task in reversed(tasks):  # a model's template goes before the one that it was forked from
-            task.cancel()
-            await asyncio.wait([task])
-            if not task.cancelled() and (template := task.result()):
-                await _end(template)
+        for template in reversed(templates):  # a model's goes before the one that it was forked from
+            await template.end()
 
     async def start(self, lease: Lease, assignment: Assignment) -> Process:
         if not lease.has_plan:
@@ -73,6 +116,7 @@ class Launcher:
         if template := await self._template_for(lease, assignment):
             with suppress(ConnectionError, EOFError):  # it has just ended
                 return await Process.start(template, assignment._replace(threads=self.threads), self._spare)
+        lease.awaited = None
         command = self._on_threads(assignment.threads)._replace(
             paths=list(filter(None, [assignment.packages]))
         )
@@ -94,37 +138,25 @@ class Launcher:
             return None
         # OpenMP hangs in a child if its parent has ever computed on several threads.
         shared = await self._template(lease, modules, self._on_threads(1), ImportLibraries(modules))
+        if not shared:
+            log.info(
+                "mimeserve: %s: its libraries cannot be shared, so a worker starts afresh", assignment.path
+            )
         if not shared or (self._gpus and lease.devices and _MAY_USE_A_GPU.intersection(modules)):
             return shared
         key = repr((assignment.path, assignment.manifest))
-        return await self._template(lease, key, shared, ReadModel(assignment)) or shared
+        own = await self._template(lease, key, shared, ReadModel(assignment))
+        lease.awaited = self._templates[key if own else modules]
+        return own or shared
 
     async def _template(
         self, lease: Lease, key: Hashable, origin: Command | Process, task: object
     ) -> Process | None:
         lease.templates.add(key)
-        known = self._templates.get(key)
-        if known and known.done() and (old := known.result()) and old.ended.done():
-            old.side.close()
-            known = None
-        if not known:
-            known = self._templates[key] = asyncio.create_task(self._start_template(origin, task))
-        return await asyncio.shield(known)
-
-    async def _start_template(self, origin: Command | Process, task: object) -> Process | None:
-        template, may_fork = None, False
-        try:
-            with suppress(OSError, EOFError):
-                template = await Process.start(origin, task, self._spare)
-                template.side.setblocking(False)
-                may_fork = (await template.channel.receive())[0]
-        finally:
-            if template and not may_fork:
-                await _end(template)
-        return template if may_fork else None
-
-
-async def _end(template: Process) -> None:
-    template.side.close()
-    template.channel.close()
-    await template.end()
+        old = self._templates.get(key)
+        if old is None or old.is_lost:
+            self._templates[key] = Template(origin, task, self._spare)
+            if old:
+                await old.end()
+        lease.awaited = self._templates[key]
+        return await lease.awaited.ready()

@@ -16,7 +16,7 @@ from .jobs import Job, call_on
 from .limits import Limits
 from .messages import Assignment, Loaded, RequestHead
 from .queue import JobQueue, worker_of
-from .slot import Events, WorkerSlot, load_failed, not_ready
+from .slot import Events, Plan, WorkerSlot, load_failed, not_ready
 
 _CHECK_SECONDS = 10
 
@@ -164,8 +164,8 @@ class Pool:
             assignment = Assignment(
                 str(folder.path), folder.manifest, folder.server_settings, self._packages, devices
             )
-            seconds = self.limits.startup_seconds
-            self.slots.append(WorkerSlot(index, self._new_worker(), assignment, self.source, seconds, events))
+            plan = Plan(assignment, self.source, self.limits.startup_seconds, self.load_seconds)
+            self.slots.append(WorkerSlot(index, self._new_worker(), plan, events))
 
     async def _settle(self, leaving: list[WorkerSlot], end: float) -> bool:
         await asyncio.gather(*(slot.stop(end) for slot in leaving))

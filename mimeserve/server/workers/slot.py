@@ -15,8 +15,9 @@ from .messages import Assignment, Loaded, ReplyChunk
 from .timing import TIMEOUT_SETTINGS
 
 _RETRY_SECONDS, _SLOW_SECONDS, _EXIT_SECONDS = 2, 120, 2
+_QUICK_RESTARTS = 5
 _PATIENCE_SECONDS = 10
-"""Requests wait for a replacement this long, and twice as long as the last load took besides."""
+"""Requests wait for a new worker this long, and twice as long as the last load took besides."""
 
 
 class Events(NamedTuple):
@@ -29,28 +30,32 @@ class Events(NamedTuple):
     load_failed: Callable[[str], None]
 
 
+class Plan(NamedTuple):
+    """What a slot's workers are to load, and how long they may take."""
+
+    assignment: Assignment
+    source: str
+    startup_seconds: float
+    usual_seconds: float
+    """What the pool's other workers took, or 0 if none has loaded."""
+
+
 class WorkerSlot:
-    def __init__(
-        self,
-        index: int,
-        worker: WorkerHandle,
-        assignment: Assignment,
-        source: str,
-        startup_seconds: float,
-        events: Events,
-    ) -> None:
-        self.index, self.worker, self._assignment, self._source = index, worker, assignment, source
-        self._startup_seconds, self._events = startup_seconds or math.inf, events
+    def __init__(self, index: int, worker: WorkerHandle, plan: Plan, events: Events) -> None:
+        self.index, self.worker, self._events = index, worker, events
+        self._assignment, self._source, self._startup_seconds, self.load_seconds = plan
         self.is_ready = self._has_timed_out = False
         self.loaded: Loaded | None = None
         self.outage: RequestError | None = None
         """The reply to a request that no other slot can take. With none, such a request waits."""
-        self.started_at, self.load_seconds = time.time(), 0.0
+        self.started_at = time.time()
         self.has_tried = asyncio.Event()
         """Its first worker has loaded or failed."""
         self._jobs: dict[int, Job] = {}
         """The unanswered jobs of its batch, by the number that each chunk of a job's reply must carry."""
         self._numbers = itertools.count()
+        self._unused_workers = 0
+        """How many in a row have loaded, and have had no batch."""
         self._timer: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
         self._task = self._loop.create_task(self._supervise())
@@ -68,6 +73,7 @@ class WorkerSlot:
             time.perf_counter(),
             self.worker,
         )
+        self._unused_workers = 0
         may_retry = len(batch) > 1 and self.loaded.may_retry and worker.is_replaceable
         for place, (number, job) in enumerate(self._jobs.items(), 1):
             worker.channel.send((len(batch) - place, number, worker.threads, *job.head), job.body)
@@ -109,6 +115,8 @@ class WorkerSlot:
                 return
             if isinstance(first, Loaded):
                 log.warning("mimeserve: %s: %s: starting another", self._source, ending)
+                if self._unused_workers > _QUICK_RESTARTS:
+                    await asyncio.sleep(_RETRY_SECONDS)
             else:
                 self._begin_outage(load_failed())
                 self._events.load_failed(first or f"cannot load the model: {ending}")
@@ -117,12 +125,12 @@ class WorkerSlot:
     async def _load(self) -> Loaded | str:
         """What the worker has loaded, or why it has not. The reason is empty if it ended without one."""
         self.started_at, began = time.time(), self._loop.time()
-        loading, limit = self._loop.create_task(self._start_worker()), self._startup_seconds
+        loading, limit = self._loop.create_task(self._start_worker()), self._startup_seconds or math.inf
         try:
-            if self.loaded and (patience := _PATIENCE_SECONDS + 2 * self.load_seconds) < limit:
+            if self.load_seconds and (patience := _PATIENCE_SECONDS + 2 * self.load_seconds) < limit:
                 if not (await asyncio.wait([loading], timeout=patience))[0]:
                     log.warning("mimeserve: %s: a new worker has not loaded in %d s", self._source, patience)
-                    self._begin_outage(not_ready("a worker has ended, and its replacement is still loading"))
+                    self._begin_outage(not_ready("a new worker is still loading"))
                 limit -= patience
             if not (await asyncio.wait([loading], timeout=None if limit == math.inf else limit))[0]:
                 self.worker.kill()
@@ -146,6 +154,7 @@ class WorkerSlot:
 
     async def _serve(self, loaded: Loaded) -> None:
         self.is_ready, self.loaded = True, loaded
+        self._unused_workers += 1
         self.has_tried.set()
         self._recover()
         self._events.idle(self)

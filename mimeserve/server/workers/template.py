@@ -72,8 +72,13 @@ def serve_forks(requests: socket.socket) -> list[socket.socket]:
 
 
 def _import(task: ImportLibraries) -> bool:
-    for name in (f"{__package__}.worker", *task.modules):
-        importlib.import_module(name)
+    for name in (".worker", "...handler.loaders.ahead", "numpy.ma", *task.modules):
+        importlib.import_module(name, __package__)
+    if "torch" in task.modules:
+        from ...handler.loaders import state_dict  # noqa: F401
+        from ...handler.models.networks.module import start_torchscript
+
+        start_torchscript()  # its tables take 8 MB
     return True
 
 

@@ -14,6 +14,7 @@ import cloudpickle
 import joblib
 import mlflow.pyfunc
 import numpy as np
+import onnx
 import pytest
 import torch
 from sklearn.linear_model import Ridge
@@ -150,6 +151,15 @@ def test_an_archive(tmp_path):
 
 def test_onnx_on_several_threads_is_not_kept(tmp_path):
     assert not is_kept(linear_folder(tmp_path, "onnx"), threads=2)
+
+
+def test_onnx_that_draws_random_numbers_is_not_kept(tmp_path):
+    ends = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, 3])] for name in "xy"]
+    for operator, expected in (("Relu", True), ("RandomNormalLike", False)):
+        graph = onnx.helper.make_graph([onnx.helper.make_node(operator, ["x"], ["y"])], "net", *ends)
+        opsets = [onnx.helper.make_opsetid("", 17)]
+        onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), tmp_path / "model.onnx")
+        assert is_kept(tmp_path) == expected
 
 
 def test_tensorflow_is_not_imported(tmp_path):
