@@ -154,7 +154,9 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, output, files
 def test_a_timeout_that_only_the_asgi_server_takes_is_packed_with_a_warning(model, output, caplog):
     package(write(model, {"model-config.yaml": "responseTimeout: 1.5"}), output)
     assert output.exists() and "TorchServe will ignore responseTimeout: 1.5" in caplog.text
-    package(write(model, {"model-config.yaml": "startupTimeout: 0"}), output.with_stem("lifted"))
+    package(
+        write(model, {"model-config.yaml": "startupTimeout: 0"}), output.with_name(f"lifted-{output.name}")
+    )
     assert "TorchServe will ignore startupTimeout: 0" in caplog.text
 
 

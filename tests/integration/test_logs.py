@@ -31,7 +31,7 @@ def server(folder):
 def logged(server, **wanted):
     """A line is written after the reply, so it may take a moment."""
     for _ in range(500):
-        lines = [json.loads(line) for line in server.log.splitlines() if line.startswith("{")]
+        lines = [json.loads(line) for line in server.log.split("\n")[:-1] if line.startswith("{")]
         if found := [line for line in lines if wanted.items() <= line.items()]:
             (line,) = found
             return line

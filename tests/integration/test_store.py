@@ -105,6 +105,7 @@ def test_a_model_is_described_as_torchserve_describes_it(torchserve, tmp_path):
         [ours], [theirs] = server.endpoint(path).get().json(), torchserve.manage("GET", path)
     assert ours.pop("workers")[0].keys() <= theirs["workers"][0].keys()
     assert (ours.pop("modelUrl"), ours.pop("loadedAtStartup")) == ("told", True)  # theirs was registered
+    assert (ours.pop("startupTimeout"), theirs["startupTimeout"]) == (600, 120)
     assert ours == {key: theirs[key] for key in ours}
     assert ours["customizedMetadata"] == {"described": "True"}
 

@@ -179,7 +179,7 @@ def test_a_replacement_that_hangs_holds_no_request_and_is_tried_again(tmp_path):
 
 
 def test_a_template_that_hangs_is_killed(tmp_path):
-    with AsgiServer(frail_model(tmp_path, "startupTimeout: 6")) as server:
+    with AsgiServer(frail_model(tmp_path, "")) as server:
         worker = psutil.Process(say(server, "who").json())
         template = worker.parent()
         template.suspend()

@@ -139,9 +139,7 @@ class Launcher:
         # OpenMP hangs in a child if its parent has ever computed on several threads.
         shared = await self._template(lease, modules, self._on_threads(1), ImportLibraries(modules))
         if not shared:
-            log.info(
-                "mimeserve: %s: its libraries cannot be shared, so a worker starts afresh", assignment.path
-            )
+            log.info("mimeserve: %s: a worker starts afresh, with no template", assignment.path)
         if not shared or (self._gpus and lease.devices and _MAY_USE_A_GPU.intersection(modules)):
             return shared
         key = repr((assignment.path, assignment.manifest))

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from .channel import AsyncChannel, socket_pair
 from .logs import LogConfig
 
-_SPARE_FILES = 16
+_SPARE_FILES, _REPORT_SECONDS = 16, 3
 
 
 class Command(NamedTuple):
@@ -66,6 +67,7 @@ class Process:
         self.pid, self.channel, self.side = pid, channel, side
         self.ended = ended
         """Its result is the exit status."""
+        self._template: Process | None = None
         ended.add_done_callback(self._clean_up)
 
     @classmethod
@@ -90,15 +92,20 @@ class Process:
             undo.pop_all()
         ended.add_done_callback(lambda _: lifeline.close())
         channel.send(task)
-        return cls(pid, ended, channel, ours[2])
+        process = cls(pid, ended, channel, ours[2])
+        process._template = None if isinstance(origin, Command) else origin
+        return process
 
     def kill(self) -> None:
         if not self.ended.done():
             self._kill_group()
 
     async def end(self) -> None:
+        deadline = time.monotonic() + _REPORT_SECONDS
         while not self.ended.done():
             self.kill()
+            if self._template and time.monotonic() > deadline:  # it hangs, and so does not report the end
+                self._template.kill()
             await asyncio.wait([self.ended], timeout=0.1)
 
     def _kill_group(self) -> None:
