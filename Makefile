@@ -112,10 +112,10 @@ BORROW = echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" \
 
 # Each peer has an environment of its own. `make bench ARGS="--quick http"` runs a part, and
 # `make bench ARGS="--publish http"` writes that part into docs/benchmark-results.md.
-# MLServer unpickles a model that .venv has fitted, so it gets the same scikit-learn.
+# MLServer unpickles models that .venv has fitted, so it gets the same versions of their libraries.
 # Its workers crash at start under the newest uvloop.
 PEER_mlserver = mlserver==1.7.1 mlserver-sklearn==1.7.1 uvloop==0.21.0 \
-	$(shell $(BIN)/python -m pip freeze | grep '^scikit-learn==')
+	$(shell $(BIN)/python -m pip freeze | grep -E '^(scikit-learn|xgboost-cpu|lightgbm)==')
 PEER_mosec := mosec==0.9.8 numpy
 PEER_litserve := litserve==0.2.19 numpy
 

@@ -11,7 +11,7 @@ from benchmarks.report import Report
 
 # The figures that a user decides by, which make up the results page.
 PUBLISHED = ("http", "throughput", "fallbacks", "handlers", "workers")
-PUBLISHED += ("tables", "batch", "embeddings", "photographs")
+PUBLISHED += ("tables", "table_servers", "batch", "embeddings", "photographs")
 # These only print their tables, and fail the run on a missed target.
 UNPUBLISHED = ("codecs", "pairs", "wheels", "overheads", "refusals", "memory", "replay")
 SECTIONS = PUBLISHED + UNPUBLISHED
@@ -25,7 +25,15 @@ def main() -> int:
         "--quick", action="store_true", help="few rounds: tries the harness, and proves no speed"
     )
     mode.add_argument("--publish", action="store_true", help="rewrite these sections of the results page")
+    parser.add_argument(
+        "--runs",
+        type=int,
+        metavar="N",
+        help="repeat http, throughput, tables and table_servers (default: 3 when publishing, or else 1)",
+    )
     arguments = parser.parse_args()
+    if arguments.runs is not None and arguments.runs < 1:
+        parser.error("--runs must be at least 1")
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"no section {unknown[0]!r}: choose from {', '.join(SECTIONS)}")
     if arguments.publish and (unpublished := [name for name in arguments.sections if name in UNPUBLISHED]):
@@ -43,7 +51,7 @@ def main() -> int:
     from benchmarks.publish import publish
     from benchmarks.servers import ROOT
 
-    report = Report(arguments.quick)
+    report = Report(arguments.quick, arguments.runs or (3 if should_publish else 1))
     for name in arguments.sections or SECTIONS:
         section, start = import_module(f"benchmarks.{name}"), time.monotonic()
         report.begin(section.__doc__)

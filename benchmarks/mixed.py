@@ -1,15 +1,20 @@
-"""A table of mixed numbers and text, and the scikit-learn pipeline that scores it."""
+"""A table of mixed numbers and text, and the scikit-learn pipelines that score it."""
 
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier
 
 CSV, JSON, LINES = "text/csv", "application/json", "application/jsonlines"
 PARQUET = "application/vnd.apache.parquet"
@@ -24,6 +29,15 @@ TEXTS = {
     "contract": ["monthly", "one year", "two years"],
     "device": [f"model {letter}" for letter in "ABCDEFGHIJKL"],
 }
+LOGISTIC = "logistic regression"
+# Default sizes, and one thread each.
+LAST_STEPS = {
+    LOGISTIC: LogisticRegression(),
+    "random forest": RandomForestClassifier(random_state=0),
+    "histogram boosting": HistGradientBoostingClassifier(random_state=0),
+    "XGBoost": XGBClassifier(n_jobs=1),
+    "LightGBM": LGBMClassifier(n_jobs=1, verbose=-1),
+}
 
 
 def frame(rows: int, seed: int = 0, with_ids: bool = False) -> pd.DataFrame:
@@ -37,29 +51,34 @@ def frame(rows: int, seed: int = 0, with_ids: bool = False) -> pd.DataFrame:
 
 
 @cache
-def pipeline() -> Pipeline:
+def pipeline(last_step: str) -> Pipeline:
     table = frame(2000, seed=1)
     risk = table["amount_0"] - table["count_0"] / 20 + 20 * (table["plan"] == "basic")
     churned = risk + np.random.default_rng(2).normal(0, 15, len(table)) > 32
-    columns = ColumnTransformer(
-        [("numbers", StandardScaler(), NUMBERS), ("texts", OneHotEncoder(handle_unknown="ignore"), [*TEXTS])]
-    )
-    return make_pipeline(columns, LogisticRegression()).fit(table, churned.astype(int))
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    texts = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder(handle_unknown="ignore"))
+    columns = ColumnTransformer([("numbers", numbers, NUMBERS), ("texts", texts, [*TEXTS])])
+    return make_pipeline(columns, LAST_STEPS[last_step]).fit(table, churned.astype(int))
 
 
 def answer(table: pd.DataFrame) -> pd.DataFrame:
-    """What scikit-learn itself says of each row, after its id if it has one."""
-    model = pipeline()
+    """What the logistic pipeline itself says of each row, after its id if it has one."""
+    model = pipeline(LOGISTIC)
     found = pd.DataFrame(model.predict_proba(table), columns=model.classes_).add_prefix("probability_")
     return table.filter([ID]).assign(label=model.predict(table)).join(found)
 
 
-def save_model(folder: Path, settings: str = "") -> Path:
+def save_model(folder: Path, settings: str = "", last_step: str = LOGISTIC) -> Path:
     folder.mkdir(parents=True)
-    joblib.dump(pipeline(), folder / "model.joblib")
+    joblib.dump(pipeline(last_step), folder / "model.joblib")
     if settings:
         (folder / "model-config.yaml").write_text(f"handler: {{{settings}}}")
     return folder
+
+
+def versions(*others: str) -> str:
+    names = ("pandas", "pyarrow", "scikit-learn", "xgboost-cpu", "lightgbm", *others)
+    return f"With {', '.join(f'{name} {version(name)}' for name in names)}."
 
 
 def write(table: pd.DataFrame, content_type: str) -> bytes:

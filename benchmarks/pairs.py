@@ -12,7 +12,7 @@ from benchmarks.fallbacks import ROUNDS, SPEED_UPS
 from benchmarks.report import Report
 from benchmarks.servers import OURS, STOCK
 from benchmarks.workload import FORMATS
-from tests.folders import environment_without
+from tests.support.folders import environment_without
 
 
 def compare(report: Report, python: str | Path, setup: str) -> None:

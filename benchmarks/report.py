@@ -1,9 +1,18 @@
 """What a run finds: Markdown, printed as it grows, and the targets that were missed."""
 
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from benchmarks.timing import Middle, Results, Runs
+
+Case = TypeVar("Case")
+
 
 class Report:
-    def __init__(self, quick: bool) -> None:
-        self.quick = quick
+    def __init__(self, quick: bool, runs: int = 1) -> None:
+        self.quick, self.runs = quick, runs
         self.missed: list[str] = []
         self.lines: list[str] = []  # of the section under way
         # Milliseconds for JSON over HTTP, by rows and contestant. The plot is drawn from them.
@@ -12,6 +21,20 @@ class Report:
 
     def rounds(self, full: int) -> int:
         return max(1, full // 20) if self.quick else full
+
+    def repeat(self, measure: Callable[[], dict[Case, Results]]) -> dict[Case, Runs]:
+        """Call `measure` once for each run. It starts its own servers, so that runs share no state."""
+        found = []
+        for run in range(1, self.runs + 1):
+            start = time.monotonic()
+            found.append(measure())
+            print(f"(run {run} took {time.monotonic() - start:.0f} s; median ms)", file=sys.stderr)
+            for case, results in found[-1].items():  # shows whose time moves when a ratio does
+                times = (f"{name} {_show(results.median(name) * 1e3)}" for name in results.costs)
+                print(f"  {case}: {'; '.join(times)}", file=sys.stderr)
+        if self.runs > 1:
+            self.say("", f"Each figure is the median of {self.runs} runs. A ratio's range is in brackets.")
+        return {case: Runs([each[case] for each in found]) for case in found[0]}
 
     def begin(self, title: str) -> None:
         self.lines, self.latencies, self.peers = [], {}, ()
@@ -46,6 +69,8 @@ class Report:
 
 
 def _show(cell: object) -> str:
+    if isinstance(cell, Middle) and len(cell.values) > 1:
+        return f"{_show(float(cell))} ({_show(min(cell.values))} to {_show(max(cell.values))})"
     if isinstance(cell, float):
         return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:#.3g}"
     return f"{cell:,}" if isinstance(cell, int) else str(cell)

@@ -10,14 +10,15 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
-from benchmarks.client import LOOPBACK, Connection, Endpoint
-from benchmarks.workload import floats, save_model
+from benchmarks.client import LOOPBACK, Connection, Endpoint, latencies
+from benchmarks.workload import JSON, floats, save_model
 from tests.support.servers import Server, sagemaker_container
 
 HERE = Path(__file__).resolve().parent
@@ -39,7 +40,7 @@ def torchserve(python: str | Path = sys.executable) -> Server:
 
 
 def add_stock(server: Server) -> Endpoint:
-    return _register(server, save_model(server.folder / "stock"))
+    return register(server, save_model(server.folder / "stock"))
 
 
 def add_ours(server: Server, settings: str = "", **parameters: int) -> Endpoint:
@@ -47,14 +48,17 @@ def add_ours(server: Server, settings: str = "", **parameters: int) -> Endpoint:
 
 
 def add_folder(server: Server, source: Path, **parameters: int) -> Endpoint:
-    archive = server.folder / f"mimeserve-{source.name}.mar"
+    return register(server, package(source, server.folder), **parameters)
+
+
+def package(source: Path, folder: Path) -> Path:
+    """The archive that `mimeserve package` makes, unpacked under `folder`."""
+    archive = folder / f"mimeserve-{source.name}.mar"
     command = [sys.executable, "-m", "mimeserve", "package", source, "-o", archive]
-    subprocess.check_output(
-        command, cwd=server.folder, env=os.environ | ENVIRONMENT, stderr=subprocess.STDOUT
-    )
+    subprocess.check_output(command, cwd=folder, env=os.environ | ENVIRONMENT, stderr=subprocess.STDOUT)
     with zipfile.ZipFile(archive) as packed:
         packed.extractall(archive.with_suffix(""))
-    return _register(server, archive.with_suffix(""), **parameters)
+    return archive.with_suffix("")
 
 
 def add_floor(server: Server) -> Endpoint:
@@ -63,16 +67,28 @@ def add_floor(server: Server) -> Endpoint:
     model = {"modelName": "floor", "modelVersion": "1.0", "handler": "empty.py"}
     (folder / "MAR-INF/MANIFEST.json").write_text(json.dumps({"runtime": "python", "model": model}))
     (folder / "empty.py").write_text("def handle(data, context):\n    return data and [b'[]'] * len(data)\n")
-    return _register(server, folder)._replace(predicts=False)
+    return register(server, folder)._replace(predicts=False)
 
 
-def _register(server: Server, folder: Path, **parameters: int) -> Endpoint:
+def warm_up(floor: Endpoint, requests: int) -> None:
+    """Have Java compile its paths for small and large bodies. The empty handler gets there soonest."""
+    latencies({FLOOR: floor}, 1, JSON, JSON, requests)
+    latencies({FLOOR: floor}, 1000, JSON, JSON, requests // 100)
+
+
+def register(server: Server, folder: Path, **parameters: int) -> Endpoint:
     server.register(folder.name, folder, **parameters)
     return Endpoint(server.port, f"/predictions/{folder.name}")
 
 
 def peer_python(name: str) -> Path:
     return ROOT / ".envs" / f"peer-{name.lower()}" / "bin" / "python"
+
+
+def start_all(stack: ExitStack, servers: Mapping[str, AbstractContextManager[Any]]) -> dict[str, Any]:
+    """Enter them two at a time, in order, so the slowest should be first. `stack` stops them."""
+    with ThreadPoolExecutor(2) as pool:
+        return dict(zip(servers, pool.map(stack.enter_context, servers.values()), strict=True))
 
 
 @contextmanager
@@ -124,10 +140,7 @@ def free_ports(count: int) -> list[int]:
         ]
 
 
-def command_for(
-    name: str, folder: Path, runtime: dict[str, object] | None = None
-) -> tuple[list[object], Endpoint]:
-    """`runtime` is MLServer's, in place of the one for the torch model."""
+def command_for(name: str, folder: Path) -> tuple[list[object], Endpoint]:
     (port,) = free_ports(1)
     python = peer_python(name)
     if name == ASGI:
@@ -139,7 +152,7 @@ def command_for(
     elif name == "MLServer":
         # With no pool, the model runs in the server's process, which saves a hop.
         command, port = mlserver_command(folder, workers=0)
-        model = {"name": "model", "implementation": "on_mlserver.Model"} | (runtime or {})
+        model = {"name": "model", "implementation": "on_mlserver.Model"}
         (folder / "model-settings.json").write_text(json.dumps(model))
         endpoint = Endpoint(port, "/v2/models/model/infer", speaks_v2=True)
     elif name == "mosec":

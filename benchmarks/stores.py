@@ -69,8 +69,11 @@ def serving(
         for folder in folders:
             folder.mkdir()
             scripted.save(str(folder / "model.pt"))
-        prepare = _for_mlserver if name == MLSERVER else _for_torchserve
-        command, endpoints, management_port = prepare(name, folders, workers)
+        if name == MLSERVER:
+            command, endpoints = mlserver_store(folders, workers, "on_mlserver.Model")
+            management_port = None
+        else:
+            command, endpoints, management_port = torchserve_store(name, folders, workers)
         array, form = floats(rows, net[0].in_features), JSON if name == MLSERVER else NPY
         exchanges = [
             Exchange(each, each.request(array, form, form), each.checker(array, form, net))
@@ -93,19 +96,17 @@ def await_answer(exchange: Exchange) -> None:
         sys.exit(f"{exchange.endpoint.path} does not answer")
 
 
-def _for_mlserver(_: str, folders: list[Path], workers: int) -> tuple[list[object], list[Endpoint], None]:
+def mlserver_store(folders: list[Path], workers: int, runtime: str) -> tuple[list[object], list[Endpoint]]:
     for folder in folders:
-        settings = {"name": folder.name, "implementation": "on_mlserver.Model"}
+        settings = {"name": folder.name, "implementation": runtime}
         (folder / "model-settings.json").write_text(json.dumps(settings))
     command, port = mlserver_command(folders[0].parent, workers)
-    return (
-        command,
-        [Endpoint(port, f"/v2/models/{each.name}/infer", speaks_v2=True) for each in folders],
-        None,
-    )
+    return command, [Endpoint(port, f"/v2/models/{each.name}/infer", speaks_v2=True) for each in folders]
 
 
-def _for_torchserve(name: str, folders: list[Path], workers: int) -> tuple[list[object], list[Endpoint], int]:
+def torchserve_store(
+    name: str, folders: list[Path], workers: int
+) -> tuple[list[object], list[Endpoint], int]:
     """Our server takes the same flags and properties, and needs no handler."""
     home = folders[0].parent
     port, management, metrics, grpc_inference, grpc_management = free_ports(5)

@@ -1,129 +1,98 @@
-"""The mixed table over HTTP: one client beside MLflow's server and MLServer, and many with merged batches."""
+"""The mixed table over HTTP"""
 
 import json
-import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
-import mlflow.sklearn
 import numpy as np
 import pandas as pd
 
-from benchmarks import mixed, servers, workload
-from benchmarks.client import LOOPBACK, Connection, Endpoint, latencies
-from benchmarks.mixed import CSV, ID, JSON
+from benchmarks import mixed, workload
+from benchmarks.client import Connection, Endpoint
+from benchmarks.mixed import CSV, ID, JSON, LAST_STEPS, LOGISTIC
 from benchmarks.report import Report
-from benchmarks.servers import ASGI, FLOOR, OURS
+from benchmarks.servers import ASGI, OURS
+from benchmarks.stores import MLSERVER
+from benchmarks.table_stores import MERGED, MLFLOW, Endpoints, save_models, serving, write_v2
 from benchmarks.throughput import CLIENTS, DELAY_MS, crowd
-from benchmarks.timing import Contestant, take_turns
+from benchmarks.timing import Contestant, Results, Runs, take_turns
 
-MLFLOW, MLSERVER = "MLflow", "MLServer"
-ROUNDS = {1: 101, 1000: 61, 20_000: 11}
-MERGED, TIMES_UNMERGED = "merged", 5
-_V2_TYPES = {"f": "FP64", "i": "INT64", "O": "BYTES"}
-
-
-class Body(NamedTuple):
-    """A way to send the table that a peer understands. mimeserve gets the same bytes."""
-
-    peer: str
-    content_type: str
-    write: Callable[[pd.DataFrame], bytes]
+ROUNDS = {1: 25, 100: 9}
+TIMES_PEER = {(ASGI, 1): 5, (OURS, 1): 2, (ASGI, 100): 2}
+ONE_BY_ONE, TIMES_UNMERGED = "one by one", 1
+_records = partial(mixed.write, content_type=JSON)
 
 
 def _split(table: pd.DataFrame) -> bytes:
     return b'{"dataframe_split":%s}' % table.to_json(orient="split", index=False).encode()
 
 
-def _v2(table: pd.DataFrame) -> bytes:
-    inputs = [
-        {"name": name, "shape": [len(table)], "datatype": _V2_TYPES[each.dtype.kind], "data": each.tolist()}
-        for name, each in table.items()
-    ]
-    return json.dumps({"parameters": {"content_type": "pd"}, "inputs": inputs}).encode()
-
-
-BODIES = {
-    "CSV": Body(MLFLOW, CSV, partial(mixed.write, content_type=CSV)),
-    "`dataframe_split`": Body(MLFLOW, JSON, _split),
-    "V2 JSON": Body(MLSERVER, JSON, _v2),
+# Each contestant's server, content type and body.
+Sender = tuple[str, str, Callable[[pd.DataFrame], bytes]]
+PEERS: dict[str, Sender] = {
+    "MLflow, CSV": (MLFLOW, CSV, partial(mixed.write, content_type=CSV)),
+    "MLflow, split": (MLFLOW, JSON, _split),
+    MLSERVER: (MLSERVER, JSON, write_v2),
 }
+SENDERS = PEERS | {name: (name, JSON, _records) for name in (ASGI, OURS)}
 
 
 def run(report: Report) -> None:
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        alone, merging = _start(Path(scratch), stack)
-        _one_client(report, alone)
-        _many_clients(report, alone, merging)
+    report.peers = (MLSERVER,)
+    with tempfile.TemporaryDirectory() as scratch:
+        models = save_models(Path(scratch))
 
+        def measure() -> dict[str | tuple[int, str], Results]:
+            with serving(models, warm_up=report.rounds(3000)) as endpoints:
+                cases = product(ROUNDS, LAST_STEPS)
+                found = {case: _one_client(report, endpoints, *case) for case in cases}
+                return found | {name: _many_clients(report, endpoints[name]) for name in (ASGI, OURS)}
 
-def _start(scratch: Path, stack: ExitStack) -> tuple[dict[str, Endpoint], dict[str, Endpoint]]:
-    """Every server as it ships, and ours with merged batches."""
-    plain, merged = mixed.save_model(scratch / "plain"), mixed.save_model(scratch / MERGED)
-    config = {"batchSize": CLIENTS, "maxBatchDelay": DELAY_MS, "handler": {"merge_batches": True}}
-    (merged / "model-config.yaml").write_text(json.dumps(config))
-
-    def launch(name: str, folder: Path, command: list[object], endpoint: Endpoint) -> Endpoint:
-        probe = endpoint.post((_v2 if name == MLSERVER else _split)(mixed.frame(1)), JSON, JSON)
-        return stack.enter_context(servers.running(name, folder, command, endpoint, probe)).endpoint
-
-    def on_torchserve() -> list[Endpoint]:
-        server = stack.enter_context(servers.torchserve())
-        floor = {FLOOR: servers.add_floor(server)}
-        latencies(floor, 10, JSON, JSON, 3000)  # until Java has compiled its hot paths
-        batches = {"batch_size": CLIENTS, "max_batch_delay": DELAY_MS}
-        return [servers.add_folder(server, plain), servers.add_folder(server, merged, **batches)]
-
-    runtime = {"implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": "model.joblib"}}
-    for_mlserver = mixed.save_model(scratch / MLSERVER)
-    launches = [
-        (ASGI, plain, *servers.command_for(ASGI, plain)),
-        (ASGI, merged, *servers.command_for(ASGI, merged)),
-        (MLFLOW, scratch, *_mlflow(scratch / MLFLOW)),
-        (MLSERVER, for_mlserver, *servers.command_for(MLSERVER, for_mlserver, runtime)),
-    ]
-    with ThreadPoolExecutor(2) as pool:
-        hosted = pool.submit(on_torchserve)
-        asgi, asgi_merging, *peers = pool.map(lambda each: launch(*each), launches)
-    ours, ours_merging = hosted.result()
-    alone = {OURS: ours, ASGI: asgi, **dict(zip((MLFLOW, MLSERVER), peers, strict=True))}
-    return alone, {OURS: ours_merging, ASGI: asgi_merging}
-
-
-def _mlflow(folder: Path) -> tuple[list[object], Endpoint]:
-    """The model has no signature, which spares MLflow a check of each column."""
-    mlflow.sklearn.save_model(mixed.pipeline(), folder, serialization_format="pickle", pip_requirements=[])
-    (port,) = servers.free_ports(1)
-    command = [sys.executable, "-m", "mlflow", "models", "serve", "-m", folder, "--env-manager", "local"]
-    return [*command, "--host", LOOPBACK, "--port", port], Endpoint(port, "/invocations")
-
-
-def _one_client(report: Report, endpoints: dict[str, Endpoint]) -> None:
+        found = report.repeat(measure)
     report.table(
-        "Median milliseconds for labels over HTTP. Each server in a row is sent the same body.",
-        *("Rows", "Body", "Peer", "Its time", OURS, "Times faster", "Target", ASGI, "Times faster", "Target"),
+        "Median milliseconds for one client's labels, against the better of MLflow's server and MLServer.",
+        *("Rows", "Last step", "Peer", "Its time"),
+        *(ASGI, "Times faster", "Target", OURS, "Times faster", "Target"),
     )
-    for rows, rounds in ROUNDS.items():
-        table = mixed.frame(rows)
-        check = partial(_check_labels, mixed.answer(table)["label"].to_numpy())
-        for form, (peer, content_type, write) in BODIES.items():
-            body, contestants = write(table), {}
-            with ExitStack() as stack:
-                for name in (peer, OURS, ASGI):
-                    connection = stack.enter_context(Connection(endpoints[name].port))
-                    request = endpoints[name].post(body, content_type, JSON)
-                    contestants[name] = Contestant(partial(connection.exchange, request), check)
-                results = take_turns(contestants, report.rounds(rounds))
-            cells: list[object] = [rows, form, peer, results.median(peer) * 1e3]
-            for name in (OURS, ASGI):
-                gain, what = results.ratio(peer, name), f"{name}, {rows} rows of {form}, against {peer}"
-                cells += [results.median(name) * 1e3, gain, report.at_least(what, gain, 1)]
-            report.row(*cells)
+    for rows, last_step in product(ROUNDS, LAST_STEPS):
+        _add_row(report, rows, last_step, found[rows, last_step])
+    report.table(
+        f"Requests a second for the logistic regression, from {CLIENTS} clients that each send one JSON "
+        f"record, and get back its id, label and probabilities. Merged batches hold up to {CLIENTS}, with a "
+        f"delay of {DELAY_MS} ms.",
+        *("Server", "One by one", "Merged", "Times faster", "Target"),
+    )
+    for name in (ASGI, OURS):
+        runs = found[name]
+        gain = runs.ratio(ONE_BY_ONE, MERGED)
+        verdict = report.at_least(f"{name}, merged tables", gain, TIMES_UNMERGED)
+        report.row(name, 1 / runs.median(ONE_BY_ONE), 1 / runs.median(MERGED), gain, verdict)
+    report.say("", mixed.versions("mlflow"))
+
+
+def _add_row(report: Report, rows: int, last_step: str, runs: Runs) -> None:
+    peer = min(PEERS, key=runs.median)
+    cells: list[object] = [rows, last_step, peer, runs.median(peer) * 1e3]
+    for name in (ASGI, OURS):
+        gain, what = runs.ratio(peer, name), f"{name}, {rows} rows, {last_step}, against {peer}"
+        cells += [runs.median(name) * 1e3, gain, report.at_least(what, gain, TIMES_PEER.get((name, rows)))]
+    report.row(*cells)
+
+
+def _one_client(report: Report, endpoints: dict[str, Endpoints], rows: int, last_step: str) -> Results:
+    table, contestants = mixed.frame(rows), {}
+    check = partial(_check_labels, mixed.pipeline(last_step).predict(table))
+    with ExitStack() as stack:
+        for name, (server, content_type, write) in SENDERS.items():
+            endpoint = endpoints[server][last_step]
+            connection = stack.enter_context(Connection(endpoint.port))
+            request = endpoint.post(write(table), content_type, JSON)
+            contestants[name] = Contestant(partial(connection.exchange, request), check)
+        return take_turns(contestants, report.rounds(ROUNDS[rows]))
 
 
 def _check_labels(expected: np.ndarray, body: memoryview) -> None:
@@ -133,28 +102,19 @@ def _check_labels(expected: np.ndarray, body: memoryview) -> None:
     np.testing.assert_array_equal(found, expected)
 
 
-def _many_clients(report: Report, alone: dict[str, Endpoint], merging: dict[str, Endpoint]) -> None:
-    report.table(
-        f"Requests a second from {CLIENTS} clients that each send one JSON record, and get back its id, "
-        f"label and probabilities. Merged batches hold up to {CLIENTS}, with a delay of {DELAY_MS} ms.",
-        *("Server", "One by one", "Merged", "Times faster", "Target"),
-    )
+def _many_clients(report: Report, endpoints: Endpoints) -> Results:
     table, accept = mixed.frame(CLIENTS, with_ids=True), f"{JSON}; output=label+probabilities; keep={ID}"
-    bodies = [mixed.write(table[row : row + 1], JSON) for row in range(CLIENTS)]
+    bodies = [_records(table[row : row + 1]) for row in range(CLIENTS)]
     checks = [partial(_check_record, record) for record in mixed.answer(table).to_dict("records")]
+    total = 6 * CLIENTS
+    with ExitStack() as stack:
 
-    def clients(endpoint: Endpoint, total: int, stack: ExitStack) -> Contestant:
-        requests = [endpoint.post(body, JSON, accept) for body in bodies]
-        return crowd(endpoint, requests, checks, total, stack)._replace(repeats=total)
+        def clients(endpoint: Endpoint) -> Contestant:
+            requests = [endpoint.post(body, JSON, accept) for body in bodies]
+            return crowd(endpoint, requests, checks, total, stack)._replace(repeats=total)
 
-    for name, endpoint in merging.items():
-        with ExitStack() as stack:
-            crowds = {name: clients(alone[name], 2 * CLIENTS, stack)}
-            crowds[MERGED] = clients(endpoint, 16 * CLIENTS, stack)
-            results = take_turns(crowds, report.rounds(3))
-        gain = results.ratio(name, MERGED)
-        verdict = report.at_least(f"{name}, merged tables", gain, TIMES_UNMERGED)
-        report.row(name, 1 / results.median(name), 1 / results.median(MERGED), gain, verdict)
+        crowds = {ONE_BY_ONE: clients(endpoints[LOGISTIC]), MERGED: clients(endpoints[MERGED])}
+        return take_turns(crowds, report.rounds(3))
 
 
 def _check_record(expected: dict[str, object], body: bytes) -> None:

@@ -8,10 +8,12 @@ from benchmarks import servers
 from benchmarks.client import TIMEOUT, Connection, Endpoint
 from benchmarks.report import Report
 from benchmarks.servers import OURS, STOCK
-from benchmarks.timing import Contestant, take_turns
+from benchmarks.timing import Contestant, Results, take_turns
 from benchmarks.workload import floats
 
 CLIENTS, BATCH, DELAY_MS, TARGET = 32, 16, 2, 4
+# Each client's requests in a round, so that both contestants' rounds last about half a second.
+REQUESTS = {STOCK: 10, OURS: 40}
 
 
 def crowd(
@@ -47,21 +49,26 @@ def crowd(
 
 
 def run(report: Report) -> None:
-    total = CLIENTS * report.rounds(40)
-    rows = floats(CLIENTS)[:, None]  # one each, so that a reply to the wrong client is caught
-    with servers.torchserve() as server, ExitStack() as stack:
-        merged = servers.add_ours(server, "merge_batches: true", batch_size=BATCH, max_batch_delay=DELAY_MS)
-        endpoints = {STOCK: servers.add_stock(server), OURS: merged}
-        crowds = {
-            name: crowd(each, list(map(each.request, rows)), list(map(each.checker, rows)), total, stack)
-            for name, each in endpoints.items()
-        }
-        results = take_turns(crowds, report.rounds(7))
-    stock, ours = total / results.median(STOCK), total / results.median(OURS)
+    (runs,) = report.repeat(lambda: {"one row": _measure(report)}).values()
     caption = (
         f"Requests a second on TorchServe, from {CLIENTS} clients that send one row of JSON. "
         f"mimeserve merges batches of {BATCH}, with a delay of {DELAY_MS} ms."
     )
     report.table(caption, "Stock toolkit", "mimeserve", "Times faster", "Target")
-    verdict = report.at_least("throughput", ours / stock, TARGET)
-    report.row(stock, ours, ours / stock, verdict)
+    gain = runs.ratio(STOCK, OURS)
+    report.row(
+        1 / runs.median(STOCK), 1 / runs.median(OURS), gain, report.at_least("throughput", gain, TARGET)
+    )
+
+
+def _measure(report: Report) -> Results:
+    rows = floats(CLIENTS)[:, None]  # one each, so that a reply to the wrong client is caught
+    with servers.torchserve() as server, ExitStack() as stack:
+        merged = servers.add_ours(server, "merge_batches: true", batch_size=BATCH, max_batch_delay=DELAY_MS)
+        crowds = {}
+        for name, each in {STOCK: servers.add_stock(server), OURS: merged}.items():
+            requests, checks = list(map(each.request, rows)), list(map(each.checker, rows))
+            total = CLIENTS * report.rounds(REQUESTS[name])
+            crowds[name] = crowd(each, requests, checks, total, stack)._replace(repeats=total)
+        take_turns({OURS: crowds[OURS]}, report.rounds(4))  # until Java has compiled its hot paths
+        return take_turns(crowds, report.rounds(5))

@@ -27,6 +27,32 @@ class Results(NamedTuple):
         return statistics.median(a / b for a, b in zip(self.costs[name], self.costs[other], strict=True))
 
 
+class Middle(float):
+    """The median of a figure over separate runs, which keeps each run's value."""
+
+    values: list[float]
+
+    def __new__(cls, values: list[float]) -> "Middle":
+        middle = super().__new__(cls, statistics.median(values))
+        middle.values = values
+        return middle
+
+
+class Runs(NamedTuple):
+    """The same contest in separate runs. Figures are taken within a run, where conditions are shared."""
+
+    results: list[Results]
+
+    def median(self, name: str) -> float:
+        return statistics.median(each.median(name) for each in self.results)
+
+    def medians(self) -> dict[str, float]:
+        return {name: self.median(name) for name in self.results[0].costs}
+
+    def ratio(self, name: str, other: str) -> Middle:
+        return Middle([each.ratio(name, other) for each in self.results])
+
+
 def take_turns(contestants: Mapping[str, Contestant], rounds: int) -> Results:
     """Seconds, after a tenth as many rounds again to warm up."""
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
 FORMATS = {"JSON": JSON, "CSV": CSV, "NPY": NPY}
 WIDTH = 128
+_SAVING = threading.Lock()  # servers start on two threads, and torch's seed and compiler are global
 
 
 @cache
@@ -22,7 +24,8 @@ def model() -> torch.nn.Module:
 
 def save_model(folder: Path, settings: str = "") -> Path:
     folder.mkdir(parents=True)
-    torch.jit.script(model()).save(str(folder / "model.pt"))
+    with _SAVING:
+        torch.jit.script(model()).save(str(folder / "model.pt"))
     if settings:
         (folder / "model-config.yaml").write_text(f"handler: {{{settings}}}")
     return folder

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, json, parquet
 
-from benchmarks.mixed import CSV, ID, JSON, LINES, PARQUET, pipeline, write
+from benchmarks.mixed import CSV, ID, JSON, LINES, LOGISTIC, PARQUET, pipeline, write
 
 _ID_AS_TEXT = csv.ConvertOptions(column_types={ID: pa.string()})
 READERS = {
@@ -27,7 +27,7 @@ READERS = {
 
 
 def labels(library: str, body: bytes, content_type: str) -> bytes:
-    found = pipeline().predict(READERS[library][content_type](body))
+    found = pipeline(LOGISTIC).predict(READERS[library][content_type](body))
     if content_type == PARQUET:
         return _write(library, {"0": found}, content_type)
     text = orjson.dumps(found, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -35,7 +35,7 @@ def labels(library: str, body: bytes, content_type: str) -> bytes:
 
 
 def probabilities(library: str, body: bytes, content_type: str) -> bytes:
-    table, model = READERS[library][content_type](body), pipeline()
+    table, model = READERS[library][content_type](body), pipeline(LOGISTIC)
     found = model.predict_proba(table)  # calling `predict` too would transform the rows twice
     columns = {ID: table[ID], "label": model.classes_[found.argmax(axis=1)]}
     columns |= {f"probability_{name}": each for name, each in zip(model.classes_, found.T, strict=True)}
