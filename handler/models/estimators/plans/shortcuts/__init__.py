@@ -1,0 +1,30 @@
+"""An estimator's own arithmetic, without the checks and set-up that it repeats at every call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import boosters, linear, trees
+from .base import Shortcut, stock_name
+
+__all__ = ["Shortcut", "shortcuts_for"]
+
+_FAMILIES: dict[str, Callable[[Any], dict[str, Shortcut]]] = {
+    name: family
+    for family, names in {
+        trees.tree: "DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor",
+        trees.forest: "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor",
+        trees.gradient_boosting: "GradientBoostingClassifier GradientBoostingRegressor",
+        trees.histogram_boosting: "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+        linear.logistic: "LogisticRegression",
+        linear.regressor: "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV",
+        boosters.xgboost: "XGBClassifier XGBRegressor XGBRFClassifier XGBRFRegressor",
+        boosters.lightgbm: "LGBMClassifier LGBMRegressor",
+    }.items()
+    for name in names.split()
+}
+
+
+def shortcuts_for(final: Any) -> dict[str, Shortcut]:
+    """By method, a function that returns the same bits for a matrix, or None to leave it to the estimator."""
+    family = _FAMILIES.get(stock_name(final))
+    return family(final) if family and hasattr(final, "n_features_in_") else {}

@@ -1,0 +1,115 @@
+"""Shortcuts for scikit-learn's trees, forests and boosting."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ......serializers.values.arrays import Array
+from .base import Shortcut, is_plain, labels, squeezed, stock_name, then
+
+_MAX_DENSE_CELLS = 1 << 20
+
+
+def tree(model: Any) -> dict[str, Shortcut]:
+    return _from_leaves(model, [model], model.tree_.predict)
+
+
+def forest(model: Any) -> dict[str, Shortcut]:
+    leaves_of = [each.tree_.predict for each in model.estimators_]
+
+    def mean(rows: Array) -> Array:
+        total: Array = 0.0 + leaves_of[0](rows)  # the library starts from zero, which turns -0.0 into 0.0
+        for leaves in leaves_of[1:]:
+            total += leaves(rows)
+        return total / len(leaves_of)
+
+    return _from_leaves(model, model.estimators_, mean)
+
+
+def gradient_boosting(model: Any) -> dict[str, Shortcut]:
+    from sklearn.ensemble._gradient_boosting import predict_stages
+
+    if model.init not in (None, "zero"):  # an estimator, whose answer depends on the row
+        return {}
+    baseline = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
+
+    def add_stages(rows: Array) -> Array:
+        total: Array = baseline.repeat(len(rows), axis=0)
+        predict_stages(model.estimators_, rows, model.learning_rate, total)
+        return total
+
+    raw = then(_as_float32(model.n_features_in_, takes_nan=False), add_stages)
+    if hasattr(model, "classes_"):
+        return _from_raw_scores(model, raw, np.greater_equal)
+    return {"predict": then(raw, squeezed)}
+
+
+def histogram_boosting(model: Any) -> dict[str, Shortcut]:
+    if model.is_categorical_ is not None:  # it has an encoder of its own
+        return {}
+    categories = model._bin_mapper.make_known_categories_bitsets()
+    predictors = [each.predict for iteration in model._predictors for each in iteration]
+    baseline, width = 0.0 + model._baseline_prediction, model.n_features_in_
+
+    def raw(matrix: Any) -> Array | None:
+        if not is_plain(matrix, width, takes_nan=True, sparse=(), max_rows=100):
+            return None
+        rows = matrix.astype(np.float64, copy=False)
+        leaves = np.array([predict(rows, *categories, 1) for predict in predictors])
+        leaves = leaves.reshape(-1, baseline.size, len(rows))
+        leaves[0] += baseline.T
+        total: Array = leaves.cumsum(axis=0)[-1].T  # unlike sum, it adds in order
+        return total
+
+    if hasattr(model, "classes_"):
+        return _from_raw_scores(model, raw, np.greater)
+    return {"predict": then(raw, lambda total: model._loss.link.inverse(total.ravel()))}
+
+
+def _from_leaves(model: Any, trees: list[Any], leaves: Callable[[Array], Array]) -> dict[str, Shortcut]:
+    if not all(stock_name(each) and getattr(each, "is_categorical_", None) is None for each in trees):
+        return {}
+    values = then(_as_float32(model.n_features_in_, _takes_nan(trees[0])), leaves)
+    if not hasattr(model, "classes_"):
+        return {"predict": then(values, lambda found: found[..., 0])}
+    return (
+        {"predict_proba": values, "predict": labels(values, model.classes_)} if model.n_outputs_ == 1 else {}
+    )
+
+
+def _from_raw_scores(model: Any, raw: Shortcut, is_positive: Callable[..., Array]) -> dict[str, Shortcut]:
+    scores = then(raw, squeezed)
+    return {
+        "decision_function": scores,
+        "predict_proba": then(raw, model._loss.predict_proba),
+        "predict": labels(scores, model.classes_, is_positive),
+    }
+
+
+def _takes_nan(tree: Any) -> bool:
+    """Found by one trial, since it depends on the tree's options and on scikit-learn's version."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree.predict(np.full((1, tree.n_features_in_), np.nan))
+    except ValueError:
+        return False
+    return True
+
+
+def _as_float32(width: int, takes_nan: bool) -> Shortcut:
+    """The dense rows that a tree reads. A tree refuses a sparse matrix with NaN or with 64-bit indices."""
+
+    def convert(matrix: Any) -> Array | None:
+        is_dense = type(matrix) is np.ndarray
+        if not is_plain(matrix, width, takes_nan=takes_nan and is_dense):
+            return None
+        if is_dense:
+            return np.ascontiguousarray(matrix, np.float32)
+        is_usual = matrix.indices.dtype == matrix.indptr.dtype == np.int32 and matrix.has_canonical_format
+        is_small = matrix.shape[0] * width <= _MAX_DENSE_CELLS
+        return np.ascontiguousarray(matrix.toarray(), np.float32) if is_usual and is_small else None
+
+    return convert
