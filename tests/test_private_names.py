@@ -37,6 +37,16 @@ def histogram_boosting():
     return HistGradientBoostingRegressor(max_iter=1, categorical_features=[0]).fit(np.eye(2), [0, 1])
 
 
+def gradient_boosting():
+    from sklearn.ensemble import GradientBoostingClassifier
+
+    return GradientBoostingClassifier(n_estimators=1).fit(np.eye(2), [0, 1])
+
+
+def histogram_tree():
+    return histogram_boosting()._predictors[0][0]
+
+
 def text_pipeline():
     from transformers import pipeline
 
@@ -74,7 +84,11 @@ NAMES = [
     ("uvicorn", http_protocol, "on_headers_complete on_body on_message_complete on_response_complete"),
     ("uvicorn", http_protocol, "cycle.body cycle.response_complete"),
     ("scikit-learn", column_transformer, "_transformer_to_input_indices"),
-    ("scikit-learn", histogram_boosting, "_preprocessor"),
+    ("scikit-learn", histogram_boosting, "_preprocessor _baseline_prediction _loss.link.inverse"),
+    ("scikit-learn", histogram_boosting, "_bin_mapper.make_known_categories_bitsets"),
+    ("scikit-learn", histogram_tree, "nodes predict"),
+    ("scikit-learn", gradient_boosting, "_raw_predict_init _loss.predict_proba"),
+    ("scikit-learn", "sklearn.ensemble._gradient_boosting", "predict_stages"),
     ("transformers", "transformers", "Pipeline._sanitize_parameters"),
     ("transformers", text_pipeline, "_preprocess_params _forward_params _postprocess_params"),
     ("transformers", "transformers", "NllbTokenizerFast._build_translation_inputs"),

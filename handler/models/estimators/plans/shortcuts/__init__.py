@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import boosters, linear, trees
+from . import boosters, boosting, linear, trees
 from .base import Shortcut, stock_name
 
 __all__ = ["Shortcut", "shortcuts_for"]
@@ -13,8 +13,8 @@ _FAMILIES: dict[str, Callable[[Any], dict[str, Shortcut]]] = {
     for family, names in {
         trees.tree: "DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor",
         trees.forest: "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor",
-        trees.gradient_boosting: "GradientBoostingClassifier GradientBoostingRegressor",
-        trees.histogram_boosting: "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+        boosting.gradient_boosting: "GradientBoostingClassifier GradientBoostingRegressor",
+        boosting.histogram_boosting: "HistGradientBoostingClassifier HistGradientBoostingRegressor",
         linear.logistic: "LogisticRegression",
         linear.regressor: "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV",
         boosters.xgboost: "XGBClassifier XGBRegressor XGBRFClassifier XGBRFRegressor",

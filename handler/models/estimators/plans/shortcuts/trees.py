@@ -1,4 +1,4 @@
-"""Shortcuts for scikit-learn's trees, forests and boosting."""
+"""Shortcuts for scikit-learn's trees and forests."""
 
 import warnings
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ......serializers.values.arrays import Array
-from .base import Shortcut, is_plain, labels, squeezed, stock_name, then
+from .base import Shortcut, is_plain, labels, stock_name, then
 
 _MAX_DENSE_CELLS = 1 << 20
 
@@ -28,64 +28,15 @@ def forest(model: Any) -> dict[str, Shortcut]:
     return _from_leaves(model, model.estimators_, mean)
 
 
-def gradient_boosting(model: Any) -> dict[str, Shortcut]:
-    from sklearn.ensemble._gradient_boosting import predict_stages
-
-    if model.init not in (None, "zero"):  # an estimator, whose answer depends on the row
-        return {}
-    baseline = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))
-
-    def add_stages(rows: Array) -> Array:
-        total: Array = baseline.repeat(len(rows), axis=0)
-        predict_stages(model.estimators_, rows, model.learning_rate, total)
-        return total
-
-    raw = then(_as_float32(model.n_features_in_, takes_nan=False), add_stages)
-    if hasattr(model, "classes_"):
-        return _from_raw_scores(model, raw, np.greater_equal)
-    return {"predict": then(raw, squeezed)}
-
-
-def histogram_boosting(model: Any) -> dict[str, Shortcut]:
-    if model.is_categorical_ is not None:  # it has an encoder of its own
-        return {}
-    categories = model._bin_mapper.make_known_categories_bitsets()
-    predictors = [each.predict for iteration in model._predictors for each in iteration]
-    baseline, width = 0.0 + model._baseline_prediction, model.n_features_in_
-
-    def raw(matrix: Any) -> Array | None:
-        if not is_plain(matrix, width, takes_nan=True, sparse=(), max_rows=100):
-            return None
-        rows = matrix.astype(np.float64, copy=False)
-        leaves = np.array([predict(rows, *categories, 1) for predict in predictors])
-        leaves = leaves.reshape(-1, baseline.size, len(rows))
-        leaves[0] += baseline.T
-        total: Array = leaves.cumsum(axis=0)[-1].T  # unlike sum, it adds in order
-        return total
-
-    if hasattr(model, "classes_"):
-        return _from_raw_scores(model, raw, np.greater)
-    return {"predict": then(raw, lambda total: model._loss.link.inverse(total.ravel()))}
-
-
 def _from_leaves(model: Any, trees: list[Any], leaves: Callable[[Array], Array]) -> dict[str, Shortcut]:
     if not all(stock_name(each) and getattr(each, "is_categorical_", None) is None for each in trees):
         return {}
-    values = then(_as_float32(model.n_features_in_, _takes_nan(trees[0])), leaves)
+    values = then(as_float32(model.n_features_in_, _takes_nan(trees[0])), leaves)
     if not hasattr(model, "classes_"):
         return {"predict": then(values, lambda found: found[..., 0])}
     return (
         {"predict_proba": values, "predict": labels(values, model.classes_)} if model.n_outputs_ == 1 else {}
     )
-
-
-def _from_raw_scores(model: Any, raw: Shortcut, is_positive: Callable[..., Array]) -> dict[str, Shortcut]:
-    scores = then(raw, squeezed)
-    return {
-        "decision_function": scores,
-        "predict_proba": then(raw, model._loss.predict_proba),
-        "predict": labels(scores, model.classes_, is_positive),
-    }
 
 
 def _takes_nan(tree: Any) -> bool:
@@ -99,7 +50,7 @@ def _takes_nan(tree: Any) -> bool:
     return True
 
 
-def _as_float32(width: int, takes_nan: bool) -> Shortcut:
+def as_float32(width: int, takes_nan: bool) -> Shortcut:
     """The dense rows that a tree reads. A tree refuses a sparse matrix with NaN or with 64-bit indices."""
 
     def convert(matrix: Any) -> Array | None:
