@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...serializers.limits import Limits
 from ...serializers.room import UNLIMITED
 from ...serializers.values import SCALARS, Json, Table, Value, value_of
 from ...serializers.values.arrays import Path
+from ...serializers.values.names import fold
 from ..common.messages import Request, Response, RouteKind
 from ..models.base import Model, Sent
 from ..models.classifier import Result
@@ -39,6 +41,10 @@ class Target:
     @property
     def names(self) -> Mapping[str, Spec]:
         return self.signature.inputs if self.signature else {}
+
+    @cached_property
+    def folded_names(self) -> frozenset[str]:
+        return frozenset(map(fold, self.names))
 
 
 class Envelope:

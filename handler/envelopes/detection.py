@@ -57,7 +57,7 @@ def _detect(document: Members, target: Target) -> tuple[type[Envelope], str] | N
     is_sure = keys == ["inputs"] and (V2.claims(document, target) or TfServing.claims(document, target))
     if keys and not is_sure:
         is_mlflows = logged_model(target) and document.keys() - {"params"} in ({"inputs"}, {"instances"})
-        declared = set() if is_mlflows else set(map(fold, target.names))
+        declared = frozenset() if is_mlflows else target.folded_names
         keys = [key for key in keys if fold(key) not in declared]
     if not keys:
         return None

@@ -58,6 +58,7 @@ class V2(Envelope):
         if logged:
             self.params = {name: sent[name] for name in logged.described.parameter_names if name in sent}
         arrays, rest = {}, memoryview(self.tail)
+        takes_columns = isinstance(self.target.signature, Columns)
         for index, (name, item) in enumerate(self._named("inputs").items()):
             path = ("inputs", index)
             size = _parameters(item, path).get("binary_data_size")
@@ -67,8 +68,7 @@ class V2(Envelope):
                 )
             array = read_tensor(item, None if size is None else rest[:size], path)
             rest = rest[size or 0 :]
-            is_column = isinstance(self.target.signature, Columns) and array.shape[1:] == (1,)
-            arrays[name] = array[:, 0] if is_column else array
+            arrays[name] = array[:, 0] if takes_columns and array.shape[1:] == (1,) else array
         if len(rest):
             raise malformed(
                 ["inputs"], "binary_data_size to add up to the binary data", f"{len(rest)} bytes more"
@@ -143,6 +143,8 @@ class V2(Envelope):
 
 
 def _parameters(holder: Members, path: Path) -> dict[str, Json]:
+    if "parameters" not in holder:
+        return {}
     parameters = read_params(holder, "parameters", path)
     # These extensions change the answer, so they are refused and not ignored.
     for name in ("classification", "shared_memory_region"):

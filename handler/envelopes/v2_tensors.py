@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +28,7 @@ DATATYPES = {dtype: datatype for datatype, dtype in DTYPES.items()}
 
 def read_tensor(item: Members, binary: memoryview | None, path: Path) -> Array:
     shape, datatype = member(item, "shape", ...), member(item, "datatype", ...)
-    is_shape = isinstance(shape, list) and all(type(length) is int and length >= 0 for length in shape)
+    is_shape = isinstance(shape, list) and {int}.issuperset(map(type, shape)) and min([0, *shape]) == 0
     if not is_shape or len(shape) > MAX_DIMENSIONS or math.prod(filter(None, shape)) >= 2**40:
         raise malformed((*path, "shape"), "a list of lengths", shape)
     check_empty_rows(shape)
@@ -34,9 +36,9 @@ def read_tensor(item: Members, binary: memoryview | None, path: Path) -> Array:
         raise malformed((*path, "datatype"), f"one of {', '.join(DTYPES)}", datatype)
     if binary is not None:
         array = _from_binary(binary, DTYPES[datatype], (*path, "parameters", "binary_data_size"))
-    elif (data := item.get("data", Value(...))).is_list:
+    elif (data := item["data"] if "data" in item else Value(...)).is_list:
         try:
-            array = cast(data.read_array((*path, "data")), DTYPES[datatype], (*path, "data"))
+            array = cast(data.read_array(place := (*path, "data")), DTYPES[datatype], place)
         except Misfit as misfit:
             raise RequestError(
                 misfit.message, 400, type="envelope.malformed", location=misfit.location
@@ -88,7 +90,7 @@ def named_parts(value: Value) -> Mapping[str, Value]:
 def _to_tensor(value: Value) -> Array:
     try:
         array = np.atleast_1d(value.as_array())
-        if array.dtype.kind in "UO" or array.dtype.name in DATATYPES:
+        if array.dtype.kind in "UO" or _datatype_of(array.dtype):
             return array.astype(object) if array.dtype.kind == "U" else array
     except CannotHold:
         pass
@@ -102,7 +104,12 @@ def _to_tensor(value: Value) -> Array:
 
 
 def datatype(array: Array) -> str:
-    return DATATYPES.get(array.dtype.name, "BYTES")
+    return _datatype_of(array.dtype) or "BYTES"
+
+
+@lru_cache(maxsize=64)  # NumPy takes microseconds to spell a dtype's name
+def _datatype_of(dtype: np.dtype[Any]) -> str | None:
+    return DATATYPES.get(dtype.name)
 
 
 def to_binary(array: Array, room: int) -> bytes:

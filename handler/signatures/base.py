@@ -174,6 +174,8 @@ def require_names(
     """
     sent = list(sent)
     found = match_names(specs, sent, path)
+    if found and len(found) == len(specs):
+        return found
     missing = [name for name, spec in specs.items() if spec.is_required and name not in found]
     if missing and found and kept is not None:
         known = {*found.values(), *match_names(kept, sent, path).values()}

@@ -10,14 +10,15 @@ import numpy as np
 from ...serializers.base import Options
 from ...serializers.errors import Misfit, Step, quote, quote_all
 from ...serializers.limits import Limits
-from ...serializers.values import ListValue, Table, Value, value_of
-from ...serializers.values.arrays import Array, is_missing, to_column
+from ...serializers.values import SCALARS, ArrayValue, DictValue, ListValue, Table, Value, value_of
+from ...serializers.values.arrays import Array, are_texts, is_missing, to_column
 from ...serializers.values.names import match_names
 from ...serializers.values.texts import TextColumn
 from .base import Signature, Spec, check_filling, column_options, records_as_columns, require_names
 
 SentColumns = dict[str, tuple[tuple[Step | EllipsisType, ...], Value]]
 """Each sent column with its path, in which `...` stands for the row. One flat row has no such step."""
+_NUMBERS = {name: np.dtype(name) for name in ("float64", "float32", "int64", "int32", "bool")}
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Columns(Signature):
                 (lone,) = members.values()
                 if lone.is_list:
                     return self._by_name(lone, limits)
+            if isinstance(value, DictValue) and SCALARS.issuperset(map(type, value.held.values())):
+                return self._from_record(value.held)
             return self._from_object(members)
         if value.names and (columns := value.fields()):
             keys = require_names(self.specs, value.names)
@@ -99,8 +102,12 @@ class Columns(Signature):
             raise Misfit("input.shape", f"{expected}, found {len(unnamed)} without names")
         return {name: ((*row, place), value_of(unnamed[place])) for place, name in enumerate(names)}
 
+    def _from_record(self, record: Mapping[str, object]) -> SentColumns:
+        keys = require_names(self.specs, record, kept=self.kept)
+        return {name: ((key,), ArrayValue(to_column([record[key]]))) for name, key in keys.items()}
+
     def _from_object(self, value: Mapping[str, Value]) -> SentColumns:
-        """An object of columns, or one record."""
+        """An object of columns, or a record with more than plain cells in it."""
         is_record = not any(value[key].is_list for key in islice(value, len(self.specs)))
         keys = require_names(self.specs, value, kept=self.kept if is_record else None)
         arrays = {name: value[key].read_array([key]) for name, key in keys.items()}
@@ -130,6 +137,11 @@ def _null_as_nan(cells: Array) -> Array:
 
 
 def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> Value:
+    if type(column) is ArrayValue:  # most columns come as they are wanted
+        if spec.dtype == "str" and not spec.skipinitialspace and are_texts(column.data):
+            return column
+        if column.data.dtype is _NUMBERS.get(spec.dtype or ""):
+            return column
     if isinstance(column, TextColumn) and not spec.skipinitialspace:
         if spec.dtype == "str":
             return column.with_missing_as(np.nan, blanks_too=spec.nullable)

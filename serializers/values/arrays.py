@@ -24,6 +24,13 @@ _BFLOAT16_OVERFLOW = float.fromhex("0x1.ffp127")
 BFLOAT16 = np.dtype(np.float32, metadata={"bfloat16": True})
 _SMALL = 10_000  # elements; BLAS uses one thread up to this size
 _NUMBERS = {int, float, bool, type(None)}
+# The dtype of a column whose items are all of one type.
+_ALIKE: dict[type, np.dtype[Any]] = {
+    bool: np.dtype(bool),
+    int: np.dtype(np.int64),
+    float: np.dtype(np.float64),
+    str: np.dtype(object),
+}
 _NUMERAL = re.compile(r" *[+-]?(?:(\d{1,400})|(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?) *", re.ASCII)
 
 
@@ -31,6 +38,8 @@ def to_array(value: Any, path: Path = ()) -> Array:
     """A rectangular array. What no numeric dtype holds exactly is kept as objects, for `cast` to judge."""
     if isinstance(value, np.ndarray):
         return value
+    if type(value) is list and value and type(value[0]) in _ALIKE:
+        return to_column(value)
     shape: list[int] = []
     level = [value]
     while level and isinstance(level[0], (list, np.ndarray)):
@@ -52,8 +61,8 @@ def to_column(items: Sequence[Any]) -> Array:
     """A flat array of `items`. Among numbers, `None` is NaN."""
     kinds = set(map(type, items))
     try:
-        if kinds == {bool}:
-            return np.array(items, dtype=bool)
+        if len(kinds) == 1 and (dtype := _ALIKE.get(type(items[0]))) is not None:
+            return np.fromiter(items, dtype, len(items))
         if kinds and kinds <= {int, bool}:
             return np.array(items, dtype=np.int64)
         if kinds <= _NUMBERS and kinds != {type(None)}:
@@ -116,6 +125,8 @@ def is_below(array: Array, bound: float) -> bool:
 
 
 def _to_float(array: Array, target: np.dtype[Any], path: Path) -> Array:
+    if array.dtype.kind != "f" and target.itemsize > 2:  # no integer is too large
+        return array.astype(target, order="C")
     if array.size <= _SMALL and (array.dtype.char, target.char) == ("d", "f") and is_below(array, 1e38):
         return array.astype(target, order="C")  # errstate would cost more than the cast
     try:
@@ -209,6 +220,11 @@ def cast_dates(
 
 def _is_not_text(item: object) -> bool:
     return not isinstance(item, str) and not is_missing(item)
+
+
+def are_texts(column: Array) -> bool:
+    """Whether a flat array holds only text, none of it empty. Such a column needs no cast and has no gap."""
+    return column.dtype.hasobject and set(map(type, cells := column.tolist())) == {str} and all(cells)
 
 
 def is_missing(item: object) -> bool:

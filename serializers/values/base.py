@@ -149,10 +149,10 @@ _KINDS: dict[type, type[Value]] = dict.fromkeys(SCALARS - {str}, Value)
 
 def value_of(data: object) -> Value:
     """Plain data, such as a decoder gives, in the class that holds it. Nothing is copied or converted."""
-    if isinstance(data, Value):
-        return data
     if kind := _KINDS.get(type(data)):
         return kind(data)
+    if isinstance(data, Value):
+        return data
     return next((kind for held, kind in _KINDS.items() if isinstance(data, held)), Value)(data)
 
 

@@ -123,6 +123,9 @@ class _Members(Mapping[str, Value]):
     def __getitem__(self, name: str) -> Value:
         return value_of(self._parts[name])
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._parts
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._parts)
 

@@ -11,9 +11,11 @@ from .arrays import Array, to_array
 from .base import SCALARS, Value, one_array, rows_by_columns, value_of
 from .table import Table, have_same_keys
 
+_JSON = {*SCALARS, list, dict}
+
 
 def is_json(items: list[object]) -> bool:
-    return all(kinds <= {*SCALARS, list, dict} for kinds in kinds_by_level(items))
+    return SCALARS.issuperset(map(type, items)) or all(map(_JSON.issuperset, kinds_by_level(items)))
 
 
 class ListValue(Value, holds=list):
@@ -39,6 +41,8 @@ class ListValue(Value, holds=list):
     def fields(self) -> Mapping[str, Value] | None:
         if self.first_record() is None or not have_same_keys(self.data):
             return None
+        if len(self.data) == 1:
+            return {key: ListValue([cell]) for key, cell in self.data[0].items()}
         return {key: ListValue([record[key] for record in self.data]) for key in self.data[0]}
 
     def starts_with_number(self) -> bool:

@@ -1,6 +1,5 @@
 """Matching the names that a client sent to the declared ones."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -9,31 +8,31 @@ from functools import lru_cache
 from ..errors import Misfit, quote_all
 from .arrays import Path
 
-_SEPARATORS = re.compile(r"[\s_]+")
-
 
 def fold(name: str) -> str:
     """A name without what people vary: letter case, spaces and underscores."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFC", name).casefold())
+    return "".join(unicodedata.normalize("NFC", name).casefold().replace("_", "").split())
 
 
-_fold_declared = lru_cache(maxsize=4096)(fold)
+fold_declared = lru_cache(maxsize=4096)(fold)
+"""For the model's names, which every request is compared with."""
 
 
 def match_names(declared: Iterable[str], sent: list[str], path: Path = ()) -> dict[str, str]:
     """The sent name for each declared one that has one. An exact match wins; a doubtful one is refused."""
-    names, counts = dict.fromkeys(declared), dict.fromkeys(sent, 1)
-    if len(counts) < len(sent):
-        counts = Counter(sent)
+    names, distinct = {name: name for name in declared}, set(sent)
+    if len(distinct) == len(sent) and distinct.issuperset(names):
+        return names
+    counts = Counter(sent) if len(distinct) < len(sent) else dict.fromkeys(sent, 1)
     loose: dict[str, list[str]] = {}
-    if not names.keys() <= counts.keys():
+    if not distinct.issuperset(names):
         for name in sent:
             if name not in names:
                 loose.setdefault(fold(name), []).append(name)
     found: dict[str, str] = {}
     taken = set()
     for name in names:
-        candidates = [name] * counts.get(name, 0) or (loose.get(_fold_declared(name), []) if loose else [])
+        candidates = [name] * counts.get(name, 0) or (loose.get(fold_declared(name), []) if loose else [])
         if len(candidates) > 1:
             raise Misfit("input.names", f"expected {name!r} once, found {quote_all(candidates)}", path)
         if candidates and candidates[0] not in taken:

@@ -1,6 +1,5 @@
 """An input's column of text in Arrow's memory, which joins a DataFrame with no Python objects."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -11,12 +10,11 @@ import numpy as np
 from ..base import is_installed
 from ..errors import Misfit
 from .arrays import Array, cast
-from .base import Value
 from .dates import AS_SENT
 from .single import ArrayValue
 
 # For fewer, calling pyarrow takes longer than plain Python does.
-LEAST_ROWS = 100
+LEAST_ROWS = 200
 _ISO_LENGTHS = [0, 10, 19, 23, 26]  # missing, a day, and times to the second, milli- and microsecond
 _EARLIEST, _LATEST = np.datetime64("1700"), np.datetime64("2250")  # which every unit can hold
 
@@ -95,20 +93,6 @@ def _pandas_arrow_text() -> Any:
 
     dtype = pandas_dtype(str)
     return dtype if hasattr(dtype, "__from_arrow__") and is_installed("pyarrow") else None
-
-
-def in_arrow(column: Value) -> Value:
-    """Move a long text column into Arrow's memory, as pandas 3 would. Later checks then need no loop."""
-    if isinstance(column, TextColumn) or column.shape[0] < LEAST_ROWS or column.data.dtype != object:
-        return column
-    if not sys.modules.get("pandas") or _pandas_arrow_text() is None:
-        return column
-    import pyarrow as pa
-
-    with suppress(TypeError, ValueError):  # it is not all text, or has half a surrogate pair
-        "".join(cells := column.data.tolist())  # pyarrow would take bytes too
-        return TextColumn(pa.array(cells, pa.large_string()))
-    return column
 
 
 def offsets_of(texts: Any) -> Array:

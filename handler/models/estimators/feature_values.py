@@ -8,10 +8,10 @@ import numpy as np
 
 from ....serializers.errors import Misfit
 from ....serializers.values import Value, value_of
-from ....serializers.values.arrays import Array, is_missing, to_column
+from ....serializers.values.arrays import Array, are_texts, is_missing, to_column
 from ....serializers.values.categories import padded_spellings, refuse_excel_errors
 from ....serializers.values.table import cast_column
-from ....serializers.values.texts import TextColumn, in_arrow
+from ....serializers.values.texts import TextColumn
 from ....serializers.values.zones import zone_of
 from .features import Feature, with_gaps
 from .object_categories import matched
@@ -24,7 +24,7 @@ def is_garbled(feature: Feature) -> bool:
 
 
 def as_trained(column: Value, feature: Feature, key: int | str) -> Value:
-    if feature.dtype == "str" and isinstance(column := in_arrow(column), TextColumn):
+    if feature.dtype == "str" and (isinstance(column, TextColumn) or are_texts(column.data)):
         return column
     return value_of(_as_trained(column.data, feature, key))
 
@@ -49,15 +49,17 @@ def respelled(column: Value, feature: Feature, key: int | str) -> Value:
         return value_of(found if feature.is_objects else _as_durations(found))
     if feature.dtype != "str" or not (feature.categories or feature.takes_integers):
         return column
-    if isinstance(column, TextColumn):
-        cells = column.texts.unique().to_pylist()
-    else:
-        cells = [cell for cell in set(column.data.tolist()) if isinstance(cell, str)]
+    distinct = set(
+        column.texts.unique().to_pylist() if isinstance(column, TextColumn) else column.data.tolist()
+    )
+    if not (feature.spellings or feature.find_padded or distinct.difference(feature.categories)):
+        return column
+    cells = [cell for cell in distinct if isinstance(cell, str)]
     own: dict[object, object] = dict(feature.spellings)
     if feature.find_padded:
-        padded = (cell for cell in cells if cell and cell != cell.strip(" \t"))
+        padded = (cell for cell in cells if cell != cell.strip(" \t"))
         own |= {cell: text for cell in padded if (text := feature.find_padded(cell)) != cell}
-    elif unknown := set(cells).difference(known := (*feature.categories, *feature.markers), [None]):
+    elif unknown := set(cells).difference(known := (*feature.categories, *feature.markers)):
         if any("#" in cell for cell in unknown):
             refuse_excel_errors(column.data, known, [key])
         own |= padded_spellings(unknown, known)
@@ -83,6 +85,8 @@ def mark_missing(column: Value, feature: Feature, name: str) -> Value:
         marked = column.with_missing_as(feature.missing, blanks_too=not _knows_blank(feature))
         if not feature.is_document and marked.has_text and is_missing(feature.missing):
             return marked
+    elif not feature.is_objects and are_texts(column.data):
+        return column
     return value_of(_mark_missing(column.data, feature, name))
 
 
@@ -95,9 +99,9 @@ def _mark_missing(column: Array, feature: Feature, name: str) -> Array:
         return column
     if feature.is_document:
         return without_nulls(column, name)
-    knows_blank = _knows_blank(feature)
-    if set(map(type, items := column.tolist())) == {str} and all(items):  # the usual case, without a loop
+    if are_texts(column):
         return column
+    items, knows_blank = column.tolist(), _knows_blank(feature)
     gaps = [is_missing(item) or (item == "" and not knows_blank) for item in items]
     if not any(gaps):
         return column

@@ -38,7 +38,7 @@ class Keeper:
         if not sent:
             raise Misfit("input.names", _UNNAMED.format(quote_all(keep)))
         found = _require(keep, sent)
-        kept = kept_columns(value, keep)
+        kept = {name: _column(value, found[name]) for name in keep}
         if len({column.shape for column in kept.values()}) > 1:
             raise Misfit("input.shape", f"expected the kept columns {quote_all(keep)} to have one length")
         is_needed_whole = not self._has_names and len(sent) == self._width and _is_of_columns(value)
@@ -134,6 +134,6 @@ def _without(value: Value, spare: set[str]) -> Value:
         places = [place for place, name in enumerate(value.labels) if name not in spare]
         parts, labels = value.parts, value.labels
         return value.with_parts([parts[each] for each in places], [labels[each] for each in places])
-    if (members := value.members()) is not None:
-        return DictValue({name: members[name] for name in members if name not in spare})
+    if isinstance(value, DictValue):
+        return DictValue({name: part for name, part in value.held.items() if name not in spare})
     return ListValue([{key: cell for key, cell in each.items() if key not in spare} for each in value.data])

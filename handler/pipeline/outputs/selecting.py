@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from urllib.parse import unquote
 
 from ....serializers.base import bad_parameter
@@ -48,6 +49,8 @@ class Selector:
         settings = self._settings
         is_set = (settings.output or settings.keep or settings.top_k) and not self._hooks.explain
         self.default = self._selection(settings.output, settings.keep, settings.top_k) if is_set else None
+        # A client sends the same Accept with every request.
+        self._checked = lru_cache(maxsize=32)(lambda *asked: self._check(self._selection(*asked)))
 
     @property
     def outputs(self) -> list[str]:
@@ -84,7 +87,7 @@ class Selector:
                 )
             top_k = _count(params["top_k"]) if "top_k" in params else self._settings.top_k
             is_asked = output or keep or top_k
-            call.selection = self._check(self._selection(output, keep, top_k)) if is_asked else None
+            call.selection = self._checked(output, keep, top_k) if is_asked else None
         return request
 
     def require_none(self, call: Call) -> None:
@@ -124,7 +127,7 @@ class Selector:
             raise unavailable(f"there is no {quote(lacking[0])} to answer with: {self._why_not(lacking[0])}")
         if selection.top_k and isinstance(self.source, Classifier) and self.source.targets:
             raise unavailable("top_k ranks the classes of one target, and the model has several targets")
-        require_distinct(map(fold, selection.keep))
+        require_distinct(list(map(fold, selection.keep)))
         names = [*selection.keep, *selection.output]
         if self.source and selection.wanted and (classes := self.source.classes) is not None:
             names += [f"probability_{each}" for each in classes if "probabilities" in selection.output]
@@ -152,8 +155,9 @@ class Selector:
         )
 
 
-def require_distinct(names: Iterable[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+def require_distinct(names: Sequence[str]) -> None:
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
         raise unavailable(f"the reply would have two columns named {quote_all(repeated)}")
 
 

@@ -25,7 +25,8 @@ def conform(given: Input, call: Call) -> Input:
         # The model gets a flat row as it came. Only a reply that we make a table has a batch axis to drop.
         return replace(given, is_flat=True) if call.selection and _is_flat_row(given, call) else given
     if isinstance(signature, Columns):
-        signature = replace(signature, kept=call.selection.keep if call.selection else ())
+        kept = call.selection.keep if call.selection else ()
+        signature = Columns(signature.specs, signature.takes_fewer_unnamed, kept)
     value, is_flat = signature.conform(given.value, setup.limits)
     return Input(value_of(value), "signature", given.params, is_flat, given.sent, given.wanted)
 

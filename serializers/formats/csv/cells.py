@@ -12,7 +12,7 @@ from itertools import chain, filterfalse
 import numpy as np
 
 from ...errors import Misfit, quote
-from ...values.arrays import EXACT_INTEGERS, Array, to_column
+from ...values.arrays import EXACT_INTEGERS, Array, is_below, to_column
 from ...values.categories import unexpected
 
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
@@ -24,6 +24,7 @@ _WORDS = {"true": True, "false": False} | dict.fromkeys(MISSING, math.nan)
 _WORDS |= {sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")}
 _NUMERAL = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?", re.ASCII)
 _OTHER = {".": ",", ",": "."}
+_SWAPPED_MARKS = str.maketrans(".,", ",.")
 _LEAD = r"[+-]?[1-9]\d?\d?"
 # By mark, a number in which it may be decimal or set thousands apart.
 DOUBTFUL = {mark: re.compile(rf"{_LEAD}[{mark}]\d\d\d", re.ASCII) for mark in _OTHER}
@@ -90,7 +91,7 @@ def numbers_among(missing: frozenset[str]) -> list[float]:
 def read_numbers(cells: Sequence[str], decimal: str, missing: frozenset[str] | None = None) -> Array:
     """A flat array. Raises a `Misfit` with the place of the first cell that is not a number."""
     joined, spelled = _join(cells), cells
-    marks = str.maketrans(_OTHER if decimal == "," else {})
+    marks = _SWAPPED_MARKS if decimal == "," else {}
     if marks:
         joined = joined.translate(marks)
         spelled = joined.split("\0")[1:-1]
@@ -150,8 +151,15 @@ def _read_plain_numbers(cells: Sequence[str], joined: str) -> Array | None:
         )
     except (ValueError, OverflowError):
         return None
-    if rest and ((abs(array) >= EXACT_INTEGERS).any() or (np.signbit(array) & (array == 0)).any()):
-        return None  # an integer may have been rounded, or have been -0
+    if rest and not is_below(array, EXACT_INTEGERS) and (abs(array) >= EXACT_INTEGERS).any():
+        return None  # an integer may have been rounded
+    if (
+        rest
+        and "-" in joined
+        and np.count_nonzero(array) < len(array)
+        and np.signbit(array[array == 0]).any()
+    ):
+        return None  # -0 is the integer 0
     return array
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...base import Options, bad_parameter
 from ...errors import RequestError, quote_all, unreadable
 from ...values.categories import EXCEL_ERRORS
-from ...values.names import fold
+from ...values.names import fold, fold_declared
 from .cells import is_missing, is_number
 
 Record = tuple[int, list[str]]
@@ -268,7 +268,7 @@ def _declared_names(cells: list[str], options: Options) -> set[str]:
     if options.columns.keys() <= set(cells):
         return set(options.columns)
     sent = set(map(fold, set(cells)))
-    return {name for name in options.columns if fold(name) in sent}
+    return {name for name in options.columns if fold_declared(name) in sent}
 
 
 def _names_texts(cells: list[str], options: Options) -> bool:
@@ -287,9 +287,11 @@ def _find_header(head: list[Record], options: Options) -> tuple[Record, bool] | 
     for place, (row, cells) in enumerate(head if width <= _WIDEST_HEADER else ()):
         below = head[place + 1] if place + 1 < len(head) else None
         names = _declared_names(cells, options)
-        numbers = [is_number(cell) for cell in set(cells) if not is_missing(cell)]
         # Names that are numerals, as pandas' default ones are, could as well be data.
-        if names and (not any(numbers) or (names >= options.required and not all(map(is_number, names)))):
+        if names and names >= options.required and not all(map(is_number, names)):
+            return (row, cells), False
+        numbers = [is_number(cell) for cell in set(cells) if not is_missing(cell)] if names or below else []
+        if names and not any(numbers):
             return (row, cells), False
         if options.keep and len(cells) == width and set(map(fold, options.keep)) <= set(map(fold, cells)):
             return (row, cells), False

@@ -60,6 +60,8 @@ class Json(Serializer):
         value = fast_read.read_json(body, options)
         if value is None:
             value = self._decode_plain(json_text(body, options), options)
+        elif type(value) in (list, dict) and body.count(b"[") + body.count(b"{") <= options.limits.depth:
+            return value
         if type(value) is not np.ndarray:
             check_depth([value], options.limits)
         elif value.ndim > options.limits.depth:

@@ -26,6 +26,8 @@ _FAILURES = (ValueError, TypeError, RuntimeError, IndexError, MemoryError)
 _ESCAPED_BRACKET = re.compile(rb"\\u005[bB]")
 # A parser keeps its largest buffer, so a rare large body gets one of its own.
 _KEPT_BYTES = 8 * 2**20
+# In a shorter body of named inputs, looking for arrays takes longer than making lists of them.
+_SHORT_BYTES = 2000
 # A parser is not thread-safe.
 _local = threading.local()
 
@@ -51,7 +53,8 @@ def read_json(body: bytes, options: Options) -> object:
 def _read_document(body: bytes, options: Options) -> object:
     root, wants_numbers = _parse(body), options.wants == "numbers"
     if isinstance(root, simdjson.Object):
-        value = _with_arrays(root, body, options) if wants_numbers or options.columns else None
+        may_have_arrays = len(body) > _SHORT_BYTES if options.columns else wants_numbers
+        value = _with_arrays(root, body, options) if may_have_arrays else None
         return root.as_dict() if value is None else value
     if not isinstance(root, simdjson.Array):
         return None
