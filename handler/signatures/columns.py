@@ -120,7 +120,7 @@ class Columns(Signature):
                 problem = f"expected {expected}, found the shape {list(array.shape)}"
                 raise Misfit("input.shape", problem, [keys[name]])
         row = (...,) if first.ndim else ()
-        return {name: ((keys[name], *row), value_of(array.reshape(-1))) for name, array in arrays.items()}
+        return {name: ((keys[name], *row), ArrayValue(array.reshape(-1))) for name, array in arrays.items()}
 
     def sample(self) -> Table:
         return Table([spec.sample().reshape(1) for spec in self.specs.values()], list(self.specs))
@@ -142,6 +142,8 @@ def _cast(spec: Spec, path: tuple[Step | EllipsisType, ...], column: Value) -> V
             return column
         if column.data.dtype is _NUMBERS.get(spec.dtype or ""):
             return column
+        if spec.dtype == "float64" and column.data.dtype.kind == "i":
+            return ArrayValue(column.data.astype(np.float64))
     if isinstance(column, TextColumn) and not spec.skipinitialspace:
         if spec.dtype == "str":
             return column.with_missing_as(np.nan, blanks_too=spec.nullable)

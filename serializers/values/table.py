@@ -30,8 +30,8 @@ class Table(Value):
         """The columns that `to_pandas` makes categorical. One with none listed takes its own cells."""
         self._matrix: Array | None = None
         self._parts: list[Value] | None = None
-        if any(isinstance(column, Value) for column in columns):
-            self._parts = list(map(value_of, columns))
+        if any(issubclass(kind, Value) for kind in set(map(type, columns))):
+            self._parts = [column if isinstance(column, Value) else value_of(column) for column in columns]
         else:
             self.columns = list(columns)  # type: ignore[arg-type]
 

@@ -69,7 +69,8 @@ class Keeper:
 
 def is_one_record(value: Value, keep: Sequence[str]) -> bool:
     """An object is one record if it has one value to keep, and columns if it has a list."""
-    members = value.members() or {}
+    if not (members := value.members()):
+        return False
     return any(not members[key].shape for key in match_names(keep, list(members)).values())
 
 

@@ -102,12 +102,14 @@ class Selector:
         """Set the kept columns aside, and say what is wanted of the model."""
         if (selection := call.selection) is None:
             return given
+        wanted = selection.wanted if isinstance(self.source, Classifier) else given.wanted
         if selection.keep:
             kept, rest = self.keeper.split(given.value, selection.keep)
             call.kept = as_spelled(kept, given, self.keeper.for_model(selection.keep, rest), call)
             sent = given.sent if rest is given.value else None
-            given = replace(given, value=rest, is_flat=is_one_record(given.value, selection.keep), sent=sent)
-        return replace(given, wanted=selection.wanted) if isinstance(self.source, Classifier) else given
+            is_flat = is_one_record(given.value, selection.keep)
+            return replace(given, value=rest, is_flat=is_flat, sent=sent, wanted=wanted)
+        return replace(given, wanted=wanted)
 
     def _selection(self, output: tuple[str, ...], keep: tuple[str, ...], top_k: int) -> Selection:
         # Such a model's plain prediction may not fit a table, so its label is the default.

@@ -72,10 +72,9 @@ def _may_differ(column: Value, content: bytes) -> bool:
     """Texts and integers are exact as they are, so only floats cost a second reading of the body."""
     if isinstance(column, TextColumn):
         return False
-    cells = column.data
-    if cells.dtype.kind == "f" or (cells.dtype.kind == "O" and float in map(type, cells)):
+    if column.data.dtype.kind == "f" or float in map(type, cells := column.data.tolist()):
         return True
-    return bool((cells == 0).any() and _MINUS_ZERO.search(content))
+    return 0 in cells and bool(_MINUS_ZERO.search(content))
 
 
 def _cell(read: object, text: object) -> object:

@@ -52,12 +52,11 @@ def finish(response: Response, call: Call) -> Response:
 
 def _options_for(call: Call) -> Options:
     options = call.setup.encoder_options
-    if call.input:
-        options = options._replace(rows=call.input.rows)
+    rows = call.input.rows if call.input else options.rows
     if call.selection is None:
-        return options
+        return options._replace(rows=rows)
     header = {} if _is_csv_without_header(call.body) else {"header": "present"}
-    return options._replace(params={**options.params, **header}, as_records=True)
+    return options._replace(rows=rows, params={**options.params, **header}, as_records=True)
 
 
 def _is_csv_without_header(body: Body | None) -> bool:

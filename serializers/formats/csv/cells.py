@@ -12,7 +12,7 @@ from itertools import chain, filterfalse
 import numpy as np
 
 from ...errors import Misfit, quote
-from ...values.arrays import EXACT_INTEGERS, Array, is_below, to_column
+from ...values.arrays import EXACT_INTEGERS, Array, to_column
 from ...values.categories import unexpected
 
 MISSING = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n")
@@ -43,6 +43,7 @@ _UNUSUAL_CELL = re.compile(
 # A quoted cell that has a comma, and no letter but an exponent's.
 _QUOTED_COMMA_NUMBER = re.compile(r'"(?<![^,\r\n ]")[^",A-DF-Za-df-z]*,[^"A-DF-Za-df-z]*"')
 _ByMark = dict[str, str | None]
+_SHORT_NUMERAL = 17  # 15 digits between two zero bytes, which a float64 holds exactly
 _PLAIN_CHARACTERS = str.maketrans("", "", "0123456789+- \0")
 
 
@@ -151,7 +152,8 @@ def _read_plain_numbers(cells: Sequence[str], joined: str) -> Array | None:
         )
     except (ValueError, OverflowError):
         return None
-    if rest and not is_below(array, EXACT_INTEGERS) and (abs(array) >= EXACT_INTEGERS).any():
+    may_be_large = len(joined) > _SHORT_NUMERAL or rest.strip(".")
+    if rest and may_be_large and (abs(array) >= EXACT_INTEGERS).any():
         return None  # an integer may have been rounded
     if (
         rest
