@@ -196,8 +196,13 @@ def test_a_changed_estimator_has_none():
     )
     forest.estimators_[3].predict = ridge.predict = lambda rows, **_: np.zeros(len(rows))
     sparsified = fitted(linear_model.LogisticRegression(), "two").sparsify()
-    categorical = ensemble.HistGradientBoostingRegressor(max_iter=1, categorical_features=[0]).fit(
-        np.eye(2), [0, 1]
-    )
-    for model in (forest, ridge, sparsified, categorical, linear_model.Ridge(), "passthrough", None):
+    for model in (forest, ridge, sparsified, linear_model.Ridge(), "passthrough", None):
         assert shortcuts_for(model) == {}
+
+
+def test_an_estimator_that_encodes_categories_has_none():
+    """Which estimators can do so depends on scikit-learn's version."""
+    models = {type(model) for model, _ in COVERED if "categorical_features" in model.get_params()}
+    assert models
+    for kind in models:
+        assert shortcuts_for(kind(categorical_features=[0]).fit(np.eye(2), [0, 1])) == {}

@@ -27,4 +27,7 @@ _FAMILIES: dict[str, Callable[[Any], dict[str, Shortcut]]] = {
 def shortcuts_for(final: Any) -> dict[str, Shortcut]:
     """By method, a function that returns the same bits for a matrix, or None to leave it to the estimator."""
     family = _FAMILIES.get(stock_name(final))
-    return family(final) if family and hasattr(final, "n_features_in_") else {}
+    if family is None or not hasattr(final, "n_features_in_"):
+        return {}
+    has_own_encoder = getattr(final, "is_categorical_", None) is not None
+    return {} if has_own_encoder else family(final)

@@ -33,8 +33,6 @@ def gradient_boosting(model: Any) -> dict[str, Shortcut]:
 
 
 def histogram_boosting(model: Any) -> dict[str, Shortcut]:
-    if model.is_categorical_ is not None:  # it has an encoder of its own
-        return {}
     trees = [each for iteration in model._predictors for each in iteration]
     baseline, width = 0.0 + model._baseline_prediction, model.n_features_in_
     joined, categories = _joined(trees, width), model._bin_mapper.make_known_categories_bitsets()

@@ -29,7 +29,7 @@ def forest(model: Any) -> dict[str, Shortcut]:
 
 
 def _from_leaves(model: Any, trees: list[Any], leaves: Callable[[Array], Array]) -> dict[str, Shortcut]:
-    if not all(stock_name(each) and getattr(each, "is_categorical_", None) is None for each in trees):
+    if not all(map(stock_name, trees)):
         return {}
     values = then(as_float32(model.n_features_in_, _takes_nan(trees[0])), leaves)
     if not hasattr(model, "classes_"):
