@@ -13,6 +13,7 @@ from .config.folder import Folder
 from .config.settings import Settings
 from .media.huggingface.base import Medium
 from .models.estimators.estimator import Estimator, estimator_in
+from .models.estimators.planned import PlannedEstimator
 from .models.huggingface.sentences import Embedder
 from .pipeline.examples import make_up_example, medium_of
 from .pipeline.outputs.keeping import Keeper
@@ -31,6 +32,8 @@ class Info:
     loader: str
     stages: str
     device: str = "cpu"
+    way: str = ""
+    """How a fitted pipeline predicts, and what prevents the fast way."""
     model: object = None
     """The object that hooks get."""
 
@@ -69,6 +72,7 @@ class Info:
 
 def info_of(pipeline: Pipeline, has_own_handle: bool = False) -> Info:
     model, hooks, selector = pipeline.model, pipeline.hooks, pipeline.selector
+    estimator = estimator_in(model)
     runs_user_code = has_own_handle or hooks.run_for_requests
     return Info(
         pipeline.folder,
@@ -77,6 +81,7 @@ def info_of(pipeline: Pipeline, has_own_handle: bool = False) -> Info:
         loader=model.loader,
         stages=str(pipeline.stages),
         device=str(model.device or "cpu"),
+        way=estimator.way if isinstance(estimator, PlannedEstimator) else "",
         model=model.native,
         hooks=hooks,
         hook_input=str(pipeline.hook_input) if hooks.predicts and not hooks.reads else "",
@@ -85,7 +90,7 @@ def info_of(pipeline: Pipeline, has_own_handle: bool = False) -> Info:
         signature=pipeline.signature,
         decoder_options=pipeline.decoder_options,
         medium=medium_of(pipeline),
-        estimator=estimator_in(model),
+        estimator=estimator,
         example=pipeline.example,
         make_up_example=cache(partial(make_up_example, pipeline)),
         example_prediction=pipeline.example_prediction,

@@ -62,6 +62,7 @@ class Settings:
     top_k: int = 0
     image: Mapping[str, Any] | None = None
     merge_batches: bool = False
+    fast_predict: bool = True
     envelope: Literal[
         "auto", "none", "v2", "mlflow", "kserve", "tfserving", "huggingface", "azureml", "cortex"
     ] = "auto"

@@ -12,6 +12,7 @@ from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
+from ..models.estimators.planned import PlannedEstimator
 from ..models.estimators.statsmodels import Regression, is_regression
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
@@ -75,7 +76,7 @@ def adapt_inner(pyfunc: Any, device: Device) -> Model | None:
 
 
 def adapt_estimator(native: Any, device: Device, method: str | None = None) -> Estimator:
-    kind = Estimator
+    kind: type[Estimator] = PlannedEstimator
     if library_of(native) == "xgboost":
         kind = XGBoost
     elif library_of(native) == "lightgbm":

@@ -1,7 +1,7 @@
 """What a classifier can say of each row, and how to ask one that follows scikit-learn's conventions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import combinations
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ Result = Literal["label", "probabilities", "score", "prediction"]
 """The last is the model's usual answer, which `Model.predict` adds to those of a classifier."""
 Results = dict[Result, Array]
 """For each row: one label, a probability for each class, and one score or several."""
+Shortcut = Callable[[str, Any], Array | None]
 
 METHODS: dict[Result, str] = {
     "label": "predict",
@@ -50,7 +51,7 @@ class EstimatorClassifier(Classifier):
 
     def __init__(self, native: Any) -> None:
         self._native = native
-        self._steps, self.final = _unroll(native)
+        self._steps, self.final = unroll(native)
         self.results = [result for result in METHODS if self.can_give(result)]
         classes = getattr(self.final, "classes_", None)
         if classes is not None and np.ndim(classes[0]):
@@ -85,8 +86,16 @@ class EstimatorClassifier(Classifier):
             return {each: self._as_array(method(data, **params)) for each, method in methods.items()}
         for step in self._steps:
             data = step.transform(data)
+        return self.run_last(data, wanted)
+
+    def run_last(self, data: Any, wanted: Collection[Result], shortcut: Shortcut | None = None) -> Results:
+        """The results of the last step alone. `shortcut` may answer for a method, by its name."""
         is_derived = self._label_is_argmax and "label" in wanted and "probabilities" in wanted
-        results = {each: self.give(each, data) for each in wanted if not (is_derived and each == "label")}
+        results: Results = {}
+        for each in wanted:
+            if not (is_derived and each == "label"):
+                answer = shortcut(METHODS[each], data) if shortcut else None
+                results[each] = self.give(each, data) if answer is None else self._as_array(answer)
         if is_derived:
             results["label"] = np.asarray(self.classes)[results["probabilities"].argmax(axis=1)]
         return results
@@ -97,12 +106,12 @@ class EstimatorClassifier(Classifier):
         return np.asarray(answer.toarray() if hasattr(answer, "toarray") else answer)
 
 
-def _unroll(native: Any) -> tuple[list[Any], Any]:
+def unroll(native: Any) -> tuple[list[Any], Any]:
     """The transformers and the last step. A subclass may predict in its own way, so it stays whole."""
     if sklearn_name(native).endswith("SearchCV") and hasattr(native, "best_estimator_"):
-        return _unroll(native.best_estimator_)
+        return unroll(native.best_estimator_)
     if sklearn_name(native) != "Pipeline":
         return [], native
     *steps, last = (step for _, step in native.steps if step not in (None, "passthrough"))
-    inner, final = _unroll(last)
+    inner, final = unroll(last)
     return steps + inner, final

@@ -18,6 +18,7 @@ from ..loaders.discovery import load_model
 from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
+from ..models.estimators.planned import PlannedEstimator
 from ..models.estimators.threads import follow_thread_count
 from ..models.huggingface.base import TransformersPipeline
 from ..models.wrappers.model_builder import BuilderModel
@@ -138,7 +139,9 @@ class Assembly:
             if isinstance(model, TransformersPipeline):
                 model.truncates = self._settings.truncation
             model.prepare()
-            model.use_signature(self._signature_of(model))
+            model.use_signature(signature := self._signature_of(model))
+            if isinstance(estimator := estimator_in(model), PlannedEstimator) and not self.hooks.reads:
+                estimator.make_plan(signature, self._settings.fast_predict)
 
     def _signature_of(self, model: Model) -> Signature | None:
         declared = self._signature

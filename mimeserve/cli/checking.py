@@ -45,6 +45,7 @@ def report(client: Client, allows_random: bool = False) -> tuple[str, bool]:
         f"device     {info.device}",
         f"signature  {info.signature or 'none'}",
         f"stages     {info.stages}",
+        *([f"predicts   {info.way}"] if info.way else []),
         *([f"hook gets  {info.hook_input}"] if info.hook_input else []),
         *_reply(info),
         "",

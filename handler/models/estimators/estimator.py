@@ -220,9 +220,7 @@ class Estimator(Model):
         known, columns = self._features_of(table), list(table.parts)
         for place, (column, feature) in enumerate(zip(columns, known, strict=True)):
             key = table.names[place] if table.names else place
-            if feature.categories and feature.dtype:
-                columns[place] = as_trained(column, feature, key)
-            columns[place] = respelled(columns[place], feature, key)
+            columns[place] = in_trained_form(column, feature, key)
         return table.with_parts(columns, table.names)
 
     def _with_missing_marked(self, table: Table) -> Table:
@@ -233,6 +231,12 @@ class Estimator(Model):
 
 def estimator_in(model: Model) -> Estimator | None:
     return inner if isinstance(inner := innermost(model), Estimator) else None
+
+
+def in_trained_form(column: Value, feature: Feature, key: int | str) -> Value:
+    if feature.categories and feature.dtype:
+        column = as_trained(column, feature, key)
+    return respelled(column, feature, key)
 
 
 def _spec_of(feature: Feature) -> Spec:

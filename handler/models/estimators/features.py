@@ -74,6 +74,11 @@ class Feature(NamedTuple):
         return self.dtype is not None and not self.dtype.startswith(("str", "datetime"))
 
     @property
+    def is_plain_number(self) -> bool:
+        """Once it has its dtype, it needs no other conversion."""
+        return self.is_numeric and not (self.categories or self.is_objects)
+
+    @property
     def has_numerals(self) -> bool:
         """It is text, some of which could be taken for numbers."""
         return self.dtype == "str" and any(each and is_number(each) for each in self.categories)
@@ -126,7 +131,7 @@ def describe(step: Any, count: int, after: Sequence[Feature] = ()) -> list[Featu
         fills_gaps = is_missing(step.missing_values)
         return [each._replace(takes_missing=fills_gaps) for each in _of_imputer(step, iter(after))]
     readers: list[list[Feature]] = [[] for _ in range(count)]
-    for part, positions, outputs in (parts := list(_parts(step, count))):
+    for part, positions, outputs in (parts := list(parts_of(step, count))):
         for position, feature in zip(positions, describe(part, len(positions), after[outputs]), strict=False):
             readers[position].append(feature)
     if parts:
@@ -159,7 +164,7 @@ def common_dtype(features: Sequence[Feature]) -> str | None:
     return dtypes.pop() if len(dtypes) == 1 else None
 
 
-def _parts(step: Any, count: int) -> Iterator[tuple[Any, Sequence[int], slice]]:
+def parts_of(step: Any, count: int) -> Iterator[tuple[Any, Sequence[int], slice]]:
     """The estimators inside `step`, each with the columns that it reads and those that it writes."""
     if hasattr(step, "transformers_"):
         for name, part, _ in step.transformers_:

@@ -9,6 +9,7 @@ from ....serializers.errors import RequestError, last_line
 from ....serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
 from ....serializers.values.sparse import SparseValue
 from ..base import Device, Input, Model, Wrapper
+from ..estimators.planned import PlannedEstimator
 from . import mlflow_input
 from .mlmodel import MLmodel
 
@@ -96,7 +97,10 @@ class MLflowModel(Wrapper):
     def _labels(self, given: Input) -> dict[str, list[Any]]:
         if self.flavor == "pytorch" or given.sent is None or given.sent.dialect != "mlflow":
             return {}
-        return mlflow_input.labels(given.sent, with_columns=self.described.has_unnamed_columns)
+        labels = mlflow_input.labels(given.sent, with_columns=self.described.has_unnamed_columns)
+        if isinstance(self.inner, PlannedEstimator) and self.inner.plan:  # none of its steps reads an index
+            labels.pop("index", None)
+        return labels
 
 
 def _labelled(frame: Any, labels: dict[str, list[Any]]) -> Any:

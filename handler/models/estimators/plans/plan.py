@@ -1,0 +1,71 @@
+"""A pipeline's leading steps as a plan, and its last estimator."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from .....serializers.values.arrays import Array
+from ...classifier import sklearn_name, unroll
+from ..boosters import library_of
+from .blocks import Declined, Frame, SparseRows, as_matrix
+from .shortcuts import shortcuts_for
+from .steps.base import NotCovered
+from .steps.composites import Chain
+
+_PLAIN_CELLS = (str, float, int, bool, type(None))
+
+
+class Plan:
+    """`trial.prove` tells it which input to take, and drops the shortcuts that differ."""
+
+    def __init__(self, native: Any, unread: Collection[int]) -> None:
+        self.transformers, self.final = unroll(native)
+        self._chain, self._unread = Chain(self.transformers), unread
+        if not (sklearn_name(self.final) or library_of(self.final)):
+            raise NotCovered(f"the plan does not cover {type(self.final).__name__}")
+        self.has_steps = bool(self._chain.steps)
+        self.shortcuts = shortcuts_for(self.final)
+        self.takes: object = None
+        self.sparse_type: type = object
+
+    def kind_of(self, data: Frame | Array) -> object:
+        """The dtypes that it reads. Results are known to be the pipeline's only for those that were tried."""
+        if not isinstance(data, Frame):
+            return data.dtype, data.shape[1:]
+        return [None if place in self._unread else column.dtype for place, column in enumerate(data)]
+
+    def transform(self, data: Frame | Array) -> Any:
+        """The matrix that the last estimator would get."""
+        if self.kind_of(data) != self.takes or not len(data[0] if isinstance(data, Frame) else data):
+            raise Declined
+        _require_plain(data if isinstance(data, Frame) else [data.ravel()])
+        block = self._chain(data)
+        return block.to_csr(self.sparse_type) if isinstance(block, SparseRows) else as_matrix(block)
+
+    def shortcut(self, method: str, matrix: Any) -> Array | None:
+        """The last estimator's answer, or None if it is to be called with the matrix."""
+        answer = self.shortcuts[method](matrix) if method in self.shortcuts else None
+        if answer is None and not self.has_steps:  # it may want the DataFrame
+            raise Declined
+        return answer
+
+    def answer(self, method: str, matrix: Any) -> Any:
+        answer = self.shortcut(method, matrix)
+        return getattr(self.final, method)(matrix) if answer is None else answer
+
+
+def _require_plain(columns: list[Array]) -> None:
+    """pandas would convert other cells, such as times, or refuse them, as it does half a surrogate pair."""
+    cells: set[object] = set()
+    try:
+        for column in columns:
+            if column.dtype == np.object_:
+                cells.update(column.tolist())
+            elif column.dtype.kind not in "biuf":
+                raise Declined
+        "".join([cell for cell in cells if type(cell) is str]).encode()
+    except (TypeError, UnicodeError):
+        raise Declined from None
+    if not set(map(type, cells)).issubset(_PLAIN_CELLS):
+        raise Declined
