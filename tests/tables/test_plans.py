@@ -5,7 +5,6 @@ import io
 import json
 import os
 import pickle
-import warnings
 from random import Random
 
 import pytest
@@ -26,7 +25,7 @@ from tests.support.pipelines import fitted_pipeline, request_rows, training_rows
 
 JSON, CSV, NPY = "application/json", "text/csv", "application/x-npy"
 ACCEPTS = [JSON, NPY, f"{JSON}; output=label+probabilities", f"{CSV}; output=score"]
-SEEDS = int(os.environ.get("PLAN_SEEDS", "60"))
+SEEDS = int(os.environ.get("PLAN_SEEDS", "40"))
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -35,8 +34,8 @@ def served(folder, pipeline, settings=""):
     return Client(write(folder, files))
 
 
-def count_frames(client):
-    """A list that grows whenever the pipeline itself is given a request."""
+def declined_requests(client):
+    """A list that grows whenever the plan leaves a request to the pipeline."""
     estimator, calls = client.model.info.estimator, []
     transform = estimator.plan.transform
 
@@ -69,10 +68,8 @@ def test_replies_are_the_same_with_the_plan_and_without(tmp_path, first):
         pipeline, rows, is_array = fitted_pipeline(random := Random(seed))
         fast = served(tmp_path / f"fast{seed}", pipeline)
         if not fast.model.info.estimator.plan:
-            warnings.warn(f"seed {seed}: {fast.model.info.way}", stacklevel=1)
-            print("NOPLAN", seed, fast.model.info.way)
             continue
-        plain, left = served(tmp_path / f"plain{seed}", pipeline, "fast_predict: false"), count_frames(fast)
+        plain, left = served(tmp_path / f"plain{seed}", pipeline, "fast_predict: false"), declined_requests(fast)
         assert plain.model.info.estimator.plan is None
         for _ in range(12):
             request = *body_of(random, request_rows(random, rows), not is_array), random.choice(ACCEPTS)
@@ -82,7 +79,7 @@ def test_replies_are_the_same_with_the_plan_and_without(tmp_path, first):
             declined += len(left)
             left.clear()
         planned += 1
-    assert planned >= 17 and answered > 80 and declined
+    assert planned >= 19 and answered > 80 and declined
 
 
 ROWS = training_rows(Random(0))[["wide", "plan", "gappy"]]

@@ -20,7 +20,8 @@ class SimpleImputer:
         # A column that had no value in training is dropped.
         is_kept = (statistics == statistics) | getattr(fitted, "keep_empty_features", False)
         self._kept = None if is_kept.all() else np.flatnonzero(is_kept)
-        self._fillers = statistics[is_kept]
+        # From version 1.8, the fillers are rounded to the dtype of training.
+        self._fillers = statistics[is_kept].astype(getattr(fitted, "_fill_dtype", statistics.dtype))
         self._indicated = fitted.indicator_.features_ if fitted.add_indicator else None
 
     def __call__(self, block: Block) -> Block:
