@@ -31,6 +31,12 @@ def column_transformer():
     return ColumnTransformer([("all", "passthrough", [0])]).fit([[1]])
 
 
+def imputer():
+    from sklearn.impute import SimpleImputer
+
+    return SimpleImputer().fit([[1]])
+
+
 def histogram_boosting():
     from sklearn.ensemble import HistGradientBoostingRegressor
 
@@ -83,6 +89,7 @@ NAMES = [
     ("uvicorn", http_protocol, "_unset_keepalive_if_required send_400_response parser url headers"),
     ("uvicorn", http_protocol, "on_headers_complete on_body on_message_complete on_response_complete"),
     ("uvicorn", http_protocol, "cycle.body cycle.response_complete"),
+    ("scikit-learn", imputer, "_fill_dtype"),
     ("scikit-learn", column_transformer, "_transformer_to_input_indices"),
     ("scikit-learn", histogram_boosting, "_preprocessor _baseline_prediction _loss.link.inverse"),
     ("scikit-learn", histogram_boosting, "_bin_mapper.make_known_categories_bitsets"),

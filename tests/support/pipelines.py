@@ -1,4 +1,4 @@
-"""Seeded scikit-learn pipelines of the steps that a plan covers, with all their options, and rows for them."""
+"""Seeded pipelines of the steps that a plan covers, with all their options, and rows for them."""
 
 import numpy as np
 import pandas as pd

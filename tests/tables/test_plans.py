@@ -69,7 +69,10 @@ def test_replies_are_the_same_with_the_plan_and_without(tmp_path, first):
         fast = served(tmp_path / f"fast{seed}", pipeline)
         if not fast.model.info.estimator.plan:
             continue
-        plain, left = served(tmp_path / f"plain{seed}", pipeline, "fast_predict: false"), declined_requests(fast)
+        plain, left = (
+            served(tmp_path / f"plain{seed}", pipeline, "fast_predict: false"),
+            declined_requests(fast),
+        )
         assert plain.model.info.estimator.plan is None
         for _ in range(12):
             request = *body_of(random, request_rows(random, rows), not is_array), random.choice(ACCEPTS)
