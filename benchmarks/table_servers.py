@@ -23,7 +23,7 @@ from benchmarks.timing import Contestant, Results, Runs, take_turns
 
 ROUNDS = {1: 25, 100: 9}
 TIMES_PEER = {(ASGI, 1): 5, (OURS, 1): 2, (ASGI, 100): 2}
-ONE_BY_ONE, TIMES_UNMERGED = "one by one", 1
+ONE_BY_ONE, TIMES_UNMERGED = "one by one", 5
 _records = partial(mixed.write, content_type=JSON)
 
 

@@ -13,8 +13,8 @@ from .config.folder import Folder
 from .config.settings import Settings
 from .media.huggingface.base import Medium
 from .models.estimators.estimator import Estimator, estimator_in
-from .models.estimators.planned import PlannedEstimator
 from .models.huggingface.sentences import Embedder
+from .models.plans.estimator import PlannedEstimator
 from .pipeline.examples import make_up_example, medium_of
 from .pipeline.outputs.keeping import Keeper
 from .pipeline.runner import Pipeline

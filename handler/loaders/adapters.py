@@ -12,11 +12,11 @@ from ..models.estimators.boosted_classifiers import WrappedClassifier
 from ..models.estimators.boosters import library_of
 from ..models.estimators.estimator import Estimator, is_estimator
 from ..models.estimators.features import first_step
-from ..models.estimators.planned import PlannedEstimator
 from ..models.estimators.statsmodels import Regression, is_regression
 from ..models.huggingface.texts import TextPipeline
 from ..models.networks.onnx import Session
 from ..models.networks.saved_model import SavedModel
+from ..models.plans.estimator import PlannedEstimator
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel, PyFunc, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
 

@@ -18,9 +18,9 @@ from ..loaders.discovery import load_model
 from ..media.huggingface.locations import guard_libraries, refuse_locations
 from ..models.base import Device, Model
 from ..models.estimators.estimator import estimator_in
-from ..models.estimators.planned import PlannedEstimator
 from ..models.estimators.threads import follow_thread_count
 from ..models.huggingface.base import TransformersPipeline
+from ..models.plans.estimator import PlannedEstimator
 from ..models.wrappers.model_builder import BuilderModel
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import plugins

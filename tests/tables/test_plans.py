@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mimeserve.cli.checking import report
-from mimeserve.handler.models.estimators.plans.steps import scalers
+from mimeserve.handler.models.plans.steps import scalers
 from mimeserve.testing import Client
 from tests.support.folders import write
 from tests.support.pipelines import fitted_pipeline, request_rows, training_rows

@@ -9,7 +9,7 @@ from ....serializers.errors import RequestError, last_line
 from ....serializers.values import ArrayValue, DictValue, ListValue, Table, Value, value_of
 from ....serializers.values.sparse import SparseValue
 from ..base import Device, Input, Model, Wrapper
-from ..estimators.planned import PlannedEstimator
+from ..plans.estimator import PlannedEstimator
 from . import mlflow_input
 from .mlmodel import MLmodel
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ......serializers.values.arrays import Array
+from .....serializers.values.arrays import Array
 
 Shortcut = Callable[[Any], Array | None]
 

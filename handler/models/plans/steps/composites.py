@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ....classifier import sklearn_name
-from ..blocks import Block, Declined, Frame, SparseRows, as_matrix
+from ...classifier import sklearn_name
 from .base import NotCovered, Step
+from .blocks import Block, Declined, Frame, SparseRows, as_matrix
 from .encoders import OneHotEncoder, OrdinalEncoder
 from .imputer import SimpleImputer
 from .scalers import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler

@@ -10,7 +10,7 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import clone
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
-from mimeserve.handler.models.estimators.plans.shortcuts import shortcuts_for
+from mimeserve.handler.models.plans.shortcuts import shortcuts_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

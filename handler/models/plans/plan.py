@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .....serializers.values.arrays import Array
-from ...classifier import sklearn_name, unroll
-from ..boosters import library_of
-from .blocks import Declined, Frame, SparseRows, as_matrix
+from ....serializers.values.arrays import Array
+from ..classifier import sklearn_name, unroll
+from ..estimators.boosters import library_of
 from .shortcuts import shortcuts_for
 from .steps.base import NotCovered
+from .steps.blocks import Declined, Frame, SparseRows, as_matrix
 from .steps.composites import Chain
 
 _PLAIN_CELLS = (str, float, int, bool, type(None))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .....serializers.errors import RequestError, last_line
-from .....serializers.values.arrays import Array
-from .blocks import Declined, Frame
+from ....serializers.errors import RequestError, last_line
+from ....serializers.values.arrays import Array
 from .plan import Plan
 from .samples import USUAL_ROWS
 from .steps.base import NotCovered
+from .steps.blocks import Declined, Frame
 
 
 class Rows(NamedTuple):

@@ -1,4 +1,4 @@
-"""An estimator that is answered by a plan where one gives the very same results. See `plans/`."""
+"""An estimator that is answered by a plan where one gives the very same results."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,14 +12,14 @@ from ....serializers.values.names import match_names
 from ...signatures import Columns, Signature, Tensor
 from ..base import Input
 from ..classifier import EstimatorClassifier, unroll
-from .estimator import Estimator, in_trained_form
-from .feature_values import mark_missing
-from .features import UNREAD
-from .plans.blocks import Declined, Frame
-from .plans.plan import Plan
-from .plans.samples import make_up_columns
-from .plans.steps.base import NotCovered
-from .plans.trial import Rows, prove
+from ..estimators.estimator import Estimator, in_trained_form
+from ..estimators.feature_values import mark_missing
+from ..estimators.features import UNREAD
+from .plan import Plan
+from .samples import make_up_columns
+from .steps.base import NotCovered
+from .steps.blocks import Declined, Frame
+from .trial import Rows, prove
 
 
 class PlannedEstimator(Estimator):

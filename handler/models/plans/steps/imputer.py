@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ......serializers.values.arrays import Array
-from ..blocks import Block, Declined, as_floats, copy_of, without_infinity
+from .....serializers.values.arrays import Array
 from .base import NotCovered
+from .blocks import Block, Declined, as_floats, copy_of, without_infinity
 
 
 class SimpleImputer:

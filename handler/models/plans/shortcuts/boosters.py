@@ -3,7 +3,7 @@
 from numbers import Real
 from typing import Any
 
-from ......serializers.values.arrays import Array
+from .....serializers.values.arrays import Array
 from .base import Shortcut, both_classes, is_plain, labels, then
 
 _SPARSE = ("csr_matrix",)  # both libraries convert a csr_array by another route

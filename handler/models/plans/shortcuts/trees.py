@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ......serializers.values.arrays import Array
+from .....serializers.values.arrays import Array
 from .base import Shortcut, is_plain, labels, stock_name, then
 
 _MAX_DENSE_CELLS = 1 << 20

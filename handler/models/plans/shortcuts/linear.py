@@ -29,7 +29,7 @@ def logistic(model: Any) -> dict[str, Shortcut]:
     # The other schemes give probabilities that depend on scikit-learn's version.
     scheme = getattr(model, "multi_class", None)
     if len(model.classes_) == 2 and scheme != "multinomial":
-        found["predict_proba"] = then(scores, lambda each: both_classes(expit(each)))
+        found["predict_proba"] = then(scores, lambda each: both_classes(expit(each)).copy())
     elif len(model.classes_) > 2 and scheme not in ("ovr", "warn") and model.solver != "liblinear":
         found["predict_proba"] = then(scores, lambda each: softmax(each, copy=False))
     return found

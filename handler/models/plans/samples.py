@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .....serializers.values.arrays import Array
-from ..features import Feature, first_step, parts_of
+from ....serializers.values.arrays import Array
+from ..estimators.features import Feature, first_step, parts_of
 
 USUAL_ROWS = 32
 """The rows at the start, in which every value is like those of training."""

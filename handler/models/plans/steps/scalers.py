@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ......serializers.values.arrays import Array
-from ..blocks import Block, Declined, SparseRows, as_floats
+from .....serializers.values.arrays import Array
+from .blocks import Block, Declined, SparseRows, as_floats
 
 
 class Scaler(ABC):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..blocks import Block
+from .blocks import Block
 
 Step = Callable[[Block], Block]
 """It raises `Declined` for rows that scikit-learn would refuse, and never writes to its input."""

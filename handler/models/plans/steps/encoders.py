@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ......serializers.values.arrays import EXACT_INTEGERS, Array
-from ..blocks import Block, Declined, SparseRows, columns_of
+from .....serializers.values.arrays import EXACT_INTEGERS, Array
+from .blocks import Block, Declined, SparseRows, columns_of
 
 
 class Lookup:
