@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from ...serializers.base import Options
@@ -87,7 +88,7 @@ class Settings:
     hook_input: Literal["auto", "tensor", "numpy", "object"] = "auto"
     stock_toolkit: bool = False
 
-    @property
+    @cached_property
     def limits(self) -> Limits:
         return Limits(*(getattr(self, f"max_{name}") for name in Limits._fields))
 

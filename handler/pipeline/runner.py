@@ -36,10 +36,10 @@ class Pipeline(Setup):
 
     def __call__(self, requests: Sequence[Request]) -> list[Response]:
         """One response for each request. Only Ctrl-C is raised."""
+        if len(requests) == 1:
+            return self.answer([Call(requests[0], self)])
         calls = [Call(request, self) for request in requests]
-        if self.merges and len(calls) > 1:
-            return self.answer(calls)
-        return [self.answer([call])[0] for call in calls]
+        return self.answer(calls) if self.merges and calls else [self.answer([call])[0] for call in calls]
 
     def answer(self, calls: list[Call]) -> list[Response]:
         """For one request, or for several that may share a pass of the model."""

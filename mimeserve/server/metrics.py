@@ -2,8 +2,10 @@
 
 import re
 import socket
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
+from threading import Lock
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +18,7 @@ from .workers.pool import Pool
 
 _MODEL = ("model_name", "model_version")
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_MOST_PENDING = 32
 _STOCK_COUNTERS = {
     "ts_inference_requests_total": "Predictions asked of a model",
     "ts_inference_latency_microseconds": "Sum of the time from queueing to the reply's end",
@@ -62,6 +65,9 @@ class Metrics:
             for kind in (2, 4, 5)
         }
         self._last_queue_seconds = 0.0
+        self._pending: deque[tuple[Served, int, str, Mapping[str, float], float]] = deque()
+        self._most_pending = 0 if config.metrics_folder else _MOST_PENDING  # others may read that folder
+        self._flushing = Lock()  # a mounted application may get requests on several threads
         self._registries = [own, REGISTRY]
         if folder := workers_folder or config.metrics_folder:
             files = CollectorRegistry()
@@ -86,6 +92,19 @@ class Metrics:
         self, served: Served, status: int, error_type: str, seconds: Mapping[str, float], total: float = 0
     ) -> None:
         """Count a prediction. `seconds` is empty if no worker took it."""
+        self._pending.append((served, status, error_type, seconds, total))
+        if len(self._pending) > self._most_pending:
+            self.flush()
+
+    def flush(self) -> None:
+        """Bring the counters up to date. That is far quicker for many predictions at once than for each."""
+        with self._flushing:
+            while self._pending:
+                self._count(*self._pending.popleft())
+
+    def _count(
+        self, served: Served, status: int, error_type: str, seconds: Mapping[str, float], total: float
+    ) -> None:
         name, version, is_by_default = served
         self.count_reply(status)
         self._requests(name, version, status, error_type).inc()
@@ -102,6 +121,7 @@ class Metrics:
 
     def report(self, names: Collection[str] = (), pools: Iterable[Pool] = ()) -> bytes:
         """The metrics with these names, or all of them."""
+        self.flush()
         families = [family for registry in self._registries for family in registry.collect()]
         taken = {family.name for family in families}  # a name that is there twice spoils the whole scrape
         families += [family for family in self._gauges(pools) if family.name not in taken]

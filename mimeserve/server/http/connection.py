@@ -5,9 +5,9 @@ import io
 import socket
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from types import SimpleNamespace
 from typing import Any, cast
 
 import httptools
@@ -26,6 +26,25 @@ _LARGE_CHUNK, _MOST_GATHERED = 2**15, 2**23
 _HEAD_BYTES = 2**16
 _LINGER_SECONDS = 5
 _BYTES_ACKED = slice(120, 128)  # in Linux's struct tcp_info
+
+
+class _ReplyTransport:
+    """What uvicorn writes one reply to. Each write is a system call, and wakes the client."""
+
+    __slots__ = ("_head", "_write", "close", "holds_head", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self._write, self.is_closing, self.close = transport.write, transport.is_closing, close
+        self._head, self.holds_head = b"", False
+
+    def write(self, data: bytes) -> None:
+        if self.holds_head:
+            self._head, self.holds_head = data, False
+        elif self._head:
+            head, self._head = self._head, b""
+            self._write(head + data)
+        else:
+            self._write(data)
 
 
 class Connection(HttpToolsProtocol):
@@ -62,6 +81,10 @@ class Connection(HttpToolsProtocol):
     def is_behind(self) -> bool:
         return self._is_lost or self.transport.is_closing() or self.transport.get_write_buffer_size() > 0
 
+    def hold_head(self) -> None:
+        if self._open:
+            cast("_ReplyTransport", self._open[0][0].transport).holds_head = True
+
     async def flush(self) -> bool:
         if self._is_open and self.transport.get_write_buffer_size():
             self.transport.set_write_buffer_limits(1, 0)
@@ -95,10 +118,9 @@ class Connection(HttpToolsProtocol):
             self._open.append((self.cycle, self._share))
             scope: Any = self.scope
             scope["mimeserve_share"], scope["mimeserve_client"] = self._share, self
-            if not self.cycle.keep_alive:  # uvicorn would close at once, even in the middle of the body
-                self.cycle.transport = SimpleNamespace(  # type: ignore[assignment]
-                    write=self.transport.write, is_closing=self.transport.is_closing, close=self._close
-                )
+            # Without keep-alive, uvicorn would close at once, even in the middle of the body.
+            close = self.transport.close if self.cycle.keep_alive else self._close
+            self.cycle.transport = _ReplyTransport(self.transport, close)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._since_progress, self._heard_at = 0, self.loop.time()

@@ -30,6 +30,9 @@ class Client(Protocol):
     def is_behind(self) -> bool:
         """Whether bytes wait to be sent, or the connection has closed."""
 
+    def hold_head(self) -> None:
+        """Send the head of the current reply in one write with the first piece of its body."""
+
     async def flush(self) -> bool:
         """Wait until the system has taken all that was written, and say whether the connection is open."""
 
@@ -88,6 +91,8 @@ class Exchange:
             if chunk.status not in _NO_BODY:
                 head += [(b"content-type", chunk.content_type.encode())] if chunk.content_type else []
                 head += [(b"content-length", b"%d" % len(chunk.body))] if chunk.is_last else []
+            if client and len(chunk.body) <= SMALL_BYTES and self.scope["method"] != "HEAD":
+                client.hold_head()
             await self._send({"type": "http.response.start", "status": chunk.status, "headers": head})
         # A stream that fails without saying so is left open. The server then drops the connection, so the
         # client cannot take the reply for a whole one.

@@ -112,6 +112,7 @@ class Server(uvicorn.Server):
             )
 
     async def on_tick(self, counter: int) -> bool:
+        self._metrics.flush()
         if counter % 10 == 0:  # a model that is scaled up from no workers loads after the registry's change
             self._budget.follow_models()
         return await super().on_tick(counter)

@@ -195,7 +195,9 @@ class Pool:
     def _dispatch(self) -> None:
         """The worker that has been idle longest goes first."""
         for slot in self._idle.copy():
-            if self.queue and self.loaded and (batch := self._due_batch(slot, self.loaded)):
+            if not (self.queue and self.loaded):
+                return
+            if batch := self._due_batch(slot, self.loaded):
                 self._idle.remove(slot)
                 for job in batch:
                     self.queue.remove(job)

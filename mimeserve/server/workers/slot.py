@@ -57,6 +57,7 @@ class WorkerSlot:
         self._unused_workers = 0
         """How many in a row have loaded, and have had no batch."""
         self._timer: asyncio.TimerHandle | None = None
+        self._deadline = math.inf
         self._loop = asyncio.get_running_loop()
         self._task = self._loop.create_task(self._supervise())
         self._stopping: asyncio.Task[None] | None = None
@@ -193,10 +194,18 @@ class WorkerSlot:
         self.worker.channel.close()
 
     def _restart_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        """It only moves the deadline if a timer is running, since a new one for each request is slow."""
         if self._jobs and self.is_ready and self.loaded:
-            self._timer = self._loop.call_later(self.loaded.timeout or _SLOW_SECONDS, self._time_out)
+            seconds = self.loaded.timeout or _SLOW_SECONDS
+            self._deadline = time.monotonic() + seconds
+            self._timer = self._timer or self._loop.call_later(seconds, self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        self._timer = None
+        if self._jobs and (left := self._deadline - time.monotonic()) > 0:
+            self._timer = self._loop.call_later(left, self._check_deadline)
+        elif self._jobs:
+            self._time_out()
 
     def _time_out(self) -> None:
         assert self.loaded is not None
@@ -225,8 +234,9 @@ class WorkerSlot:
         self._events.changed()
 
     def _retire(self) -> None:
-        self.is_ready = False
-        self._restart_timer()
+        if self._timer:
+            self._timer.cancel()
+        self.is_ready, self._timer = False, None
         self._events.changed()
 
     def _begin_outage(self, error: RequestError) -> None:

@@ -143,11 +143,14 @@ class Worker:
             responses = self._model(requests)
         except Exception as error:
             responses = [Response.of_error(blame(error, "predict", request.shown_id)) for request in requests]
-        pairs = zip(requests, responses, strict=True)
-        # Whole replies do not wait for streams.
-        for request, response in sorted(pairs, key=lambda pair: not isinstance(pair[1].body, bytes)):
-            last = response.body if isinstance(response.body, bytes) else self._stream(request, response)
-            self._send(request.id, response, last, is_last=True)
+        streams = []  # whole replies do not wait for them
+        for request, response in zip(requests, responses, strict=True):
+            if isinstance(response.body, bytes):
+                self._send(request.id, response, response.body, is_last=True)
+            else:
+                streams.append((request, response))
+        for request, response in streams:
+            self._send(request.id, response, self._stream(request, response), is_last=True)
 
     def _stream(self, request: Request, response: Response) -> bytes:
         chunks = response.body
