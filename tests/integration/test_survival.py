@@ -248,3 +248,19 @@ def test_only_the_guilty_one_of_a_batch_fails(tmp_path, retries, guilty, kind):
         assert [each.json() for each in others] == [[[2]], [[4]]]
     else:
         assert [each.status for each in others] == [500, 500]
+
+
+def test_each_prediction_gets_the_whole_timeout(server):
+    say(server, "who")
+    time.sleep(0.3)
+    start = time.monotonic()
+    assert say(server, "hang").json()["type"] == "server.timeout"
+    assert time.monotonic() - start >= 2
+
+
+def test_a_short_reply_arrives_in_one_piece(server):
+    with connect(server) as connection:
+        for _ in range(20):
+            connection.sendall(head(3) + b"who")
+            reply_head, _, body = connection.recv(4096).partition(b"\r\n\r\n")
+            assert b"content-length: %d" % len(body) in reply_head.split(b"\r\n")
