@@ -45,10 +45,11 @@ class SparseRows(NamedTuple):
         return cls(np.hstack([part.values for part in parts]), np.hstack(columns), width)
 
     def to_dense(self) -> Array:
-        dense = np.zeros((len(self.values), self.width), self.values.dtype)
-        places = np.nonzero(self.columns >= 0)
-        dense[places[0], self.columns[places]] = self.values[places]
-        return dense
+        rows = len(self.values)
+        dense = np.zeros(rows * self.width + 1, self.values.dtype)  # absent entries go to the extra cell
+        places = self.columns + np.arange(rows)[:, None] * self.width
+        dense[np.where(self.columns < 0, -1, places)] = self.values
+        return dense[:-1].reshape(rows, self.width)
 
     def to_csr(self, kind: type) -> Any:
         is_stored = self.columns >= 0

@@ -1,8 +1,9 @@
 """`OneHotEncoder` and `OrdinalEncoder`."""
 
+import re
 from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,25 +11,26 @@ from .....serializers.values.arrays import EXACT_INTEGERS, Array
 from .blocks import Block, Declined, SparseRows, columns_of
 
 
-class Lookup:
+class Lookup(dict[object, float]):
     """One column's code for each category, and for any other value unless `unknown` is None."""
 
     def __init__(self, categories: Array, codes: Sequence[float], unknown: float | None) -> None:
         pairs = list(zip(categories.tolist(), codes, strict=True))
-        self._codes, self._unknown = {each: code for each, code in pairs if each == each}, unknown
-        self._of_nan = next((code for each, code in pairs if each != each), unknown)
+        super().__init__((each, code) for each, code in pairs if each == each)
+        self._unknown, self._of_nan = unknown, next((code for each, code in pairs if each != each), unknown)
         # The dtypes whose values NumPy compares with the categories just as a dict does.
         self._dtypes = {np.dtype(object), categories.dtype}
-        if categories.dtype.kind in "biuf" and all(abs(each) < EXACT_INTEGERS for each in self._codes):
+        if categories.dtype.kind in "biuf" and all(
+            abs(each) < EXACT_INTEGERS for each, _ in pairs if each == each
+        ):
             self._dtypes |= set(map(np.dtype, ("float64", "float32", "int64", "int32")))
 
-    def __call__(self, column: Array) -> list[float]:
+    def encode(self, column: Array, dtype: Any) -> Array:
         if column.dtype not in self._dtypes:
             raise Declined
-        codes = self._codes
-        return [codes[cell] if cell in codes else self._of_other(cell) for cell in column.tolist()]
+        return np.fromiter(map(self.__getitem__, column.tolist()), dtype, len(column))
 
-    def _of_other(self, cell: object) -> float:
+    def __missing__(self, cell: object) -> float:
         code = self._unknown if cell == cell else self._of_nan
         if code is None or cell in (inf, -inf):
             raise Declined
@@ -59,7 +61,11 @@ class OneHotEncoder:
 
 class OrdinalEncoder:
     def __init__(self, fitted: Any) -> None:
+        import sklearn
+
         self._dtype, self._lookups = fitted.dtype, []
+        version = tuple(map(int, re.findall(r"\d+", sklearn.__version__)))
+        self._order: Literal["C", "F"] = "F" if version >= (1, 10) else "C"
         unknown = fitted.unknown_value if fitted.handle_unknown == "use_encoded_value" else None
         for place, categories in enumerate(fitted.categories_):
             has_nan = categories[-1] != categories[-1]  # it comes last, and belongs to no group
@@ -68,7 +74,7 @@ class OrdinalEncoder:
             self._lookups.append(Lookup(categories, codes, unknown))
 
     def __call__(self, block: Block) -> Block:
-        return _look_up(self._lookups, block, self._dtype)
+        return np.asarray(_look_up(self._lookups, block, self._dtype), order=self._order)
 
 
 def _groups(fitted: Any, place: int, count: int | None = None) -> tuple[Array, int]:
@@ -86,5 +92,5 @@ def _key(category: object) -> object:
 
 
 def _look_up(lookups: Sequence[Lookup], block: Block, dtype: Any) -> Array:
-    codes = [lookup(column) for lookup, column in zip(lookups, columns_of(block), strict=True)]
-    return np.array(codes, dtype).T.copy()
+    pairs = zip(lookups, columns_of(block), strict=True)
+    return np.array([lookup.encode(column, dtype) for lookup, column in pairs]).T
