@@ -1,5 +1,6 @@
 """A plan changes only the time. `PLAN_SEEDS=2000 pytest tests/tables/test_plans.py` tries more pipelines."""
 
+import copy
 import csv
 import io
 import json
@@ -7,15 +8,19 @@ import os
 import pickle
 from random import Random
 
+import numpy as np
+import pandas as pd
 import pytest
+from lightgbm import LGBMClassifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from mimeserve.cli.checking import report
 from mimeserve.handler.models.plans.steps import scalers
@@ -101,6 +106,9 @@ def usual():
     return make_pipeline(columns(), LogisticRegression())
 
 
+ALL_SPARSE = make_column_transformer((OneHotEncoder(), ["plan"]), sparse_threshold=1)
+
+
 class OwnScaler(StandardScaler):
     def transform(self, rows):
         return -super().transform(rows)
@@ -127,6 +135,8 @@ def assert_answers_as(client, model, body=None):
         (make_pipeline(columns(), PCA(2), LogisticRegression()), "", "itself: the plan does not cover PCA"),
         (make_pipeline(columns(OwnScaler()), LogisticRegression()), "", "does not cover OwnScaler"),
         (make_pipeline(columns(), OwnModel()), "", "does not cover OwnModel"),
+        (CalibratedClassifierCV(usual(), cv=2), "", "does not cover CalibratedClassifierCV"),
+        (make_pipeline(ALL_SPARSE, SimpleImputer(), LogisticRegression()), "", "the input of SimpleImputer"),
         (
             usual().set_output(transform="pandas"),
             "",
@@ -162,6 +172,33 @@ def test_a_lone_forest_is_called_directly(tmp_path):
 def without_frames(client, monkeypatch):
     monkeypatch.setattr(client.model.info.estimator, "to_frame", lambda _: pytest.fail("it made a DataFrame"))
     return client
+
+
+def test_a_method_that_is_replaced_on_the_pipeline_is_called(tmp_path):
+    model = usual().fit(ROWS, LABELS)
+    model.predict = copy.deepcopy(model).decision_function
+    client = served(tmp_path, model)
+    assert client.model.info.way.endswith("does not cover Pipeline, which is changed")
+    assert client.post(ROWS.to_csv(index=False), CSV).json() == model.predict(ROWS).tolist()
+
+
+def test_lightgbm_does_not_round_large_integers(tmp_path):
+    rows = pd.DataFrame({"time": np.arange(200) + 1_700_000_000})
+    model = make_pipeline(LGBMClassifier(n_estimators=5, verbose=-1)).fit(rows, np.arange(200) // 25 % 2)
+    client = served(tmp_path, model, "input: {columns: {time: int64}}")
+    assert client.post(rows.to_csv(index=False), CSV).json() == model.predict(rows).tolist()
+
+
+@pytest.mark.parametrize(
+    "settings", ["", "input: {columns: {plan: str, count: int8, wide: float64, day: 'datetime64[us]'}}"]
+)
+def test_passed_integers_and_unread_dates_go_by_the_plan(tmp_path, monkeypatch, settings):
+    rows = training_rows(Random(0))[["plan", "count", "wide"]].assign(day=pd.Timestamp("2024-05-01"))
+    first = make_column_transformer((OrdinalEncoder(), ["plan"]), ("passthrough", ["count", "wide"]))
+    model = make_pipeline(first, HistGradientBoostingClassifier(categorical_features=[0])).fit(rows, LABELS)
+    client = without_frames(served(tmp_path, model, settings), monkeypatch)
+    reply = client.post(rows.to_parquet(), "application/vnd.apache.parquet", JSON)
+    assert reply.json() == model.predict(rows).tolist()
 
 
 def test_merged_requests_go_by_the_plan(tmp_path, monkeypatch):

@@ -11,10 +11,9 @@ from ....serializers.values.arrays import Array, stack
 from ....serializers.values.names import match_names
 from ...signatures import Columns, Signature, Tensor
 from ..base import Input
-from ..classifier import EstimatorClassifier, unroll
+from ..classifier import EstimatorClassifier
 from ..estimators.estimator import Estimator, in_trained_form
 from ..estimators.feature_values import mark_missing
-from ..estimators.features import UNREAD
 from .plan import Plan
 from .samples import make_up_columns
 from .steps.base import NotCovered
@@ -31,16 +30,20 @@ class PlannedEstimator(Estimator):
         """How it predicts, for `mimeserve check`. It is empty for a lone estimator with no shortcut."""
         if self.plan:
             return "fast: " + ("a plan runs its steps" if self.plan.has_steps else "it is called directly")
-        return f"by the pipeline itself: {self._why_not}" if unroll(self.native)[0] else ""
+        inner = [self.native, *getattr(self.native, "__dict__", {}).values()]
+        has_pipeline = any(hasattr(each, "steps") for each in inner)
+        return f"by the pipeline itself: {self._why_not}" if has_pipeline else ""
 
     def make_plan(self, signature: Signature | None, is_allowed: bool) -> None:
         try:
             if not is_allowed:
                 raise NotCovered("the setting fast_predict is false")
-            plan = Plan(self.native, {at for at, each in enumerate(self.features) if each is UNREAD})
+            plan = Plan(self.native, self.features)
             if plan.has_steps or plan.shortcuts:
                 self._prove(plan, signature)
-                self.plan = plan if plan.has_steps or plan.shortcuts else None
+            if not (plan.has_steps or plan.shortcuts):
+                raise NotCovered(f"the plan does not cover {type(plan.final).__name__}")
+            self.plan = plan
         except NotCovered as reason:
             self._why_not = str(reason)
         except Exception as error:  # such as an attribute that its version of scikit-learn did not have

@@ -12,12 +12,13 @@ from ..estimators.features import Feature, first_step, parts_of
 USUAL_ROWS = 32
 """The rows at the start, in which every value is like those of training."""
 _MOST_ODD_COLUMNS, _MOST_CATEGORIES, _MOST_CELLS = 32, 1000, 2_000_000
+_MOST_ODD_CELLS = 1000
 _CENTRES = ("mean_", "center_", "statistics_", "data_max_", "max_abs_")
 
 
 def make_up_columns(native: Any, features: Sequence[Feature], dtypes: Sequence[str | None]) -> list[Array]:
     """Each category comes up. The later rows have a missing value, an unknown one or an imputer's marker."""
-    period = min(len(features), _MOST_ODD_COLUMNS)
+    period = min(len(features), _MOST_ODD_COLUMNS, _MOST_ODD_CELLS // len(features) + 1)
     counts = [len(each.categories) for each in features]
     usual = max(USUAL_ROWS, min(max(counts), _MOST_CATEGORIES, _MOST_CELLS // (sum(counts) + len(counts))))
     readers, random, columns = dict(_readers(native, range(len(features)))), np.random.default_rng(0), []
@@ -35,6 +36,8 @@ def make_up_columns(native: Any, features: Sequence[Feature], dtypes: Sequence[s
 
 
 def _usual_cells(feature: Feature, dtype: str | None, centre: float, count: int, random: Any) -> list[Any]:
+    if str(dtype).startswith("datetime"):
+        return ["2000-01-01"] * count
     if known := feature.categories or (("a", "b") if dtype == "str" else (0, 1) if dtype == "bool" else ()):
         return [known[place] for place in np.resize(random.permutation(len(known)), count)]
     numbers = centre + random.normal(size=count) * (abs(centre) / 2 + 1)

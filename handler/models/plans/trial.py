@@ -34,6 +34,10 @@ def prove(plan: Plan, rows: Rows, method: str, function: Callable[[Any], Any]) -
             _compare(plan, rows, method, function)
         except NotCovered:
             raise
+        except Declined as step:
+            raise NotCovered(
+                f"the plan does not cover the input of {str(step) or 'its first step'}"
+            ) from None
         except Exception as error:
             problem = f"{type(error).__name__}: {last_line(error)}"
             raise NotCovered(f"it could not be tried on made-up rows: {problem}") from error
@@ -46,7 +50,7 @@ def _compare(plan: Plan, made_up: Rows, method: str, function: Callable[[Any], A
         raise NotCovered("the plan does not cover the types of its columns")
     plan.takes, plan.sparse_type = plan.kind_of(ours(usual)), type(_transformed(plan, theirs(usual[:1])))
     if not (rows := _accepted(lambda rows: plan.transform(ours(rows)), list(range(count)))):
-        raise NotCovered("the plan does not cover the types of its columns")
+        plan.transform(ours(usual))  # it raises, and names the step
     # A shortcut may take only few rows, or none with a gap.
     for some in (rows, rows[:8], rows[-8:], rows[:1]):
         found, expected = plan.transform(ours(some)), _transformed(plan, theirs(some))

@@ -1,7 +1,7 @@
 """What the shortcuts share: which estimators and matrices they take, and the step from scores to labels."""
 
 from collections.abc import Callable
-from inspect import isfunction
+from inspect import getattr_static, isfunction
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,15 @@ def stock_name(estimator: Any) -> str:
     kind = type(estimator)
     if kind.__module__.partition(".")[0] not in ("sklearn", "xgboost", "lightgbm"):
         return ""
-    is_patched = any(isfunction(getattr(kind, name, None)) for name in getattr(estimator, "__dict__", ()))
+    is_patched = any(
+        _is_method(getattr_static(kind, name, None)) for name in getattr(estimator, "__dict__", ())
+    )
     return "" if is_patched else kind.__name__
+
+
+def _is_method(member: object) -> bool:
+    """scikit-learn wraps some methods in a descriptor, which holds the function as `__wrapped__`."""
+    return isfunction(getattr(member, "__wrapped__", member))
 
 
 def is_plain(

@@ -46,7 +46,8 @@ def lightgbm(model: Any) -> dict[str, Shortcut]:
         options["num_threads"] = max(model.n_jobs or 0, 0)  # 0 asks OpenMP at each call
 
     def predict(matrix: Any) -> Any:
-        is_taken = is_plain(matrix, width, takes_nan=True, sparse=_SPARSE)
+        # LightGBM makes float32 of an array of integers, but float64 of a DataFrame's.
+        is_taken = is_plain(matrix, width, takes_nan=True, sparse=_SPARSE) and matrix.dtype.kind == "f"
         return booster.predict(matrix, **options) if is_taken else None
 
     def for_each_class(found: Array) -> Array | None:

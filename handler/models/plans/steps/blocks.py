@@ -14,7 +14,7 @@ _NUMBERS = {float, int, bool}
 
 
 class Declined(Exception):
-    """The plan does not answer these rows, so the pipeline itself does."""
+    """The plan does not answer these rows, so the pipeline itself does. Its argument names the step."""
 
 
 class Frame(list[Array]):

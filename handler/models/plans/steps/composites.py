@@ -19,7 +19,11 @@ class Chain:
 
     def __call__(self, block: Block) -> Block:
         for step in self.steps:
-            block = step(block)
+            try:
+                block = step(block)
+            except Declined as declined:
+                declined.args = declined.args or (type(step).__name__,)
+                raise
         return block
 
 

@@ -23,7 +23,7 @@ class Lookup(dict[object, float]):
         if categories.dtype.kind in "biuf" and all(
             abs(each) < EXACT_INTEGERS for each, _ in pairs if each == each
         ):
-            self._dtypes |= set(map(np.dtype, ("float64", "float32", "int64", "int32")))
+            self._dtypes |= set(map(np.dtype, ("f8", "f4", "i8", "i4", "i2", "i1", "u4", "u2", "u1")))
 
     def encode(self, column: Array, dtype: Any) -> Array:
         if column.dtype not in self._dtypes:

@@ -26,6 +26,8 @@ class SimpleImputer:
 
     def __call__(self, block: Block) -> Block:
         matrix = without_infinity(copy_of(block)) if self._keeps_dtype else as_floats(block)
+        if matrix.dtype.kind != "f" and not np.can_cast(self._fillers.dtype, matrix.dtype, "same_kind"):
+            raise Declined
         gaps = to_fill = self._gaps(matrix)
         if self._kept is not None:
             matrix, to_fill = matrix[:, self._kept], gaps[:, self._kept]
