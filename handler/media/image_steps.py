@@ -12,13 +12,12 @@ from ...serializers.formats.deep_pictures import deep_pixels, keeps_depth, white
 from ...serializers.formats.pictures import MODES, is_on_its_side, opened, spend_on, upright
 from ...serializers.values.arrays import Array, cast
 from ..common.errors import LoadError
+from ..common.frames import Frame, Size
 from ..signatures import Spec
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-Size = tuple[int, int]
-"""Height and width."""
 # If a shape fits several layouts, the first is used.
 _LAYOUTS = ("NCHW", "NHWC", "NHW", "CHW", "HWC", "HW")
 _CHOICES: dict[str, tuple[object, ...]] = {
@@ -28,7 +27,11 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "dtype": ("float32", "float16", "float64", "uint8", "uint16"),
     "rescale": (True, False),
     "fast_decode": (True, False),
+    "box_format": ("xyxy", "xywh", "cxcywh", "yxyx"),
+    "box_units": ("pixels", "fractions"),
+    "mask_layout": ("CHW", "HWC", "HW"),
 }
+_DESCRIBED = {"box_format": "boxes", "box_units": "boxes", "mask_layout": "mask"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,12 @@ class ImageSteps:
     layout: str = "NCHW"
     dtype: str = "float32"
     fast_decode: bool = False
+    boxes: str | int | None = None
+    """The name or the position of the output that holds them. `mask` is given in the same way."""
+    box_format: str = "xyxy"
+    box_units: str = "pixels"
+    mask: str | int | None = None
+    mask_layout: str = "CHW"
 
     @classmethod
     def read(cls, setting: Mapping[str, object], declared: Spec) -> "ImageSteps":
@@ -61,7 +70,23 @@ class ImageSteps:
             raise _bad("mean and std", "one number, or one for each of 1, 3 or 4 channels", sorted(counts))
         if not steps.gives_floats and given.keys() & {"mean", "std"}:
             raise _bad("mean and std", "a model that takes floats", steps.dtype)
-        return steps._sized((axes.get("H", -1), axes.get("W", -1)))
+        steps = steps._sized((axes.get("H", -1), axes.get("W", -1)))
+        steps._check_outputs(given)
+        return steps
+
+    def _check_outputs(self, given: Mapping[str, object]) -> None:
+        for key, output in _DESCRIBED.items():
+            if key in given and output not in given:
+                raise _bad(key, f"the key {output} beside it", list(given))
+        if self.mask is None:
+            return
+        if self.mask == self.boxes:
+            raise _bad("mask", "another output than boxes", self.mask)
+        if self.crop not in (None, self.resize):
+            expected = "resize: [height, width] and no crop, since the model never sees what a crop cuts off"
+            raise _bad("mask", expected, f"a crop to {list(self.crop or ())}")
+        if self.layout.endswith("C") and "mask_layout" not in given:
+            raise _bad("mask_layout", f"CHW, HWC or HW for a model that takes {self.layout}", None)
 
     def _sized(self, size: Size) -> "ImageSteps":
         if -1 in size:
@@ -78,16 +103,26 @@ class ImageSteps:
     def gives_floats(self) -> bool:
         return "float" in self.dtype
 
-    def pixels(self, file: bytes, budget: Budget, output: Budget) -> Array:
+    def pixels(self, file: bytes, budget: Budget, output: Budget) -> tuple[Array, Frame]:
         """As [H, W, C]. Decoding is charged to `budget`, and what is made of it to `output`."""
         with opened(file, budget) as picture:
+            order = -1 if is_on_its_side(picture) else 1
+            frame = self._frame(*(picture.height, picture.width)[::order])
             if keeps_depth(picture, file, self.dtype):
-                return self._deep(picture, file, output)
-            size = self._shrink_in_decoder(picture) if self.fast_decode and picture.format == "JPEG" else None
+                return self._deep(picture, file, frame, output), frame
+            if self.fast_decode and picture.format == "JPEG":
+                height, width = frame.resized[::order]
+                picture.draft(None, (width, height))  # it shrinks up to 8 times, but not below this size
             picture = upright(picture, self.channels)
-        return self._fitted(picture, output, size)
+        return self._fitted(picture, frame, output), frame
 
-    def _deep(self, picture: "Picture", file: bytes, output: Budget) -> Array:
+    def _frame(self, height: int, width: int) -> Frame:
+        resized = self._resized(height, width)
+        cropped = self.crop or resized
+        top, left = map(_margin, resized, cropped)
+        return Frame((height, width), resized, (top, left), cropped)
+
+    def _deep(self, picture: "Picture", file: bytes, frame: Frame, output: Budget) -> Array:
         """Read more than 8 bits a value. Rescaled ones become floats of 0 to 255, to batch with others."""
         from PIL.Image import fromarray
 
@@ -95,13 +130,13 @@ class ImageSteps:
         pixels = deep_pixels(picture, file, self.channels)
         if step == 257 and not (pixels % 257).any():  # 8 bits that were widened get the same tensor
             pixels = (pixels // 257).astype(np.uint8)
-            return self._fitted(fromarray(pixels[..., 0] if self.channels == 1 else pixels), output)
+            return self._fitted(fromarray(pixels[..., 0] if self.channels == 1 else pixels), frame, output)
         # Pillow holds deep values only in one channel. Integers that are only cropped stay exact.
-        is_exact = self._resized(*pixels.shape[:2]) == pixels.shape[:2] and pixels.dtype.kind != "f"
+        is_exact = frame.resized == frame.sent and pixels.dtype.kind != "f"
         planes = pixels.astype(np.int32 if is_exact else np.float32)
         budgets = [output, *(Budget(output.limits) for _ in range(self.channels - 1))]
         fitted = np.dstack(
-            [self._fitted(fromarray(planes[..., at]), each) for at, each in enumerate(budgets)]
+            [self._fitted(fromarray(planes[..., at]), frame, each) for at, each in enumerate(budgets)]
         )
         if planes.dtype.kind == "f" and pixels.dtype.kind != "f":
             bounds = np.iinfo(pixels.dtype)
@@ -109,24 +144,14 @@ class ImageSteps:
         fitted = fitted.astype(pixels.dtype)
         return fitted if step == 1 else fitted / np.float32(step)
 
-    def _fitted(self, picture: "Picture", output: Budget, size: Size | None = None) -> Array:
+    def _fitted(self, picture: "Picture", frame: Frame, output: Budget) -> Array:
         from PIL.Image import Resampling
 
-        height, width = size or self._resized(picture.height, picture.width)
-        crop_height, crop_width = self.crop or (height, width)
+        _, (height, width), (top, left), (crop_height, crop_width) = frame
         spend_on(max(width, crop_width), max(height, crop_height), output)
         if (width, height) != picture.size:
             picture = picture.resize((width, height), Resampling[self.interpolation.upper()])
-        top, left = _margin(height, crop_height), _margin(width, crop_width)
         return np.atleast_3d(np.asarray(picture.crop((left, top, left + crop_width, top + crop_height))))
-
-    def _shrink_in_decoder(self, jpeg: "Picture") -> Size:
-        """Have the decoder shrink it up to 8 times, but not below the resized size. Returns that size."""
-        order = -1 if is_on_its_side(jpeg) else 1
-        size = self._resized(*(jpeg.height, jpeg.width)[::order])
-        height, width = size[::order]
-        jpeg.draft(None, (width, height))
-        return size
 
     def _resized(self, height: int, width: int) -> Size:
         if not isinstance(self.resize, int):
@@ -181,6 +206,10 @@ def _checked(key: str, value: object) -> Any:
         if len(items) not in (1, 2) or not all(type(each) is int and each > 0 for each in items):
             raise _bad(key, "a number of pixels, or [height, width]", value)
         return items[0] if key == "resize" and len(items) == 1 else (items[0], items[-1])
+    if key in ("boxes", "mask"):
+        if not ((type(value) is str and value) or (type(value) is int and value >= 0)):
+            raise _bad(key, "an output's name, or its position from 0", value)
+        return value
     if key in ("mean", "std"):
         are_numbers = items and all(type(each) in (int, float) and math.isfinite(each) for each in items)
         if not are_numbers or (key == "std" and 0 in items):

@@ -26,36 +26,39 @@ class Pictures:
         declared, *others = [spec for spec in inputs if spec.is_required] or [Spec()]
         if others:
             raise LoadError(f"the setting image makes one tensor, and the model takes {signature}")
-        self._steps, self._limits = ImageSteps.read(setting, declared), limits
-        self._has_batch_axis = "N" in self._steps.layout
-        self._takes_batches = self._has_batch_axis and (declared.shape or ())[:1] != (1,)
+        self.steps, self._limits = ImageSteps.read(setting, declared), limits
+        self.has_batch_axis = "N" in self.steps.layout
+        self.takes_batches = self.has_batch_axis and (declared.shape or ())[:1] != (1,)
 
     def read(self, given: Input, budgets: tuple[Budget, Budget]) -> Input:
         if (sent := attachments(given.value)) is None:
             self._require_prepared(given.value)
             return given
-        pixels = []
+        read = []
         for file in sent.files:
             with file.blamed():
-                pixels.append(self._steps.pixels(file.content, *budgets))
+                read.append(self.steps.pixels(file.content, *budgets))
+        pixels, frames = zip(*read, strict=True)
         self._limits.check_array(sum(each.size for each in pixels), 4)
-        is_batch = len({each.shape for each in pixels}) == 1 and (self._takes_batches or len(pixels) == 1)
-        given = replace(given, origin="client", is_flat=sent.is_one or given.is_flat, sent=None)
-        if is_batch and self._has_batch_axis:
-            return replace(given, value=ArrayValue(self._steps.tensor(np.stack(pixels))))
-        tensors = [self._steps.tensor(each[None]) for each in pixels]
+        is_batch = len({each.shape for each in pixels}) == 1 and (self.takes_batches or len(pixels) == 1)
+        given = replace(
+            given, origin="client", is_flat=sent.is_one or given.is_flat, sent=None, frames=frames
+        )
+        if is_batch and self.has_batch_axis:
+            return replace(given, value=ArrayValue(self.steps.tensor(np.stack(pixels))))
+        tensors = [self.steps.tensor(each[None]) for each in pixels]
         return replace(given, value=ListValue(tensors), one_by_one=True)
 
     def _require_prepared(self, value: Value) -> None:
         """Refuse uint8 pixels for a model of floats, since arrays skip the steps of the setting `image`."""
         arrays = (each for each in value.outputs("").values() if isinstance(each, ArrayValue))
-        if self._steps.gives_floats and any(each.data.dtype == np.uint8 for each in arrays):
+        if self.steps.gives_floats and any(each.data.dtype == np.uint8 for each in arrays):
             problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"
             raise Misfit("input.dtype", problem)
 
     def join(self, each: list[Value], as_rows: bool) -> object:
         """One prediction from those of pictures that went to the model one at a time."""
-        if not (self._has_batch_axis or as_rows):
+        if not (self.has_batch_axis or as_rows):
             return [one.data for one in each]
         are_rows = all(one.count_rows(flat_is_one=False) == 1 and layout(one) for one in each)
         if are_rows and len(set(map(layout, each))) == 1:

@@ -16,6 +16,7 @@ from ...serializers.limits import Limits
 from ...serializers.values import ArrayValue, DictValue, ListValue, Table, Value
 from ...serializers.values.arrays import Array, cast, to_numbers
 from ...serializers.values.sparse import SparseValue
+from ..common.frames import Frame
 from ..signatures import Signature
 from .classifier import METHODS, Classifier, Result
 from .dtype_hints import suggest_dtype
@@ -58,6 +59,8 @@ class Input:
     """The client asks for a stream and the model can give one, so the prediction is an iterator."""
     one_by_one: bool = False
     """`value` lists pictures that go to the model singly, since their sizes differ or it takes no batch."""
+    frames: Sequence[Frame] = ()
+    """One for each picture, until its boxes and its mask have been fitted to it."""
 
     @property
     def rows(self) -> int | None:

@@ -46,7 +46,7 @@ class Stages:
         judged = partial(pictures.predict, self.judge.predict) if pictures else self.judge.predict
         self.predict = predict._replace(run=judged)
 
-        presenting = _present(setup, selector)
+        presenting = _present(setup, selector, pictures)
         self.writing = [*presenting, *_encode(setup, predict)]
 
         self.each_sample = _around_sample(
@@ -113,8 +113,10 @@ def _predict(setup: Setup) -> Stage:
     return _ours("predict", model.predict)
 
 
-def _present(setup: Setup, selector: Selector) -> list[Stage]:
+def _present(setup: Setup, selector: Selector, pictures: PictureStages | None) -> list[Stage]:
     stages = [_ours("present", model.present)] if setup.model.present and not setup.hooks.predicts else []
+    if pictures and pictures.outputs:
+        stages.append(_ours("present", pictures.present))
     if not selector.hook_in_the_way:
         stages.append(_ours("present", Presenter(selector.source).present))
     return stages

@@ -40,7 +40,7 @@ class Merger:
         groups: dict[Hashable, dict[int, Any]] = {}
         for index, sent in enumerate(inputs):
             try:
-                given = None if sent is None or sent.params else sent
+                given = None if sent is None or sent.params or sent.one_by_one else sent
                 given = given if self._model.predict_each else given and self._model.for_merging(given)
                 shared = given and (self._model.predict_each or self._layout(given.value))
             except Exception:  # it will run alone, and fail there without affecting the others

@@ -46,7 +46,7 @@ class ClassScores:
         classes = np.arange(max(scores.shape[1], 2))
         if np.isnan(scores).any():
             raise unavailable(f"the model gave NaN for row {np.isnan(scores).any(axis=1).argmax() + 1}")
-        is_logits = _are_logits(scores) if self._is_logits is None else self._is_logits
+        is_logits = are_logits(scores) if self._is_logits is None else self._is_logits
         results = self._from_scores(scores, wanted, is_logits)
         if scores.shape[1] == 1:
             results["label"] = classes[(scores[:, 0] > (0 if is_logits else 0.5)).astype(int)]
@@ -166,7 +166,7 @@ def _as_matrix(scores: Value, rows: int | None) -> Array:
     return matrix.astype(np.promote_types(matrix.dtype, np.float32), copy=False)
 
 
-def _are_logits(scores: Array) -> bool:
+def are_logits(scores: Array) -> bool:
     """Whether scores are logits. It refuses those between 0 and 1 that do not add up to 1."""
     if ((scores < -_SLACK) | (scores > 1 + _SLACK)).any():
         return True

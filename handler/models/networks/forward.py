@@ -45,6 +45,11 @@ class Forward:
     def takes_dict(self) -> bool:
         return next(iter(self.annotations.values()), "").lower().startswith(("dict", "mapping"))
 
+    @cached_property
+    def takes_list(self) -> bool:
+        """TorchScript gives it no tensor for a list of them, such as a detector's pictures."""
+        return next(iter(self.annotations.values()), "") == "List[Tensor]"
+
     @property
     def takes_text(self) -> bool:
         return len(self.required) == 1 and self.annotations[self.required[0]].lower() in ("str", "list[str]")

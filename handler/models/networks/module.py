@@ -153,6 +153,8 @@ class Module(Model):
 
     def _call(self, data: Any, given: Input) -> Any:
         data = self._to_device(data)
+        if self._forward.takes_list and isinstance(data, torch.Tensor):
+            data = list(data)
         with torch.set_grad_enabled(False):  # no_grad, at half the cost
             if hasattr(data, "keys") and not self._forward.takes_dict and self._forward.fits(data):
                 return self.native(**data, **given.params)
