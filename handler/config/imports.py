@@ -23,6 +23,11 @@ def imported_by(path: Path) -> set[str]:
 
 def imported_through(path: Path, folders: Sequence[Path]) -> set[str]:
     """As `imported_by`, and also what the modules that it finds in `folders` import."""
+    return set().union(*map(imported_by, own_sources(path, folders))) - {"", "mimeserve"}
+
+
+def own_sources(path: Path, folders: Sequence[Path]) -> list[Path]:
+    """The script's files, and those in `folders` that they import."""
     found: set[str] = set()
     files = [*path.parent.rglob("*.py")] if path.stem == "__init__" else [path]
     for file in files:
@@ -30,4 +35,4 @@ def imported_through(path: Path, folders: Sequence[Path]) -> set[str]:
             found.add(name)
             for folder in folders:
                 files += [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
-    return found
+    return files

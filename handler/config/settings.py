@@ -85,7 +85,7 @@ class Settings:
     max_receiving_bytes: int | None = None
     mlflow_csv: bool = False
     retry_alone: bool | None = None
-    hook_input: Literal["auto", "tensor", "numpy", "object"] = "auto"
+    hook_input: Literal["auto", "tensor", "numpy", "object", "dmatrix"] = "auto"
     stock_toolkit: bool = False
 
     @cached_property

@@ -43,7 +43,7 @@ def _modules(setup: Setup, medium: Medium) -> Iterator[str]:
     if setup.hooks.reads:
         return
     yield from _MEDIA.get(medium, ())
-    if setup.hooks.predicts and setup.hook_input.kind != "numpy" and _may_get_arrays(setup):
+    if setup.hooks.predicts and setup.hook_input.kind in ("tensor", "object") and _may_get_arrays(setup):
         yield "..models.tensors"
     if _gets_frames(setup):
         yield "pandas"

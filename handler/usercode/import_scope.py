@@ -23,6 +23,7 @@ from ..config.bundled_wheels import use_bundled_wheels
 from ..config.environment import export_default
 from ..config.folder import Folder
 from .own_files import watch_user_code
+from .xgboost_container.finder import stand_in_for_container
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 _import_lock = threading.RLock()
@@ -92,6 +93,7 @@ class ImportScope:
 def open_scope(folder: Folder, is_shared: bool = False) -> ImportScope:
     """A folder's scope. It is shared with the host if that has imported the folder's script already."""
     use_bundled_wheels(folder.path)
+    stand_in_for_container()
     if is_installed("transformers"):  # its pipelines open paths, and may open only the script's own
         watch_user_code(_entered_paths)
     paths, current, formats = folder.import_paths, ImportScope.current, active.get()

@@ -1,23 +1,25 @@
 """Calling XGBoost, LightGBM and CatBoost, where they depart from scikit-learn's conventions."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ....serializers.errors import Misfit, quote_all
-from ....serializers.values import Table, Value
+from ....serializers.errors import Misfit, quote, quote_all
+from ....serializers.values import Table, Value, value_of
 from ....serializers.values.names import match_names
 from ....serializers.values.table import codes_of
 from ...common.errors import LoadError
 from ...signatures import Columns, Signature
-from ..base import Device, Input
+from ..base import Device, Input, Model
 from . import features
 from .boosted_classifiers import bare_classifier
 from .boosters import booster_of, columns_of, library_of
+from .dmatrix import is_xgboost
 from .estimator import Estimator
 from .features import Feature
 
@@ -48,6 +50,27 @@ class XGBoost(Estimator):
     @property
     def function(self) -> Callable[..., Any]:
         return self._predict_linear if self._is_linear else super().function
+
+    def predict(self, given: Input) -> Any:
+        """As in SageMaker's XGBoost container, what a hook has made is taken by position."""
+        data: Any = given.value.data if given.origin == "user" else None
+        if is_xgboost(data, "DMatrix"):
+            self._require_order(data.feature_names or ())
+            if self.native is booster_of(self.native):
+                direct = Model(partial(self.native.predict, validate_features=False))
+                direct.classifier = bare_classifier(self.native, direct.function) if given.wanted else None
+                return direct.predict(given)
+            given = replace(given, value=value_of(data.get_data()))  # a wrapper takes no DMatrix
+        elif hasattr(data, "iloc") and data.shape[1:] == (len(self.names),):
+            self._require_order(data.columns)
+            given = replace(given, value=value_of(data.set_axis(self.names, axis=1)))
+        return super().predict(given)
+
+    def _require_order(self, names: Iterable[object]) -> None:
+        """Refuse columns among which one of the model's own names shows that the order is wrong."""
+        for place, (name, own) in enumerate(zip(names, self.names, strict=False), 1):
+            if name != own and name in self.by_name:
+                raise Misfit("input.names", f"expected {quote(own)} as column {place}, found {quote(name)}")
 
     def _predict_linear(self, data: object, **params: Any) -> Any:
         """A linear booster has no `inplace_predict`, so it needs a DMatrix."""

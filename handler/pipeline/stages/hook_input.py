@@ -1,5 +1,6 @@
 """What a hook that predicts is given. It is decided at load, from the container that the script is for."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,26 @@ from ....serializers.limits import kinds_by_level
 from ....serializers.values import Bytes, Table, Text
 from ....serializers.values.arrays import Array
 from ...config.folder import Folder
-from ...config.imports import imported_by, imported_through
+from ...config.imports import imported_by, imported_through, own_sources
+from ...config.reach import Definitions
 from ...config.settings import Settings
 from ...loaders import huggingface
 from ...models.base import Input, Model, map_arrays, numeric
+from ...models.estimators.dmatrix import DMatrixMaker, is_xgboost
 from ...models.estimators.estimator import estimator_in
 from ...models.estimators.for_hooks import EstimatorHook
-from ...models.holding import libraries_in
+from ...models.holding import libraries_in, parts_of
 from ...usercode.hooks import Hooks
 
 _HUGGING_FACE = {"transformers", "sentence_transformers", "diffusers"}
 _ESTIMATORS = {"sklearn", "xgboost", "lightgbm", "catboost"}
-_KINDS = {"tensor": "a tensor", "numpy": "a NumPy array", "object": "the whole JSON object"}
+_KINDS = {
+    "tensor": "a tensor",
+    "numpy": "a NumPy array",
+    "object": "the whole JSON object",
+    "dmatrix": "a DMatrix",
+}
+_TAKE_ARRAYS = {"DMatrix", "QuantileDMatrix", "inplace_predict"}
 
 
 class HookArray(np.ndarray[Any, Any]):
@@ -48,13 +57,16 @@ class HookInput:
         self._is_declared, self._estimator = is_declared, estimator_in(model)
         self._model = self._estimator or model
         self._for_estimator = None
+        self._to_dmatrix = DMatrixMaker(model.native) if self.kind == "dmatrix" and not hooks.reads else None
         if self._estimator and hooks.predicts and not is_declared:
-            is_auto = settings.hook_input == "auto"
+            is_auto = settings.hook_input in ("auto", "dmatrix")
             self._for_estimator = EstimatorHook(self._estimator, settings.limits, is_auto)
             if not (hooks.reads or hooks.explain):
                 self._for_estimator.widen_methods()
 
     def __str__(self) -> str:
+        if self._to_dmatrix:
+            return f"{_KINDS[self.kind]}: {self._reason}"
         if self._is_declared:
             return (
                 f"the declared input, with numbers as {_KINDS['numpy' if self.kind == 'numpy' else 'tensor']}"
@@ -63,9 +75,16 @@ class HookInput:
         return f"{_KINDS[self.kind]}{frame}: {self._reason}"
 
     def options(self, usual: Options) -> Options:
-        return self._for_estimator.options(usual) if self._for_estimator else usual
+        options = self._for_estimator.options(usual) if self._for_estimator else usual
+        if self._to_dmatrix and self._to_dmatrix.width and not (options.columns or self._is_declared):
+            return options._replace(shape=(-1, self._to_dmatrix.width))
+        return options
 
     def argument(self, given: Input) -> object:
+        data = self._data(given)
+        return self._to_dmatrix(data) if self._to_dmatrix else data
+
+    def _data(self, given: Input) -> object:
         if given.origin == "user" or isinstance(given.value, Bytes):
             return given.value.data
         if self._for_estimator:
@@ -93,7 +112,7 @@ class HookInput:
     def _convert(self, item: object) -> object:
         if not (isinstance(item, np.ndarray) and item.dtype.kind in "biufc"):
             return item
-        if self.kind == "numpy" or not is_installed("torch"):
+        if self.kind in ("numpy", "dmatrix") or not is_installed("torch"):
             return np.require(item, requirements=["C", "W"]).view(HookArray)
         from ...models.tensors import choose_device, to_tensor
 
@@ -113,6 +132,8 @@ def _decide(folder: Folder, model: Model, hooks: Hooks, settings: Settings) -> t
         return "object", f"the script imports {min(named)}"
     if huggingface.recognises(folder.path):
         return "object", "the folder is a Hugging Face model"
+    if _needs_dmatrix(model, program, folder):
+        return "dmatrix", "predict_fn calls a Booster's predict, and makes no DMatrix of its own"
     imported = imported_through(program, folder.import_paths)
     if "torch" in imported:
         return usual
@@ -122,3 +143,17 @@ def _decide(folder: Folder, model: Model, hooks: Hooks, settings: Settings) -> t
     if estimator_in(model) or (held & _ESTIMATORS and "torch" not in held):
         return "numpy", "the model is an estimator, and the script does not import torch"
     return usual
+
+
+def _needs_dmatrix(model: Model, program: Path, folder: Folder) -> bool:
+    """Whether `predict_fn` can work only with the DMatrix that SageMaker's XGBoost container gives it."""
+    predictors = [part for part in parts_of(model.native) if hasattr(type(part), "predict")]
+    others = [type(each).__name__ for each in predictors if not is_xgboost(each, "Booster")]
+    if len(others) == len(predictors):
+        return False
+    script = Definitions(own_sources(program, folder.import_paths))
+    if not all(name in script for name in others):  # such as an XGBClassifier, which takes arrays
+        return False
+    used = script.reached_from("predict_fn")
+    # `get_data` takes the rows out of a DMatrix, perhaps to make another.
+    return "get_data" in used or ("predict" in used and not used & _TAKE_ARRAYS)

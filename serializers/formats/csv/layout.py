@@ -229,6 +229,8 @@ def _find_delimiter(text: str, options: Options) -> str:
             return "|"
     if decimal_param(options) == ",":
         candidates = [*candidates[1:], ","] if '"' in text else candidates[1:] or [";"]
+    if candidates == [","] and "," not in text:
+        return next((mark for mark in "| " if _separates_numbers(text, mark, options)), ",")
     if len(candidates) == 1:
         return candidates[0]
     scores = {mark: _score([cells for _, cells in _head(text, mark)], mark, options) for mark in candidates}
@@ -237,6 +239,13 @@ def _find_delimiter(text: str, options: Options) -> str:
         message = f"cannot tell whether {best!r} or {second!r} separates the cells: add a delimiter parameter"
         raise unreadable("csv.ambiguous", f"{message} (comma, semicolon or tab) to Content-Type")
     return best
+
+
+def _separates_numbers(text: str, mark: str, options: Options) -> bool:
+    """Whether it cuts the first line into just as many numbers as the model takes."""
+    width = declared_width(options) or 0
+    cells = text.partition("\n")[0].rstrip("\r").split(mark, width)
+    return len(cells) == width > 1 and all(map(is_number, cells))
 
 
 def _score(rows: list[list[str]], mark: str, options: Options) -> tuple[int, bool, bool, float, bool]:

@@ -1,0 +1,47 @@
+"""XGBoost's DMatrix, which is all that a Booster's own `predict` takes."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ....serializers.errors import Misfit
+from ....serializers.values import Value, value_of
+from ..base import as_numbers
+from ..holding import parts_of
+
+
+class DMatrixValue(Value):
+    """One that a hook has made. The reply needs to know its number of rows."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.num_row(), self.data.num_col()
+
+
+def is_xgboost(item: object, class_name: str) -> bool:
+    return isinstance(item, getattr(sys.modules.get("xgboost"), class_name, ()))
+
+
+class DMatrixMaker:
+    """Makes the DMatrix for a model that is a Booster, or holds some."""
+
+    def __init__(self, native: object) -> None:
+        boosters = [part for part in parts_of(native) if is_xgboost(part, "Booster")]
+        widths = {each.num_features() for each in boosters}
+        names = {tuple(each.feature_names or ()) for each in boosters}
+        self.width: int | None = widths.pop() if len(widths) == 1 else None
+        self._names = list(names.pop()) if len(names) == 1 else []
+
+    def __call__(self, data: Any) -> Any:
+        import xgboost
+
+        if not hasattr(data, "iloc") and not hasattr(data, "tocsr"):
+            data = np.atleast_2d(as_numbers(value_of(data), "float32"))
+        # XGBoost would take the columns that a short row lacks for missing values.
+        if data.ndim != 2 or data.shape[1] < (self.width or 0):
+            expected = f"rows of {self.width} columns" if self.width else "rows of numbers"
+            raise Misfit("input.shape", f"expected {expected}, found the shape {list(data.shape)}")
+        is_unnamed = not any(isinstance(name, str) for name in getattr(data, "columns", ()))
+        names = self._names if is_unnamed and len(self._names) == data.shape[1] else None
+        return xgboost.DMatrix(data, feature_names=names, enable_categorical=True)
