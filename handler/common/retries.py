@@ -1,7 +1,7 @@
 """Every case in which a request runs a second time.
 
 User code may have side effects, so it runs once unless `retry_alone` is set. A model that we call ourselves
-may run again: to find the request that has failed a batch, or to settle a dtype.
+may run again: to find the request that has failed a batch, to settle a dtype, or to read token ids.
 """
 
 import re
@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ...serializers.errors import Misfit, last_line
+from .messages import Request, Response
 from .stopping import pass_on_ctrl_c
 
 _Request = TypeVar("_Request")
 _Result = TypeVar("_Result")
 
 _WANTS_INDICES = re.compile(r"indices|index", re.IGNORECASE)
+_NAMES_TOKEN_IDS = re.compile(rb'"input_ids"|input_ids\.npy')
 
 
 def is_allowed(retry_alone: bool | None, runs_user_code: bool) -> bool:
@@ -42,6 +44,21 @@ def by_halves(
         return alone
     middle = len(batch) // 2
     return by_halves(run, batch[:middle], True) + by_halves(run, batch[middle:], True)
+
+
+def as_token_ids(
+    run: Callable[[list[Request]], list[Response]], requests: list[Request], responses: list[Response]
+) -> list[Response]:
+    """Give the requests that a text model has refused to its bare graph, which reads formats in its own way.
+
+    If both refuse one, the graph's error is the one to report only if the request names its input.
+    """
+    refused = [place for place, response in enumerate(responses) if 400 <= response.status < 500]
+    responses = list(responses)
+    for place, second in zip(refused, run([requests[place] for place in refused]), strict=True):
+        if second.error is None or _NAMES_TOKEN_IDS.search(requests[place].body):
+            responses[place] = second
+    return responses
 
 
 def with_other_dtype(

@@ -25,13 +25,14 @@ _LIMITS = Limits()
 # These are always the handler's: no value would tell our top_k from the top_k of sampling.
 _LEFT_TO_HANDLERS = {"image", "top_k"}
 # A subclass of our Handler keeps these if their value is text, or does not suit the setting.
-_COMMON_WORDS = {"output", "keep", "logits", "sample_rate", "truncation"}
+_COMMON_WORDS = {"output", "keep", "logits", "sample_rate", "truncation", "pooling"}
 # A handler written for TorchServe also loads its model and reads its requests by itself.
 LEFT_TO_STOCK_HANDLERS = _LEFT_TO_HANDLERS | _COMMON_WORDS | {"model_file", "model_class", "task"}
 LEFT_TO_STOCK_HANDLERS |= {"input", "example", "envelope", "profile", "hook_input"}
 _ONLY_IN_THE_FILE = ("input", "image")
 Output = Literal["label", "probabilities", "score", "probability"]
 OUTPUTS: tuple[str, ...] = get_args(Output)
+Pooling = Literal["mean", "cls", "max", "lasttoken", "weightedmean", "mean_sqrt_len_tokens", "normalize"]
 TORCHSERVE_BYTES = 6_553_500
 """The longest request and the longest reply, unless TorchServe is told otherwise."""
 
@@ -55,6 +56,7 @@ class Settings:
     model_file: str = ""
     model_class: str = ""
     task: str = ""
+    pooling: tuple[Pooling, ...] = ()
     truncation: bool = False
     output: tuple[Output, ...] = ()
     keep: tuple[str, ...] = ()
@@ -130,6 +132,8 @@ class Settings:
                 hint = f"Did you mean {close[0]}?" if close else "Keys of your own belong outside `handler:`."
                 raise LoadError(f"{source} is not a setting. {hint} The settings are {', '.join(_KINDS)}")
             values[name] = _setting(name, value, source)
+        if values.get("pooling") and (task := values.get("task")) and task != "sentence-embeddings":
+            raise LoadError(f"handler.pooling is for the task sentence-embeddings, and the task is {task}")
         return cls(**values)
 
 

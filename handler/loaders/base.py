@@ -1,8 +1,9 @@
 """What a loader is, and what it is told."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..config.folder import Folder
 from ..config.settings import Settings
@@ -17,6 +18,11 @@ class Deployment(NamedTuple):
     settings: Settings
     device: Device
     hooks: Hooks = Hooks()
+    read_network: Callable[[Path, str, str, Device], Any] | None = None
+    """In place of `pretrained.load_network`, for a text model whose weights are in an ONNX graph."""
+
+    def with_settings(self, **changes: Any) -> "Deployment":
+        return self._replace(settings=replace(self.settings, **changes))
 
 
 class Loader(Protocol):

@@ -17,6 +17,7 @@ from . import (
     model_builder,
     neighbours,
     onnx,
+    onnx_text,
     pickled,
     pytorch,
     saved_model,
@@ -46,7 +47,7 @@ def load_model(deployment: Deployment) -> Model:
     is_named = settings.model_file or (root / deployment.folder.manifest.get("serializedFile", "")).is_file()
     # An MLmodel says which of its files is the model, and a hook may well use the others.
     if not (is_named or (path == root and mlflow.recognises(root)) or _has_hooks(deployment)):
-        _require_alone(path, neighbours.rivals(path, root), root)
+        _require_alone(path, neighbours.rivals(onnx_text.folder_of(path) or path, root), root)
     model = _load(path, deployment)
     if not is_named and _only_transforms(model.native):
         _require_alone(path, neighbours.unexplained(path, root, settings.example), root)
@@ -59,7 +60,10 @@ def _load(path: Path, deployment: Deployment) -> Model:
             raise LoadError(f"no loader reads {path}: expected one of {', '.join(PATTERNS)}")
         if loader is huggingface and asked_task(deployment) in sentences.TASKS:
             loader = sentences
-        return (loader is onnx and _kept_session(path, deployment)) or loader.load(path, deployment)
+        if loader is onnx:
+            session = _kept_session(path, deployment) or onnx.load(path, deployment)
+            return onnx_text.with_tokenizer(session, path, deployment)
+        return loader.load(path, deployment)
 
 
 def _kept_session(path: Path, deployment: Deployment) -> Model | None:
@@ -102,7 +106,7 @@ def _require_alone(chosen: Path, others: list[Path], root: Path) -> None:
 
 
 def holds_model(root: Path) -> bool:
-    return bool(_loader_of(root) or _candidates(root, with_copies=False))
+    return bool(_loader_of(root) or _candidates(root, with_copies=False) or onnx_text.graphs_in(root))
 
 
 def _choose(deployment: Deployment) -> Path:
@@ -122,6 +126,9 @@ def _choose(deployment: Deployment) -> Path:
     torch_files = [path for path in candidates if path.suffix in (".pt", ".pth")]
     if len(torch_files) == 1 and pytorch.kind_of(torch_files[0]) == "torchscript":
         return torch_files[0]
+    graphs = [] if mlflow.recognises(root) else onnx_text.graphs_in(root)
+    if graphs and set(candidates) <= set(graphs):
+        return onnx_text.choose(candidates or graphs, root)
     if (loader := _loader_of(root)) and not (settings.model_class and loader in _PRETRAINED):
         return root
     if not candidates:

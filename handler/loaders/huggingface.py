@@ -22,11 +22,15 @@ def recognises(path: Path) -> bool:
     return has_weights and b'"model_type"' in config.read_bytes()
 
 
+def has_tokenizer(path: Path) -> bool:
+    return any(any(path.glob(pattern)) for pattern in _VOCABULARIES)
+
+
 def load(path: Path, deployment: Deployment) -> TextPipeline:
-    task = asked_task(deployment) or _infer_task(path)
+    task = asked_task(deployment) or infer_task(path)
     if task_family(task) not in TASKS:
         raise LoadError(f"task: expected one of {', '.join(TASKS)}, found {task}; others need a model_fn")
-    if not any(any(path.glob(pattern)) for pattern in _VOCABULARIES):
+    if not has_tokenizer(path):
         raise LoadError(f"{path} has no tokenizer: call the tokenizer's save_pretrained on the same folder")
     class_name = TASKS[task_family(task)][0]
     if class_name == "AutoModel" and b'T5EncoderModel"' in (path / "config.json").read_bytes():
@@ -35,7 +39,7 @@ def load(path: Path, deployment: Deployment) -> TextPipeline:
     from ..models.tensors import default_device
 
     device = deployment.device or default_device()
-    network = load_network(path, class_name, task, device)
+    network = (deployment.read_network or load_network)(path, class_name, task, device)
     # A model like T5 needs a prefix for each pair of languages, or it would not translate.
     known = [name for name in getattr(network.config, "task_specific_params", None) or () if "_to_" in name]
     if task.startswith("translation_") and known and task not in known:
@@ -66,7 +70,7 @@ def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Dev
     return library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
 
 
-def _infer_task(path: Path) -> str:
+def infer_task(path: Path) -> str:
     architectures = read_config(path / "config.json").get("architectures") or []
     for task, (_, endings) in TASKS.items():
         if any(name.endswith(endings) for name in architectures):

@@ -10,7 +10,7 @@ from ..models.networks.onnx import Session
 from .base import Deployment
 from .onnx_training import node_in_training
 
-PATTERNS = ("*.onnx",)
+PATTERNS = ("*.onnx", "onnx/*.onnx")
 _RANDOM_OPERATORS = (b"RandomNormal", b"RandomUniform", b"Multinomial", b"Bernoulli")
 
 

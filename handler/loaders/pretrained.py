@@ -18,7 +18,9 @@ OFFLINE = {"trust_remote_code": False, "local_files_only": True}
 
 
 def asked_task(deployment: Deployment) -> str | None:
-    return deployment.settings.task or deployment.folder.environment.hf_task or None
+    settings = deployment.settings
+    implied = "sentence-embeddings" if settings.pooling else deployment.folder.environment.hf_task
+    return settings.task or implied or None
 
 
 def read_config(path: Path) -> Any:

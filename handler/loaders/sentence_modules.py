@@ -31,9 +31,15 @@ def not_computed(path: Path, what: str) -> LoadError:
 
 
 def read_embedding_modules(
-    root: Path, modules: Sequence[tuple[str, Path]]
+    root: Path, modules: Sequence[tuple[str, Path]], declared: Sequence[str]
 ) -> tuple[Pooling, torch.nn.Sequential]:
-    """The pooling and the layers after it. With no modules, it is the library's default pooling."""
+    """The pooling and the layers after it. With no modules, it is as `declared`, or the library's default."""
+    if declared:
+        if modules:
+            raise LoadError(f"{root} records its pooling in modules.json: remove handler.pooling")
+        if not (modes := [each for each in declared if each != "normalize"]):
+            raise LoadError("handler.pooling: expected a mode before normalize, such as mean+normalize")
+        return Pooling(modes), torch.nn.Sequential(*([Normalize()] if "normalize" in declared else []))
     if not modules:
         is_causal = "ForCausalLM" in str(read_config(root / "config.json").get("architectures"))
         return Pooling(["lasttoken" if is_causal else "mean"]), torch.nn.Sequential()

@@ -1,7 +1,6 @@
 """A folder that sentence-transformers saved. SageMaker's images lack that library, so it is not used."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +14,8 @@ from .base import Deployment
 from .pretrained import asked_task, read_config
 
 PATTERNS = ()  # its weights match those of `huggingface`
-_EMBEDDING, _RANKING = "sentence-embeddings", "text-ranking"
-TASKS = {_EMBEDDING: _EMBEDDING, _RANKING: _RANKING, "sentence-ranking": _RANKING}
+EMBEDDING, _RANKING = "sentence-embeddings", "text-ranking"
+TASKS = {EMBEDDING: EMBEDDING, _RANKING: _RANKING, "sentence-ranking": _RANKING}
 _LIBRARY = "sentence_transformers."
 # Options of the network's module that we follow, or that do not change the result.
 _OPTIONS = ("max_seq_length", "do_lower_case", "unpad_inputs", "query_length", "document_length")
@@ -37,10 +36,13 @@ class _Module(NamedTuple):
 
 
 def recognises(path: Path) -> bool:
-    if _modules(path):
-        return True
+    return bool(_modules(path)) or (huggingface.recognises(path) and records_modules(path))
+
+
+def records_modules(path: Path) -> bool:
+    """Whether it says anything of what follows the network."""
     with suppress(ValueError, AttributeError):
-        return huggingface.recognises(path) and (_has_parts(path) or _activation_name(path) is not None)
+        return bool(_modules(path)) or _has_parts(path) or _activation_name(path) is not None
     return False
 
 
@@ -53,7 +55,7 @@ def is_served_as_pipeline(path: Path, deployment: Deployment) -> bool:
     if hooks.shapes_reply and not is_given_pipeline and (_modules(path)[1:] or _has_parts(path)):
         raise LoadError(
             f"{path} has modules of sentence-transformers, and hooks that may expect either result: set "
-            f"handler.task to {_EMBEDDING} for the vectors, or to feature-extraction for the tokens' states"
+            f"handler.task to {EMBEDDING} for the vectors, or to feature-extraction for the tokens' states"
         )
     return hooks.shapes_reply
 
@@ -61,12 +63,12 @@ def is_served_as_pipeline(path: Path, deployment: Deployment) -> bool:
 def load(path: Path, deployment: Deployment) -> Model:
     first, *others = (listed := _modules(path)) or [_Module("Transformer", path)]
     asked = asked_task(deployment)
-    implied = _RANKING if _is_classifier(first.path) and not others else _EMBEDDING
+    implied = _RANKING if _is_classifier(first.path) and not others else EMBEDDING
     if is_served_as_pipeline(path, deployment):
         model = huggingface.load(first.path, deployment)
         model.may_take_pairs = implied == _RANKING and not asked
         return model
-    if not listed and implied == _EMBEDDING and _has_parts(path):
+    if not listed and implied == EMBEDDING and _has_parts(path):
         raise LoadError(
             f"{path} has modules of sentence-transformers, but no modules.json that lists them: copy the "
             "whole model, or set handler.task to feature-extraction for the tokens' states"
@@ -99,7 +101,7 @@ def _load_modules(
             pipeline, _preparation(pipeline, options, config), activation, bool(asked_task(deployment))
         )
     else:
-        pooling, layers = read_embedding_modules(path, others)
+        pooling, layers = read_embedding_modules(path, others, deployment.settings.pooling)
         pipeline = _pipeline(first.path, "feature-extraction", deployment)
         preparation = _preparation(pipeline, options, config)
         model = Embedder(pipeline, preparation, pooling, layers, config.get("truncate_dim"))
@@ -140,8 +142,7 @@ def _activation_name(path: Path) -> str | None:
 
 def _pipeline(path: Path, task: str, deployment: Deployment) -> Any:
     """The transformers pipeline, which hooks get as the model."""
-    settings = replace(deployment.settings, task=task)
-    return huggingface.load(path, deployment._replace(settings=settings)).native
+    return huggingface.load(path, deployment.with_settings(task=task)).native
 
 
 def _preparation(pipeline: Any, options: dict[str, Any], config: dict[str, Any]) -> Preparation:

@@ -113,6 +113,8 @@ class Model:
     loader = "model_fn"
     """How it was loaded, for `mimeserve check`."""
     limits = Limits()
+    bare: "Model | None" = None
+    """The ONNX graph under a text model, for clients that do their own tokenizing."""
 
     def __init__(self, native: Any, device: Device = None) -> None:
         self.native = native

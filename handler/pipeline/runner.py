@@ -1,15 +1,17 @@
 """Taking requests down the stages. It does no I/O: hosts are adapters around it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
 from ...serializers.formats.catalog import active
 from ...serializers.values import Value
+from ..common import retries
 from ..common.forks import EndForks
 from ..common.messages import Part, Request, Response
 from ..models.base import Input
+from ..usercode.hooks import Hooks
 from ..usercode.own_files import Serving
 from .choice import Stages
 from .failures import respond_to
@@ -31,6 +33,8 @@ class Pipeline(Setup):
         # User code is called once for each request.
         self.merges = self.settings.merge_batches and not (self.hooks.reads or self.hooks.predicts)
         self._merger = Merger(self)
+        bare = self.model.bare if self.hooks == Hooks() and not self.signature else None
+        self._bare = bare and replace(self, model=bare, signature=bare.signature)
         self.example: Part | None = None
         self.example_prediction: Value | None = None
 
@@ -53,6 +57,8 @@ class Pipeline(Setup):
         for response in responses:
             if not isinstance(response.body, bytes):
                 response.body = self._pieces(response.body, guard)
+        if self._bare:
+            return retries.as_token_ids(self._bare, [call.request for call in calls], responses)
         return responses
 
     def _pieces(self, body: Iterator[bytes], guard: Serving) -> Iterator[bytes]:

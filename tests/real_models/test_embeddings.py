@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import openai
 import pytest
+from huggingface_hub import snapshot_download
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from tests.support.models import JSON
@@ -61,6 +63,17 @@ def test_minilm(packaged, download):
             with openai.OpenAI(base_url=endpoint.url.replace("invocations", "v1"), api_key="dummy") as client:
                 reply = client.embeddings.create(model="text-embedding-3-small", input=TEXTS)
             np.testing.assert_allclose([each.embedding for each in reply.data], expected, atol=1e-5)
+
+
+def test_minilm_in_onnx(serve, download, tmp_path):
+    source = snapshot_download(
+        "Xenova/all-MiniLM-L6-v2", allow_patterns=["*.json", "*.txt", "onnx/model.onnx"]
+    )
+    folder = shutil.copytree(source, tmp_path / "model")
+    (folder / "model-config.yaml").write_text("handler: {pooling: mean+normalize}")
+    reference = SentenceTransformer(str(download(MINILM, merge_batches=True)))
+    reference.max_seq_length = 512  # the export records only its tokenizer's limit
+    assert_answers(serve(folder), TEXTS, reference.encode(TEXTS), 1e-5)
 
 
 def test_cross_encoder(packaged, download):

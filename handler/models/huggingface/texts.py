@@ -31,7 +31,7 @@ TASKS: dict[str, tuple[str, tuple[str, ...]]] = {
     "feature-extraction": ("AutoModel", ("Model",)),
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
-_GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
+GENERATING = ("text-generation", "text2text-generation", "summarization", "translation")
 _LETTERS_PER_TOKEN = 4
 _TRUNCATIONS = (None, True, False, "longest_first", "only_first", "only_second", "do_not_truncate")
 _OF_TEXT = ("candidate_labels", "prefix", "stop_sequence", "stop_strings", "targets")
@@ -57,7 +57,7 @@ class TextPipeline(TransformersPipeline):
         self._items = Items(self._task)
         self.text_columns = self._items.column_names
         """The names that a column of texts may have, folded."""
-        self.can_stream = self._task in _GENERATING
+        self.can_stream = self._task in GENERATING
         self.lists_findings = self._task == "token-classification"
         if self._task == "text-classification":
             self.predict_each = self._predict_each

@@ -25,14 +25,14 @@ class Session(Model):
 
     def __init__(self, native: Any, device: Device = None) -> None:
         super().__init__(native, device)
-        self._specs = {each.name: _spec_of(each) for each in native.get_inputs()}
+        self.inputs = {each.name: _spec_of(each) for each in native.get_inputs()}
         self._symbols = {each.name: list(map(_symbol, each.shape or ())) for each in native.get_inputs()}
-        self._outputs = [each.name for each in native.get_outputs()]
-        self.output_name = self._outputs[0] if len(self._outputs) == 1 else None
-        if all(spec.dtype != "str" for spec in self._specs.values()):
+        self.outputs = [each.name for each in native.get_outputs()]
+        self.output_name = self.outputs[0] if len(self.outputs) == 1 else None
+        if all(spec.dtype != "str" for spec in self.inputs.values()):
             self.wants = "numbers"
-        self.signature = signature_of(self._specs)
-        self.is_converted_classifier = len(self._outputs) > 1 and self._outputs[0] in _LABELS
+        self.signature = signature_of(self.inputs)
+        self.is_converted_classifier = len(self.outputs) > 1 and self.outputs[0] in _LABELS
         """Its outputs are a label, and then a number for each class."""
 
     @cached_property
@@ -56,15 +56,20 @@ class Session(Model):
 
     def prepare(self) -> None:
         for each in self.native.get_inputs():
-            if self._specs[each.name].dtype is None:
+            if self.inputs[each.name].dtype is None:
                 raise LoadError(f"no request can fill {each.name}, a {each.type}: add a predict_fn")
+
+    def run(self, outputs: list[str], arrays: dict[str, Array]) -> list[Array]:
+        """Some of the outputs, for arrays that we have made ourselves."""
+        typed = {name: array.astype(self.inputs[name].dtype, order="C") for name, array in arrays.items()}
+        return list(self.native.run(outputs, typed))
 
     def predict(self, given: Input) -> Any:
         require_known(given.params)
-        arrays = feed(given.value, self._specs)
+        arrays = feed(given.value, self.inputs)
         require_equal_lengths(arrays, self._symbols)
         results = self.native.run(None, arrays)
-        return results[0] if len(results) == 1 else dict(zip(self._outputs, results, strict=True))
+        return results[0] if len(results) == 1 else dict(zip(self.outputs, results, strict=True))
 
 
 def _symbol(size: object) -> str | None:
