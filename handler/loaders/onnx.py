@@ -46,5 +46,7 @@ def choose_providers(available: list[str], device: Device) -> list[object]:
 
 def may_be_random(path: Path) -> bool:
     """Whether the file names a random operator, in any of its graphs or functions."""
+    if not path.stat().st_size:  # it cannot be mapped, and the load will say what is wrong
+        return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return any(content.find(name) >= 0 for name in _RANDOM_OPERATORS)
