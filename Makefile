@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test quick lint lock latest demo bench soak fuzz ray tensorflow real-models
 
-ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp)
+ENVS := $(addprefix .envs/,sagemaker-inference.stamp sagemaker-containers.stamp sdk2.stamp sdk3.stamp azure.stamp)
 
 # Tests run in two processes. `ARGS="-n 0"` runs them in one, as -s needs.
 PROCESSES := --numprocesses=logical --maxprocesses=2
@@ -90,6 +90,11 @@ latest: $(ENVS)
 .envs/sagemaker-containers.stamp: | .venv/dev.stamp
 	$(UV) --no-deps --target .envs/sagemaker-containers sagemaker-containers==2.8.6.post2 \
 		inotify_simple==1.2.1 paramiko bcrypt pynacl invoke
+	touch $@
+
+# Azure ML's inference server, which the tests compare with. Its exporter of telemetry is left out.
+.envs/azure.stamp: | .venv/dev.stamp
+	$(UV) --no-deps --target .envs/azure azureml-inference-server-http==1.5.1
 	touch $@
 
 # The SageMaker SDK's two major versions share a name, so each has an environment of its own.

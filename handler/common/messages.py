@@ -66,6 +66,9 @@ class Request:
     """
     caller_id: str = ""
     """The request id that the caller sent. Unlike `id`, it need not be unique, so it is never a key."""
+    method: str = "POST"
+    query: bytes = b""
+    """Only our own server passes on the method and the query."""
 
     @property
     def shown_id(self) -> str:

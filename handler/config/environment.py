@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..common.errors import LoadError
 
+AZURE_SCRIPT, AZURE_MODEL_DIR = "AZUREML_ENTRY_SCRIPT", "AZUREML_MODEL_DIR"
 BUSY_FILE = "_MIMESERVE_BUSY_FILE"
 SERVE_KEY = "SAGEMAKER_SERVE_SECRET_KEY"
 THREADS = "OMP_NUM_THREADS"
@@ -39,6 +40,10 @@ class Environment:
     built_with_python: str = _variable("LOCAL_PYTHON")
     mlflow_flavor: str = _variable("MLFLOW_MODEL_FLAVOR")
     model_class_name: str = _variable("MODEL_CLASS_NAME")
+
+    # Azure ML's inference server reads these.
+    azure_script: str = _variable(AZURE_SCRIPT)
+    azure_model_dir: str = _variable(AZURE_MODEL_DIR)
 
     # TorchServe and its handlers read these.
     max_response_bytes: int = _variable("TS_MAX_RESPONSE_SIZE", 0)
@@ -101,13 +106,18 @@ def export_default(name: str, value: str) -> None:
 
 
 @contextmanager
-def exporting_default(name: str, value: object) -> Iterator[None]:
-    """Set a variable inside the block, unless it is set already or `value` is None."""
-    if value is None or name in os.environ:
-        yield
-        return
-    os.environ[name] = str(value)
+def exporting(name: str, value: str) -> Iterator[None]:
+    """Set a variable inside the block."""
+    previous, os.environ[name] = os.environ.get(name), value
     try:
         yield
     finally:
-        os.environ.pop(name, None)
+        if previous is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = previous
+
+
+def exporting_default(name: str, value: object) -> AbstractContextManager[None]:
+    """Set a variable inside the block, unless it is set already or `value` is None."""
+    return nullcontext() if value is None or name in os.environ else exporting(name, str(value))

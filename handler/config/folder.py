@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import LoadError, loading
-from . import bundled_wheels
-from .environment import Environment
+from . import azure_layout, bundled_wheels
+from .environment import AZURE_SCRIPT, Environment
 from .handler_name import HandlerName, handler_name
 
 ENTRY_MARK = "# Written by mimeserve."
@@ -74,6 +74,11 @@ class Folder:
 
     @property
     def import_paths(self) -> list[Path]:
+        beside_script = [self.score_script.parent] if self.score_script else []
+        return list(dict.fromkeys([*beside_script, *self._usual_paths]))
+
+    @property
+    def _usual_paths(self) -> list[Path]:
         return [path for path in (self.path / "code", self.path, self.path / "shared_libs") if path.is_dir()]
 
     @property
@@ -103,13 +108,36 @@ class Folder:
         """The file or package with the user's hooks. The stock archiver flattens `code/` into the root."""
         chosen = self.environment.program
         stem = (chosen or "inference").removesuffix(".py").replace(".", "/")
-        places = [path / name for path in self.import_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
+        places = [path / name for path in self._usual_paths for name in (f"{stem}/__init__.py", f"{stem}.py")]
         found = next((place for place in places if place.is_file() and not is_replaced_program(place)), None)
         if found is None and stem != "inference":
             raise LoadError(
                 f"SAGEMAKER_PROGRAM names {chosen}, which is in neither {self.path}/code nor {self.path}"
             )
         return found
+
+    @cached_property
+    def score_script(self) -> Path | None:
+        """Azure ML's scoring script, if one is named, or if nothing else says how the folder is served."""
+        if named := self.environment.azure_script or self.manifest.get("entryScript"):
+            return azure_layout.named_script(self.path, named)
+        if (self.path / "MAR-INF").is_dir() or not (found := azure_layout.find_scripts(self.path)):
+            return None
+        if self.handler or self.program() or self._names_model:
+            return None
+        return azure_layout.only(found, self.path, "scoring scripts", AZURE_SCRIPT)
+
+    @property
+    def _names_model(self) -> bool:
+        section = self.config().get("handler")
+        in_file = isinstance(section, dict) and section.get("model_file")
+        return bool(in_file or self.environment.variables.get("MIMESERVE_MODEL_FILE"))
+
+    def score_model_dir(self, script: Path) -> Path:
+        """What that script gets as AZUREML_MODEL_DIR."""
+        if named := self.environment.azure_model_dir or self.manifest.get("modelDir"):
+            return azure_layout.named_model_dir(self.path, named)
+        return azure_layout.find_model_dir(self.path, script)
 
     @cached_property
     def handler(self) -> HandlerName | None:

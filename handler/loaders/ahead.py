@@ -45,7 +45,7 @@ def _is_ours_to_load(folder: Folder) -> bool:
     handler, program, file = folder.handler, folder.program(), folder.manifest.get("serializedFile", "")
     if folder.manifest.get("modelFile") and not file.endswith(".safetensors"):
         return False  # TorchServe's BaseHandler reads it
-    if handler and not handler.imports_mimeserve(folder.path):
+    if folder.score_script or (handler and not handler.imports_mimeserve(folder.path)):
         return False
     scripts = [each for each in (program, handler and handler.file(folder.path)) if each]
     nodes = [node for script in scripts for node in nodes_of(script)]

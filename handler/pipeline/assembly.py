@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,7 @@ from ..models.plans.estimator import PlannedEstimator
 from ..models.wrappers.model_builder import BuilderModel
 from ..signatures import Columns, Signature, Spec, Tensor, from_settings
 from ..usercode import plugins
+from ..usercode.azure.script import ScoreScript
 from ..usercode.hooks import Hooks
 from ..usercode.import_scope import ImportScope, import_file, prepare_old_packages
 from ..usercode.streams import with_criteria
@@ -58,6 +60,7 @@ class Assembly:
         guard_libraries()
         self._folder, self._context, self._overrides, self.scope = folder, context, overrides, scope
         self._plugins: plugins.Plugins | None = None
+        self._script: ScoreScript | None = None
         self.hooks = self._import_hooks(methods)
         # The script may have set variables.
         self._folder = replace(folder, environment=Environment.read(overrides.variables))
@@ -70,6 +73,8 @@ class Assembly:
     def _import_hooks(self, methods: Mapping[str, Any]) -> Hooks:
         if self._overrides.is_codec:
             return Hooks(predict_fn=lambda _, data, model: data)
+        if self._folder.score_script and self._overrides.model is ...:
+            return self._score_hooks(self._folder.score_script, methods)
         # A toolkit calls the script's hooks by itself, but knows nothing of plugins.
         is_toolkit = self._overrides.host == "toolkit"
         may_use_plugins = plugins.installed() and not self._folder.handler and self._overrides.model is ...
@@ -83,6 +88,14 @@ class Assembly:
                 self._plugins = plugins.Plugins()
             return self._plugins.hooks
         return Hooks() if is_toolkit else replace(hooks, **methods)
+
+    def _score_hooks(self, path: Path, methods: Mapping[str, Any]) -> Hooks:
+        if methods:
+            raise LoadError(f"{path.name} would leave the handler's {', '.join(methods)} unused: keep one")
+        with self.scope:  # outside the lock, the variables may be those of another model's script
+            folder = replace(self._folder, environment=Environment.read(self._overrides.variables))
+            script = self._script = ScoreScript(path, folder)
+        return Hooks(model_fn=lambda *_: script.init(), run=lambda _, *given: script.run(*given))
 
     def _own_hooks(self) -> Hooks:
         if (program := self._folder.program()) is None:
@@ -101,6 +114,8 @@ class Assembly:
                 model = adapt(self._run("model_fn", model_dir), device)
             else:
                 model = load_model(Deployment(self._folder, self._settings, device, self.hooks))
+            if self._script:
+                model.native, model.loader = self._script, str(self._script)
             self._run("model_warmup_fn", model_dir, model.native)
         if isinstance(model, TransformersPipeline):
             refuse_locations(model.native, self.scope.paths)

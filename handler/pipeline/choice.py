@@ -4,7 +4,7 @@ from functools import partial
 
 from . import stock_toolkit
 from .failures import Judge
-from .hooks import huggingface, methods, toolkit
+from .hooks import azure, huggingface, methods, toolkit
 from .hooks.cortex import SampleHooks
 from .outputs.presenting import Presenter
 from .outputs.selecting import Selector
@@ -102,6 +102,8 @@ def _predict(setup: Setup) -> Stage:
     hooks = setup.hooks
     if hooks.handle:
         return _hook("predict", methods.handle)
+    if hooks.run:
+        return _hook("predict", azure.run)
     if hooks.transform_fn:
         return _hook("predict", toolkit.transform_fn)
     if hooks.explain:

@@ -44,6 +44,8 @@ class Hooks:
     postprocess: Hook | None = None
     explain: Hook | None = None
     handle: Hook | None = None
+    # The function of Azure ML's scoring script.
+    run: Hook | None = None
     gets_exact_body: bool = False
     """`input_fn` gets the bytes as they came, not what the toolkit would make of them."""
 
@@ -60,16 +62,20 @@ class Hooks:
         return cls(**bound)
 
     @property
+    def _do_everything(self) -> bool:
+        return bool(self.transform_fn or self.handle or self.run)
+
+    @property
     def reads(self) -> bool:
-        return bool(self.input_fn or self.preprocess or self.transform_fn or self.handle)
+        return bool(self.input_fn or self.preprocess or self._do_everything)
 
     @property
     def predicts(self) -> bool:
-        return bool(self.predict_fn or self.inference or self.explain or self.transform_fn or self.handle)
+        return bool(self.predict_fn or self.inference or self.explain or self._do_everything)
 
     @property
     def writes(self) -> bool:
-        return bool(self.output_fn or self.transform_fn or self.handle)
+        return bool(self.output_fn or self._do_everything)
 
     @property
     def shapes_reply(self) -> bool:

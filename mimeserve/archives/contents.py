@@ -1,6 +1,7 @@
 """What an archive holds: the model folder's files, mimeserve's source, a handler file and a manifest."""
 
 import json
+import os
 import re
 import tarfile
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 from ..handler.common.errors import LoadError
 from ..handler.config import bundled_wheels
+from ..handler.config.environment import AZURE_MODEL_DIR
+from ..handler.config.folder import Folder
 from ..handler.config.handler_name import HandlerName
 from ..handler.config.version import __version__
 from ..handler.loaders import boosters
@@ -62,7 +65,7 @@ def bundled_source() -> Files:
     return dict(_walk(PACKAGE, "mimeserve/"))
 
 
-def manifest(files: Files, *, name: str, version: str) -> str:
+def manifest(files: Files, *, name: str, version: str, **keys: str) -> str:
     """The manifest for `files`, keeping what one among them says about the model."""
     for what, label in (("name", name), ("version", version)):
         if not _LABEL.fullmatch(label):
@@ -73,7 +76,7 @@ def manifest(files: Files, *, name: str, version: str) -> str:
     model = _declared_model(files)
     if not HandlerName(str(model.get("handler") or HANDLER)).is_host:
         model["ownHandler"] = model["handler"]
-    model.update(modelName=name, modelVersion=version, handler=HANDLER)
+    model.update(keys, modelName=name, modelVersion=version, handler=HANDLER)
     if CONFIG in files:
         model.setdefault("configFile", CONFIG)
     if REQUIREMENTS in files:
@@ -85,6 +88,18 @@ def manifest(files: Files, *, name: str, version: str) -> str:
         "model": model,
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def score_script_keys(folder: Folder, files: Files) -> dict[str, str]:
+    """Where Azure ML's script and its model are, for the manifest: the server will not have the variables."""
+    if (script := folder.score_script) is None:
+        return {}
+    root, model_dir = folder.path, Path(os.path.normpath(folder.score_model_dir(script)))
+    if (name := script.relative_to(root).as_posix()) not in files:
+        raise LoadError(f"cannot pack {script}, since its folder is one that archives leave out: move it")
+    if not model_dir.is_relative_to(root):
+        raise LoadError(f"{AZURE_MODEL_DIR} names {model_dir}, which is outside {root}: move the model there")
+    return {"entryScript": name, "modelDir": model_dir.relative_to(root).as_posix()}
 
 
 def require_servable(source: Path, files: Files) -> None:

@@ -73,12 +73,13 @@ def _archive_files(
 ) -> Iterator[Files]:
     with temporary_folder() as scratch:
         files = contents.model_files(folder)
-        contents.require_servable(source, files)
+        if not (script := contents.score_script_keys(Folder.at(folder), files)):
+            contents.require_servable(source, files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
         files = bundling.complete(files, scratch)
         files = carry(files, folder, wheels, scratch) if wheels else files | contents.carried_files(folder)
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
-        manifest.write_text(contents.manifest(files, name=name, version=version))
+        manifest.write_text(contents.manifest(files, name=name, version=version, **script))
         handler.write_text(contents.HANDLER_SOURCE)
         files.pop(contents.MANIFEST, None)
         yield {contents.MANIFEST: manifest, contents.HANDLER: handler, **contents.bundled_source(), **files}

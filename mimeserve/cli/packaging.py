@@ -55,11 +55,14 @@ def package(
 def _advice(model: Path) -> str:
     """Only a pickled estimator is loaded, without its hooks. Its packages may be on the server alone."""
     from ..archives.sources import open_model
+    from ..handler.config.folder import Folder
     from ..handler.loaders.pickle_contents import pickled_class
     from ..handler.service import Overrides, load
 
     with suppress(LoadError), unlogged_load(), open_model(model) as folder:
         files = [path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.is_file()]
+        if Folder.at(folder).score_script:
+            return ""
         if any(path.suffix == ".skops" or pickled_class(path).startswith("sklearn.") for path in files):
             with closing(load(folder, overrides=Overrides(host="toolkit"))) as service:
                 program = service.info.folder.program()

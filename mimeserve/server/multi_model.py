@@ -151,7 +151,7 @@ def _check_code(folder: Folder, store: Path) -> None:
     environment = folder.environment
     if (folder.path / "code/requirements.txt").is_file():
         log.warning("mimeserve: %s: a multi-model endpoint installs no code/requirements.txt", folder.path)
-    if folder.handler or folder.program():
+    if folder.handler or folder.program() or folder.score_script:
         return
     advice = f"{folder.path} has no code/{environment.program or 'inference.py'}"
     # The SDK names /opt/ml/model/code, which does not exist here, to mean each archive's own code/.

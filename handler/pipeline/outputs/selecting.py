@@ -139,7 +139,7 @@ class Selector:
     @property
     def hook_in_the_way(self) -> str | None:
         """A hook that decides what the reply holds."""
-        names = ("transform_fn", "handle", "postprocess", "pre_inference", "post_inference", "explain")
+        names = ("transform_fn", "handle", "run", "postprocess", "pre_inference", "post_inference", "explain")
         return next((name for name in names if getattr(self._hooks, name)), None)
 
     def _why_not(self, output: str) -> str:

@@ -98,7 +98,7 @@ INFERENCE_ROUTES = (
     ),
     *_group(
         "Azure ML",
-        Route("/score", "predict", "Predict", _POST),
+        Route("/score", "predict", "Predict", ("POST", "GET")),
         Route("/swagger.json", "openapi", "This document"),
     ),
     *_group("OpenAI", Route("/v1/embeddings", "predict", "Embed texts", _POST, "openai")),

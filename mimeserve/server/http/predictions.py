@@ -45,8 +45,8 @@ class HttpCall(Exchange):
             self.headers["explain"] = "True"
         if sub_path := self.scope["path_params"].get("url_path"):
             self.headers["url_path"] = sub_path
-        head = RequestHead(self.headers, self.scope.get("query_string", b""), self._route.kind)
-        return pool, head, body
+        query = self.scope.get("query_string", b"")
+        return pool, RequestHead(self.headers, query, self._route.kind, None, self.scope["method"]), body
 
     def error_chunk(self, error: Exception) -> ReplyChunk:
         if self.first and isinstance(error, RequestError):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
+from ...handler.common.errors import LoadError
 from ...handler.config import bundled_wheels
 from ...handler.config.folder import Folder, is_own_source
 from ...handler.config.imports import imported_by
@@ -48,7 +49,11 @@ def libraries_of(folder: Folder) -> tuple[str, ...] | None:
 
     A library that is missed here costs only time and memory, since the worker then imports it.
     """
-    if (folder.path / bundled_wheels.INDEX).is_file() or any(map(is_installed, _own_modules(folder))):
+    try:
+        own = _own_modules(folder)
+    except LoadError:  # the worker's own load reports it
+        return None
+    if (folder.path / bundled_wheels.INDEX).is_file() or any(map(is_installed, own)):
         return None
     sources = [file for file in folder.path.rglob("*.py") if is_own_source(file, folder.path)]
     if any(_CHANGES_IMPORTS.search(file.read_bytes()) for file in sources):

@@ -65,6 +65,7 @@ class RequestHead(NamedTuple):
     route: "RouteKind"
     inputs: dict[str, int] | None = None
     """The names and sizes of a gRPC request's inputs, which follow each other in the body."""
+    method: str = "POST"
 
 
 class ReplyChunk(NamedTuple):

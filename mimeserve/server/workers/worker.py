@@ -124,6 +124,7 @@ class Worker:
     def _request(self, head: RequestHead, body: bytes) -> Request:
         request = self._model.request(body, head.headers)
         request.route, request.caller_id = head.route, caller_id(head.headers)
+        request.method, request.query = head.method, head.query
         request.send_early = partial(self._send_early, request.id)
         # Query parameters become parts, except with a form, where our stages would take them for fields.
         if head.query and (

@@ -1,0 +1,1 @@
+"""Scripts that were written for Azure ML."""
