@@ -25,6 +25,9 @@ _NO_MEMORY = re.compile(
 # These libraries raise their own exception types, so only the message shows a lack of memory.
 _WITH_OWN_TYPES = ("onnxruntime", "xgboost", "lightgbm", "_catboost")
 _FAILED_ALLOCATION = re.compile(r"Failed to allocate memory|bad_alloc|out of memory")
+_NOT_IN_MAIN = re.compile(
+    r"Can't get attribute '(.+?)' on <module '__main__'|module '__main__' has no attribute '(.+?)'"
+)
 _QUOTED = re.compile(r"""(?<!\w)b?(['"])(\\.|[^\\])*?(\1|\\?$)""")
 
 
@@ -43,7 +46,17 @@ def loading(what: str) -> Iterator[None]:
     except LoadError:
         raise
     except (Exception, SystemExit) as error:
-        raise LoadError(f"{what} failed: {type(error).__name__}: {last_line(error)}") from error
+        raise LoadError(f"{what} failed: {_cause_of(error)}") from error
+
+
+def _cause_of(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and (missing := _NOT_IN_MAIN.match(str(error))):
+        return (
+            f"the model needs {missing[1] or missing[2]} of the script that saved it, and no file of the "
+            "folder defines that at its top level. Copy it into code/inference.py, outside "
+            '`if __name__ == "__main__":`, or save the model with cloudpickle'
+        )
+    return f"{type(error).__name__}: {last_line(error)}"
 
 
 @contextmanager

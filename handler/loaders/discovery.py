@@ -1,5 +1,7 @@
 """Which file in a folder is the model, and which loader reads it."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..common.errors import LoadError
@@ -13,6 +15,7 @@ from . import (
     huggingface,
     huggingface_media,
     kept,
+    lightning,
     mlflow,
     model_builder,
     neighbours,
@@ -22,6 +25,7 @@ from . import (
     pytorch,
     saved_model,
     sentences,
+    skops,
 )
 from .base import Deployment, Loader
 from .packages import explaining_failure
@@ -29,12 +33,13 @@ from .pretrained import asked_task
 
 _PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface)
 # The first to recognise a path reads it.
-_SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, pytorch, onnx, pickled)
+_SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, lightning, pytorch, onnx, skops, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.
 _ALL: tuple[Loader, ...] = (*_SEARCHED, saved_model)
+_MOST_SHOWN = 20
 
 PATTERNS = tuple(pattern for loader in _ALL for pattern in loader.PATTERNS)
-"""A folder in which none of these matches holds no model, unless `boosters` recognises one by content."""
+"""A folder in which none of these matches holds no model, unless `known_by_content` finds one."""
 
 
 def load_model(deployment: Deployment) -> Model:
@@ -132,14 +137,18 @@ def _choose(deployment: Deployment) -> Path:
     if (loader := _loader_of(root)) and not (settings.model_class and loader in _PRETRAINED):
         return root
     if not candidates:
-        raise LoadError(f"found no model in {root}: expected a model_fn, or one of {', '.join(PATTERNS)}")
+        seen = (each.name + "/" * each.is_dir() for each in sorted(root.iterdir()))
+        raise LoadError(
+            f"found no model in {root}: expected a model_fn, or one of {', '.join(PATTERNS)}. "
+            f"{what_was_seen(seen)}"
+        )
     _require_alone(candidates[0], candidates[1:], root)
     return candidates[0]
 
 
 def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
     """The possible models. A booster or a SavedModel may be a copy of another, so it counts only alone."""
-    visible = [path for path in sorted(root.iterdir()) if not path.name.startswith((".", "adapter_model."))]
+    visible = _visible(root)
     patterns = set(PATTERNS) - set(boosters.PATTERNS)
     found = [
         path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in patterns)
@@ -147,7 +156,30 @@ def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
     if found or not with_copies:
         return found
     saved = [root] if saved_model.recognises(root) else list(filter(saved_model.recognises, visible))
-    return list(filter(boosters.recognises, visible)) or saved
+    return list(filter(boosters.recognises, visible)) or saved or known_by_content(root)
+
+
+def known_by_content(root: Path) -> list[Path]:
+    """The models under other names than the usual ones, or else those in Lightning's subfolders."""
+    files = (path for path in _visible(root) if path.is_file() and os.access(path, os.R_OK))
+    tests = (boosters.recognises, pytorch.is_torch_file, skops.recognises, pickled.is_pickled_model)
+    found = [path for path in files if any(test(path) for test in tests)] or lightning.checkpoints_under(root)
+    last = next((path for path in found if path.name == "last.ckpt"), None)
+    return [path for path in found if last is None or path == last or not lightning.is_copy(path, last)]
+
+
+def what_was_seen(names: Iterable[str]) -> str:
+    """The end of the message for a folder with no model."""
+    shown = [name for name in names if not name.startswith((".", "__pycache__"))]
+    more = f" and {len(shown) - _MOST_SHOWN} more" if shown[_MOST_SHOWN:] else ""
+    return (
+        f"It holds {', '.join(shown[:_MOST_SHOWN]) or 'nothing'}{more}. "
+        "If the model is among them, give its path as handler.model_file in model-config.yaml"
+    )
+
+
+def _visible(root: Path) -> list[Path]:
+    return [path for path in sorted(root.iterdir()) if not path.name.startswith((".", "adapter_model."))]
 
 
 def _loader_of(path: Path, loaders: tuple[Loader, ...] = _SEARCHED) -> Loader | None:

@@ -13,7 +13,7 @@ from ..config.settings import Settings
 from ..models.base import Device, Model
 from ..models.wrappers.mlflow import PYFUNC, MLflowModel, flavor_inside
 from ..models.wrappers.mlmodel import MLmodel
-from . import kept, pytorch
+from . import kept, pytorch, skops
 from .adapters import adapt, adapt_estimator, adapt_inner, adapt_pyfunc
 from .base import Deployment
 from .lora import adapters_in, require_peft
@@ -79,15 +79,7 @@ def _read_estimator(path: Path, config: dict[str, Any]) -> Any:
     file = path / config["pickled_model"]
     if config.get("serialization_format") != "skops":
         return kept.read(unpickle, file)
-    return kept.read(_read_skops, file, config.get("skops_trusted_types"))
-
-
-def _read_skops(file: Path, trusted: list[str] | None) -> Any:
-    import skops.io
-
-    for name in trusted or ():
-        kept.will_import(*name.rsplit(".", 1))
-    return skops.io.load(file, trusted=trusted)
+    return kept.read(skops.read, file, config.get("skops_trusted_types"))
 
 
 def _load_with_mlflow(path: Path, flavor: str, flavors: dict[str, Any]) -> Any:

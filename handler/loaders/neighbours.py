@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config.folder import pickle_mentions
-from . import boosters, pytorch, saved_model
+from . import boosters, lightning, pytorch, saved_model
 from .pickle_contents import pickled_class
 
 _NETWORKS = (".onnx", ".ort", ".pt2", ".safetensors", ".h5", ".hdf5", ".keras", ".tflite", ".pb")
@@ -68,7 +68,9 @@ def _is_rival(path: Path, chosen: Path) -> bool:
         return not (library and pickle_mentions(chosen, f"{library}.".encode()))  # then it is a copy
     if path.suffix in _ESTIMATORS:
         return not chosen.is_dir()  # in a pretrained folder, a .model file is the tokenizer
-    return bool(pickled_class(path)) or (not is_network and bool(pytorch.kind_of(path)))
+    if not is_network and pytorch.kind_of(path):
+        return not lightning.is_copy(path, chosen)
+    return bool(pickled_class(path))
 
 
 def _is_hdf5_data(path: Path) -> bool:

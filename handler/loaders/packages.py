@@ -10,10 +10,12 @@ _EXTRAS = {
     "catboost": "catboost",
     "joblib": "sklearn",
     "lightgbm": "lightgbm",
+    "lightning": "lightning",
     "mlflow": "mlflow",
     "onnxruntime": "onnx",
     "pandas": "pandas",
     "PIL": "pillow",
+    "pytorch_lightning": "lightning",
     "safetensors": "safetensors",
     "sklearn": "sklearn",
     "skops": "sklearn",
@@ -39,10 +41,3 @@ def explaining_failure(path: Path) -> Iterator[None]:
                 else "add its package to code/requirements.txt, or its file to code/"
             )
             raise LoadError(f"{path} needs the module {error.name or error}: {remedy}") from error
-        except AttributeError as error:
-            if "__main__" not in str(error):
-                raise
-            raise LoadError(
-                f"{path} refers to a class or function of the script that saved it ({error}): "
-                "define that in a module under code/ and save the model again, or save it with cloudpickle"
-            ) from error

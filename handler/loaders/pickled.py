@@ -17,7 +17,12 @@ PATTERNS = ("*.pkl", "*.pickle", "*.joblib", "*.cloudpickle")
 
 
 def recognises(path: Path) -> bool:
-    return path.is_file() and bool(any(map(path.match, PATTERNS)) or pickled_class(path))
+    return path.is_file() and (any(map(path.match, PATTERNS)) or is_pickled_model(path))
+
+
+def is_pickled_model(path: Path) -> bool:
+    """By content, except under LZ4, which the standard library cannot unpack."""
+    return any(path.match(f"{pattern}.lz4") for pattern in PATTERNS) or bool(pickled_class(path))
 
 
 def load(path: Path, deployment: Deployment) -> Model:

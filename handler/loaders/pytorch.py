@@ -17,10 +17,16 @@ _KIND_BY_MEMBER = {
     "serialized_exported_program.json": "exported",
     "data.pkl": "saved",
 }
+_OLD_MAGIC = bytes.fromhex("6cfc9c46f9206aa85019")  # before version 1.6, torch wrote no zip files
 
 
 def recognises(path: Path) -> bool:
-    return path.is_file() and bool(any(map(path.match, (*PATTERNS, "*.bin"))) or kind_of(path))
+    return path.is_file() and (any(map(path.match, (*PATTERNS, "*.bin"))) or is_torch_file(path))
+
+
+def is_torch_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _OLD_MAGIC in file.read(32) or bool(kind_of(path))
 
 
 def load(path: Path, deployment: Deployment) -> Model:

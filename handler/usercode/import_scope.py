@@ -10,7 +10,9 @@ import importlib
 import importlib.util
 import sys
 import threading
+import traceback
 from contextvars import Token
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import ClassVar
@@ -18,14 +20,16 @@ from typing import ClassVar
 from ...serializers.base import is_installed
 from ...serializers.formats.catalog import active
 from ...serializers.registries import Registry
-from ..common.errors import loading
+from ..common.errors import LoadError, loading
 from ..config.bundled_wheels import use_bundled_wheels
 from ..config.environment import export_default
 from ..config.folder import Folder
+from . import definitions, main_module
 from .own_files import watch_user_code
 from .xgboost_container.finder import stand_in_for_container
 
 _OUR_PACKAGE = __name__.partition(".")[0]
+_TOOLKITS = ("sagemaker_inference", "sagemaker_containers", "sagemaker_huggingface_inference_toolkit")
 _import_lock = threading.RLock()
 _entered: list[tuple["ImportScope", Token[Registry]]] = []
 
@@ -39,7 +43,9 @@ class ImportScope:
 
     current: ClassVar["ImportScope | None"] = None
 
-    def __init__(self, paths: list[Path], formats: Registry) -> None:
+    def __init__(self, folder: Folder, formats: Registry) -> None:
+        paths = folder.import_paths
+        self._find = partial(_find_definition, folder)
         self.paths, self.formats = paths, formats
         self._paths = [str(path) for path in paths]
         self._names = {entry.name.partition(".")[0] for path in paths for entry in path.iterdir()}
@@ -50,8 +56,10 @@ class ImportScope:
         _import_lock.acquire()
         _entered.append((self, active.set(self.formats)))
         self._put_in_place()
+        main_module.push(self._find)
 
     def __exit__(self, *_: object) -> None:
+        main_module.pop()
         active.reset(_entered.pop()[1])
         if _entered:  # one model's code has called another, so restore the caller's modules
             _entered[-1][0]._put_in_place()
@@ -99,7 +107,7 @@ def open_scope(folder: Folder, is_shared: bool = False) -> ImportScope:
     paths, current, formats = folder.import_paths, ImportScope.current, active.get()
     if is_shared and current and current.formats is formats and paths in ([], current.paths):
         return current
-    return ImportScope(paths, formats if is_shared else formats.copy())
+    return ImportScope(folder, formats if is_shared else formats.copy())
 
 
 def _entered_paths() -> list[Path]:
@@ -119,6 +127,40 @@ def import_file(path: Path) -> ModuleType:
         # Compiled afresh, which leaves no __pycache__ in the folder and never finds a stale one.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
     return module
+
+
+def _find_definition(folder: Folder, name: str, hosts: object, is_toolkit: bool = False) -> object:
+    """What a pickle means by `__main__.name`: the script's class or function, or else the folder's one."""
+    home = sys.modules.get(getattr(hosts, "__module__", ""))
+    if definitions.is_own(home, folder) and any(each is hosts for each in vars(home).values()):
+        return hosts  # the script has put it there
+    script = sys.modules.get((folder.environment.program or "inference").removesuffix(".py"))
+    # A toolkit may run a copy of the script, away from the folder.
+    if script and (is_toolkit or folder.program()) and callable(found := vars(script).get(name)):
+        return found
+    modules = [each for each in definitions.own_modules(folder) if definitions.defines(each, name)]
+    if len(modules) == 1:
+        return vars(modules[0])[name]
+    files = [Path(str(each.__file__)) for each in modules]
+    files = files or definitions.files_defining(folder, lambda each: each.name == name)
+    if len(files) == 1 and not definitions.may_train(files[0]):
+        return vars(import_file(files[0])).get(name)
+    if files and hosts is None:
+        problem = (
+            "which is in several files" if files[1:] else "whose file may start the training if imported"
+        )
+        raise LoadError(
+            f"the model needs {name} of the script that saved it, {problem}: "
+            f"{', '.join(file.name for file in files)}. Define or import it in code/inference.py"
+        )
+    return hosts
+
+
+def serve_toolkits_script(model_dir: Path) -> None:
+    """If a toolkit is importing a script, it will call that `model_fn` outside any scope of ours."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    if not _entered and any(str(name).startswith(_TOOLKITS) for name in callers):
+        main_module.push(partial(_find_definition, Folder(model_dir, {}), is_toolkit=True))
 
 
 def prepare_old_packages(program: Path) -> None:

@@ -15,8 +15,7 @@ from ..handler.config.environment import AZURE_MODEL_DIR
 from ..handler.config.folder import Folder
 from ..handler.config.handler_name import HandlerName
 from ..handler.config.version import __version__
-from ..handler.loaders import boosters
-from ..handler.loaders.discovery import PATTERNS
+from ..handler.loaders.discovery import PATTERNS, known_by_content, what_was_seen
 from ..handler.usercode import plugins
 from .sources import MAR_SUFFIX, TAR_SUFFIXES
 
@@ -102,18 +101,19 @@ def score_script_keys(folder: Folder, files: Files) -> dict[str, str]:
     return {"entryScript": name, "modelDir": model_dir.relative_to(root).as_posix()}
 
 
-def require_servable(source: Path, files: Files) -> None:
+def require_servable(source: Path, folder: Path, files: Files) -> None:
     model = _declared_model(files)
     has_handler = not HandlerName(str(model.get("ownHandler") or model.get("handler") or HANDLER)).is_host
     if has_handler or "serializedFile" in model or plugins.installed():  # a plugin may load any file
         return
     if CONFIG in files and b"model_file" in files[CONFIG].read_bytes():  # it may name a file anywhere
         return
-    if any(boosters.recognises(path) for name, path in files.items() if "/" not in name):
-        return
     # Path.match anchors at the right, so give both sides a root.
-    if not any(Path("/", name).match(f"/{pattern}") for name in files for pattern in SERVABLE):
-        raise LoadError(f"nothing to serve in {source}: looked for {', '.join(SERVABLE)}")
+    is_named = any(Path("/", name).match(f"/{pattern}") for name in files for pattern in SERVABLE)
+    if not (is_named or known_by_content(folder)):
+        raise LoadError(
+            f"nothing to serve in {source}: looked for {', '.join(SERVABLE)}. {what_was_seen(files)}"
+        )
 
 
 def _declared_model(files: Files) -> dict[str, Any]:

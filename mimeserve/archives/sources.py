@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import tarfile
 import zipfile
@@ -17,6 +18,7 @@ from .temporary import temporary_folder
 MAR_SUFFIX = ".mar"
 TAR_SUFFIXES = (".tar.gz", ".tgz")
 _UNPACKING_ERRORS = (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.error, zlib.error)
+_TWO_SUFFIXES = re.compile(r"(?i)\.(tar|pth?|pkl|pickle|joblib|sav)\.(tar|gz|z|bz2|xz|lzma|lz4)$")
 _OF_A_MODEL = ("MAR-INF", "code", "*.py", "model-config.yaml", "serve.pkl")
 
 
@@ -45,7 +47,7 @@ def is_archive(path: Path) -> bool:
 
 
 def archive_stem(path: Path) -> str:
-    return path.with_suffix("").stem if path.name.lower().endswith(".tar.gz") else path.stem
+    return path.with_suffix("").stem if _TWO_SUFFIXES.search(path.name) else path.stem
 
 
 def _unpack(archive: Path, folder: Path) -> None:

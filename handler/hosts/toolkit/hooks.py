@@ -18,6 +18,7 @@ from ...pipeline.hooks.calling import run_hook
 from ...pipeline.runner import Pipeline
 from ...service import Overrides, Service, load
 from ...usercode.context import Context
+from ...usercode.import_scope import serve_toolkits_script
 from ...usercode.torchserve import safeguards, worker_rows
 from . import flask_worker
 
@@ -193,3 +194,6 @@ def _default_accept() -> str:
 @cache
 def _no_context() -> Context:
     return Context(Folder(Path(_model_dir(None)), {}))
+
+
+serve_toolkits_script(Path(_model_dir(None)))

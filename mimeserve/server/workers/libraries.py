@@ -10,6 +10,7 @@ from ...handler.common.errors import LoadError
 from ...handler.config import bundled_wheels
 from ...handler.config.folder import Folder, is_own_source
 from ...handler.config.imports import imported_by
+from ...handler.loaders.pickle_contents import pickled_class
 from ...serializers.base import is_installed
 
 # The modules to import for each library. None of them touches CUDA, as TorchServe's base handler would.
@@ -17,6 +18,8 @@ _MODULES = {
     "torch": ("torch",),
     "torchvision": ("torchvision",),
     "transformers": ("torch", "transformers.pipelines"),
+    "lightning": ("lightning.pytorch",),
+    "pytorch_lightning": ("pytorch_lightning",),
     "onnxruntime": ("onnxruntime",),
     "pandas": ("pandas",),
     "sklearn": ("sklearn.compose", "sklearn.ensemble", "sklearn.impute", "sklearn.pipeline"),
@@ -26,10 +29,12 @@ _MODULES = {
     "mlflow": ("mlflow.pyfunc",),
 }
 _BY_SUFFIX = dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt", ".safetensors"), "torch") | {
-    ".onnx": "onnxruntime"
+    ".onnx": "onnxruntime",
+    ".skops": "sklearn",
 }
+_COMPRESSED = (".gz", ".z", ".bz2", ".xz", ".lzma")
 _BY_START = {
-    "torch": re.compile(rb"\A\x80.*torch\.", re.DOTALL),
+    "torch": re.compile(rb"\A\x80.*torch\.|\APK.{28}[^/]*/data\.pkl", re.DOTALL),
     "transformers": re.compile(rb'"transformers_version"'),
     "sklearn": re.compile(rb"\A\x80.*sklearn\.|mlflow\.sklearn", re.DOTALL),
     "xgboost": re.compile(rb"\A\x80.*xgboost\.|\A\{.{0,12}learner", re.DOTALL),
@@ -84,6 +89,8 @@ def _needed_to_read(path: Path) -> Iterator[str]:
     if path.suffix in _BY_SUFFIX:
         yield _BY_SUFFIX[path.suffix]
         return
+    if path.suffix in _COMPRESSED:
+        yield pickled_class(path).partition(".")[0]
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
     yield from (name for name, mark in _BY_START.items() if mark.search(start))
