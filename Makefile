@@ -148,8 +148,20 @@ fuzz: .venv/dev.stamp .envs/fuzz.stamp
 
 # Downloads published models, and compares the answers of both servers with those of each model's own library.
 # `make real-models ARGS="-k whisper"` runs a part. Speech is made by espeak-ng, which has to be installed.
-real-models: .venv/dev.stamp
-	$(BIN)/pytest tests/real_models $(ARGS)
+# What needs torchvision runs in an environment of its own. Status 5 says that ARGS chose none of a part's tests.
+WITH_TORCHVISION := tests/real_models/test_timm.py tests/real_models/test_torchvision.py
+
+real-models: .venv/dev.stamp .envs/vision.stamp
+	$(BIN)/pytest tests/real_models $(addprefix --ignore=,$(WITH_TORCHVISION)) $(ARGS) || test $$? = 5
+	.envs/vision/bin/python -m pytest $(WITH_TORCHVISION) $(ARGS) || test $$? = 5
+
+# Each torchvision is built for one torch, which pip installs first so that no other package picks its version.
+.envs/vision.stamp: | .venv/dev.stamp
+	$(PYTHON) -m venv --clear .envs/vision
+	.envs/vision/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1
+	$(BIN)/uv pip install --quiet --python .envs/vision/bin/python --editable '.[all,huggingface,onnx,timm]' \
+		pytest pytest-xdist torchserve torch-model-archiver
+	touch $@
 
 # Runs the Ray Serve recipe of docs/migration.md on a local cluster. Ray's replicas listen on every interface,
 # whatever they are told, so the cluster gets a network that has only loopback.

@@ -26,12 +26,13 @@ from . import (
     saved_model,
     sentences,
     skops,
+    timm,
 )
 from .base import Deployment, Loader
 from .packages import explaining_failure
 from .pretrained import asked_task
 
-_PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface)
+_PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface, timm)
 # The first to recognise a path reads it.
 _SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, lightning, pytorch, onnx, skops, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.

@@ -14,11 +14,13 @@ from .pretrained import OFFLINE, asked_task, load_network, read_config
 PATTERNS = ()
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
 _SPEECH, _EMBEDDINGS = "automatic-speech-recognition", "image-feature-extraction"
+_SEGMENTS = "image-segmentation"
 _UNREAD = r"(masked_spec_embed|mask_token|num_batches_tracked)$"  # only training reads these
 # Each task's model class, and the parts of the names of the architectures that imply the task.
 _OF_PICTURES = {
     "image-classification": ("AutoModelForImageClassification", ("ForImageClassification",)),
     "object-detection": ("AutoModelForObjectDetection", ("ForObjectDetection",)),
+    _SEGMENTS: ("AutoModelForSemanticSegmentation", ("Segmentation",)),
     _EMBEDDINGS: ("AutoModel", ()),
 }
 _OF_SOUND = {
@@ -66,16 +68,25 @@ def _infer_task(path: Path) -> str:
 
 def _of_pictures(path: Path, task: str, device: Any) -> MediaPipeline:
     from ..media.huggingface.pictures import ObjectDetector, PictureClassifier, PictureEmbedder
+    from ..media.huggingface.segments import Segmenter
 
+    name = _segmenter_class(path) if task == _SEGMENTS else _OF_PICTURES[task][0]
     try:
-        network = load_network(path, _OF_PICTURES[task][0], task, device, _UNREAD)
+        network = load_network(path, name, task, device, _UNREAD)
     except LoadError:  # a classifier's files have no pooler, so drop it rather than use random weights
-        network = load_network(path, _OF_PICTURES[task][0], task, device, rf"{_UNREAD}|^pooler\.")
+        network = load_network(path, name, task, device, rf"{_UNREAD}|^pooler\.")
         network.pooler = None
     if network.main_input_name != "pixel_values":
         raise LoadError(f"a {type(network).__name__} takes more than a picture, so it needs a predict_fn")
-    kind = {_EMBEDDINGS: PictureEmbedder, "object-detection": ObjectDetector}.get(task, PictureClassifier)
+    kinds = {_EMBEDDINGS: PictureEmbedder, "object-detection": ObjectDetector, _SEGMENTS: Segmenter}
+    kind = kinds.get(task, PictureClassifier)
     return kind(_pipeline(path, task, network, device, image_processor="AutoImageProcessor"), device)
+
+
+def _segmenter_class(path: Path) -> str:
+    """Four of the library's automatic classes share this task, so the folder's own class is used."""
+    architectures = read_config(path / "config.json").get("architectures") or []
+    return next((name for name in architectures if name.endswith("Segmentation")), _OF_PICTURES[_SEGMENTS][0])
 
 
 def _of_sound(path: Path, task: str, device: Any) -> MediaPipeline:

@@ -22,6 +22,7 @@ _EXTRAS = {
     "soundfile": "sound",
     "soxr": "sound",
     "tensorflow": "tensorflow",
+    "timm": "timm",
     "transformers": "huggingface",
     "xgboost": "xgboost",
 }

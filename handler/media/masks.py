@@ -42,7 +42,8 @@ def classes_of(mask: Array, size: Size, is_logits: bool | None = None) -> Array:
 
 def best_classes(scores: Array, size: Size) -> Array:
     """The argmax of the resized scores, a class at a time, since all at once would take gigabytes."""
-    classes, best = np.zeros(size, _depth(0, len(scores) - 1)), resized_mask(scores[0], size)
+    classes: Array = np.zeros(size, _depth(0, len(scores) - 1))
+    best = resized_mask(scores[0], size)
     for number in range(1, len(scores)):
         resized = resized_mask(scores[number], size)
         np.copyto(classes, classes.dtype.type(number), where=resized > best)

@@ -32,7 +32,8 @@ class Pictures:
 
     def read(self, given: Input, budgets: tuple[Budget, Budget]) -> Input:
         if (sent := attachments(given.value)) is None:
-            self._require_prepared(given.value)
+            if self.steps.gives_floats:
+                require_prepared(given.value)
             return given
         read = []
         for file in sent.files:
@@ -49,13 +50,6 @@ class Pictures:
         tensors = [self.steps.tensor(each[None]) for each in pixels]
         return replace(given, value=ListValue(tensors), one_by_one=True)
 
-    def _require_prepared(self, value: Value) -> None:
-        """Refuse uint8 pixels for a model of floats, since arrays skip the steps of the setting `image`."""
-        arrays = (each for each in value.outputs("").values() if isinstance(each, ArrayValue))
-        if self.steps.gives_floats and any(each.data.dtype == np.uint8 for each in arrays):
-            problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"
-            raise Misfit("input.dtype", problem)
-
     def join(self, each: list[Value], as_rows: bool) -> object:
         """One prediction from those of pictures that went to the model one at a time."""
         if not (self.has_batch_axis or as_rows):
@@ -64,3 +58,11 @@ class Pictures:
         if are_rows and len(set(map(layout, each))) == 1:
             return join(each)
         return [one.only_row().data for one in each]
+
+
+def require_prepared(value: Value) -> None:
+    """Refuse uint8 pixels for a model of floats, since arrays skip the steps that prepare a picture."""
+    arrays = (each for each in value.outputs("").values() if isinstance(each, ArrayValue))
+    if any(each.data.dtype == np.uint8 for each in arrays):
+        problem = "expected a picture's file, or floats that are ready for the model, found uint8 pixels"
+        raise Misfit("input.dtype", problem)

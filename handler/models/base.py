@@ -61,6 +61,8 @@ class Input:
     """`value` lists pictures that go to the model singly, since their sizes differ or it takes no batch."""
     frames: Sequence[Frame] = ()
     """One for each picture, until its boxes and its mask have been fitted to it."""
+    as_png: bool = False
+    """The client asks for a PNG of classes and the model can give one, so the prediction is that file."""
 
     @property
     def rows(self) -> int | None:

@@ -13,7 +13,7 @@ from .stages.base import Place, Run, Stage
 from .stages.conform import conform
 from .stages.decode import decode
 from .stages.encode import encode, plan_envelope, to_value
-from .stages.media import PictureStages, takes_sounds, transform_sounds
+from .stages.media import PictureStages, ask_for_png, gives_masks, takes_sounds, transform_sounds
 from .stages.negotiate import check_size, negotiate
 from .stages.setup import Setup
 from .stages.unwrap import as_input, unwrap
@@ -34,6 +34,8 @@ class Stages:
         self.reading = [*_negotiate(setup, selector), *decoding, *preparing]
         if setup.model_streams:
             self.reading.append(_ours("conform", streaming.ask_model))
+        if gives_masks(setup) and not setup.hooks.reads:
+            self.reading.append(_ours("conform", ask_for_png))
         own_decode = huggingface.decode if huggingface.suits(setup) else decode
         self.reading_alone = [
             *(_ours("decode", run) for run in (check_size, own_decode, as_input)),

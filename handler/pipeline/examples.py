@@ -15,6 +15,7 @@ from ..common.messages import Part, Request
 from ..config.folder import Folder
 from ..config.settings import Settings
 from ..media.huggingface.base import MediaPipeline, Medium
+from ..media.timm import TimmModel
 from ..usercode.context import Context
 from .first_use import prepare_libraries
 from .runner import Pipeline
@@ -51,6 +52,8 @@ def medium_of(pipeline: Pipeline) -> Medium:
         return "picture"
     if pipeline.hooks.reads or pipeline.hooks.predicts:
         return ""
+    if isinstance(pipeline.model, TimmModel):
+        return "picture"
     if isinstance(pipeline.model, MediaPipeline):
         return pipeline.model.medium
     return "sound" if takes_sounds(pipeline) else ""

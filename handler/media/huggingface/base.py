@@ -70,6 +70,7 @@ class MediaPipeline(TransformersPipeline, ABC):
     parameters: Mapping[str, Parameter]
     defaults: Mapping[str, object] = MappingProxyType({})
     """Parameters from the settings."""
+    gives_masks = False
 
     @abstractmethod
     def from_file(self, content: bytes, budget: Budget) -> Array: ...
@@ -77,6 +78,10 @@ class MediaPipeline(TransformersPipeline, ABC):
     @abstractmethod
     def from_numbers(self, value: Value) -> tuple[Array, bool]:
         """Items along a first axis, and whether one was sent without it."""
+
+    def has_one_mask(self, given: Input) -> bool:
+        """Whether the answer to these items can be a PNG of classes."""
+        return False
 
     def preprocess(self, array: Array, budget: Budget) -> object:
         return array

@@ -14,6 +14,7 @@ from ...common.errors import LoadError
 from ...common.messages import Request
 from ...config.settings import OUTPUTS
 from ...media.huggingface.base import MediaPipeline
+from ...media.timm import TimmModel
 from ...models.base import Input, innermost
 from ...models.classifier import Classifier, Result
 from ...models.huggingface.base import TransformersPipeline
@@ -182,6 +183,8 @@ def _source(setup: Setup) -> Classifier | ClassScores | None:
     if not setup.hooks.predicts:
         if setup.model.classifier:
             return setup.model.classifier
+        if isinstance(setup.model, TimmModel) and setup.model.native.num_classes:
+            return ClassScores(logits is not False, setup.class_names or setup.model.class_names)
         if isinstance(session := innermost(setup.model), Session) and session.is_converted_classifier:
             return LabelledScores(bool(logits), setup.class_names, lambda: session.stored_classes)
     is_classifier = logits is not None or setup.settings.top_k or setup.settings.image is not None

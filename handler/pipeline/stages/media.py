@@ -7,6 +7,7 @@ from ....serializers.budget import Budget
 from ....serializers.negotiation import Offer
 from ....serializers.values import ListValue, from_prediction
 from ...common.errors import LoadError
+from ...media.huggingface.base import MediaPipeline
 from ...media.picture_outputs import PictureOutputs, as_one_batch
 from ...media.pictures import Pictures
 from ...media.sounds import read_sounds
@@ -73,7 +74,7 @@ class PictureStages:
 
     def _chooses_png(self, given: Input, call: Call) -> bool:
         has_mask = self.outputs and self.outputs.has_mask and given.frames
-        return bool(has_mask) and chooses_png(call, len(given.frames))
+        return bool(has_mask) and _negotiate_png(call, len(given.frames) == 1)
 
     def _fitted(self, prediction: object, given: Input, as_png: bool, budget: Budget) -> object:
         frames, given.frames = given.frames, ()
@@ -84,7 +85,17 @@ class PictureStages:
         return self.outputs.fitted(prediction, frames, budget)
 
 
-def chooses_png(call: Call, pictures: int) -> bool:
+def gives_masks(setup: Setup) -> bool:
+    return isinstance(setup.model, MediaPipeline) and setup.model.gives_masks and not setup.hooks.shapes_reply
+
+
+def ask_for_png(given: Input, call: Call) -> Input:
+    model = call.setup.model
+    assert isinstance(model, MediaPipeline)  # or this stage would not have been chosen
+    return replace(given, as_png=_negotiate_png(call, model.has_one_mask(given)))
+
+
+def _negotiate_png(call: Call, is_one_mask: bool) -> bool:
     """Whether the reply is a PNG of classes. No other picture is offered, since it would misread a mask."""
     if call.accepted is None:
         return False
@@ -92,12 +103,14 @@ def chooses_png(call: Call, pictures: int) -> bool:
     def narrowed(offers: Sequence[Offer]) -> list[Offer]:
         others = [each for each in offers if not each.serializer.media_type.startswith("image/")]
         able = [each for each in offers if each in others or each.serializer.media_type == "image/png"]
-        return able[:1] if pictures == 1 and able[:1] != others[:1] else others
+        return able[:1] if is_one_mask and able[:1] != others[:1] else others
 
     call.offers = narrowed(call.offers)
     call.accepted = call.accepted._replace(in_envelope=narrowed(call.accepted.in_envelope))
     if not call.offers:
-        raise unavailable("a mask is sent as image/png, and for one picture: send one, or accept JSON")
+        raise unavailable(
+            "only the semantic mask of one picture can be an image, and only image/png: accept JSON"
+        )
     return call.offers[0].serializer.media_type == "image/png"
 
 
