@@ -37,6 +37,8 @@ class Target:
     route: RouteKind = ""
     outputs: Mapping[str, Result] = field(default_factory=dict)
     """What a request may ask for by name, apart from the names in the prediction."""
+    scores_pairs: bool = False
+    """The model scores pairs of texts, and no hook or signature expects another input or reply."""
 
     @property
     def names(self) -> Mapping[str, Spec]:

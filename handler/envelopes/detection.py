@@ -13,6 +13,7 @@ from .huggingface import HuggingFace
 from .kserve import KServe
 from .mlflow import Mlflow, MlflowCsv, logged_model
 from .openai import OpenAi
+from .rerank import Rerank
 from .tfserving import TfServing, TfServingRows
 from .v2 import V2
 
@@ -36,6 +37,8 @@ def find_envelope(body: Body, settings: Settings, target: Target, context: Conte
         name = body.options.choice("envelope", "auto", "none", *ENVELOPES) or settings.envelope
     document = body.value.members() or {}
     if name == "auto":
+        if Rerank.claims(document, target):  # to any other model, its keys are ordinary names
+            return Rerank(document, "documents", target, context, b"")
         if not document or body.options.wants == "json":
             return None
         found = _detect(document, target)

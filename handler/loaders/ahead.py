@@ -32,7 +32,7 @@ def read_ahead(folder: Folder, threads: int) -> bool:
     Returns whether anything is kept. If not, fork no worker from this process: an import may be half done.
     """
     with suppress(Exception):  # each worker's own load reports what is wrong
-        if _is_ours_to_load(folder):
+        if is_ours_to_load(folder):
             settings = Settings.read(folder.config(), folder.environment, has_handler=bool(folder.handler))
             environment = Environment.of({**folder.environment.variables, THREADS: str(threads)})
             guard_libraries()
@@ -41,7 +41,7 @@ def read_ahead(folder: Folder, threads: int) -> bool:
     return kept.holds_any()
 
 
-def _is_ours_to_load(folder: Folder) -> bool:
+def is_ours_to_load(folder: Folder) -> bool:
     handler, program, file = folder.handler, folder.program(), folder.manifest.get("serializedFile", "")
     if folder.manifest.get("modelFile") and not file.endswith(".safetensors"):
         return False  # TorchServe's BaseHandler reads it

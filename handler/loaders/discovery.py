@@ -11,6 +11,7 @@ from ..config.settings import Settings
 from ..models.base import Device, Model
 from ..usercode.hooks import Hooks
 from . import (
+    adapted,
     boosters,
     huggingface,
     huggingface_media,
@@ -29,10 +30,11 @@ from . import (
     timm,
 )
 from .base import Deployment, Loader
+from .base_models import adapter_of_only_model
 from .packages import explaining_failure
 from .pretrained import asked_task
 
-_PRETRAINED: tuple[Loader, ...] = (huggingface_media, sentences, huggingface, timm)
+_PRETRAINED: tuple[Loader, ...] = (adapted, huggingface_media, sentences, huggingface, timm)
 # The first to recognise a path reads it.
 _SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, lightning, pytorch, onnx, skops, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.
@@ -46,7 +48,7 @@ PATTERNS = tuple(pattern for loader in _ALL for pattern in loader.PATTERNS)
 def load_model(deployment: Deployment) -> Model:
     if model_builder.is_artifact(deployment.folder):
         return model_builder.load(deployment)
-    path = _choose(deployment)
+    path = choose_path(deployment)
     if path.name in ("MLmodel", "config.json"):
         raise LoadError(f"{path.name} only describes a model: name its folder in model_file")
     root, settings = deployment.folder.path, deployment.settings
@@ -115,7 +117,7 @@ def holds_model(root: Path) -> bool:
     return bool(_loader_of(root) or _candidates(root, with_copies=False) or onnx_text.graphs_in(root))
 
 
-def _choose(deployment: Deployment) -> Path:
+def choose_path(deployment: Deployment) -> Path:
     root, manifest, settings = deployment.folder.path, deployment.folder.manifest, deployment.settings
     if settings.model_file:
         if not (root / settings.model_file).exists():
@@ -125,13 +127,16 @@ def _choose(deployment: Deployment) -> Path:
     named: Path = root / manifest.get("serializedFile", "model.pt")
     if named.is_file():
         has_class = settings.model_class or manifest.get("modelFile")
-        is_part = any(map(named.match, huggingface.WEIGHTS)) and _loader_of(named.parent)
+        weights = (*huggingface.WEIGHTS, *adapted.PATTERNS)
+        is_part = any(map(named.match, weights)) and _loader_of(named.parent)
         return named.parent if is_part and not has_class else named
     candidates = _candidates(root)
     # The toolkit serves a lone TorchScript file, though other files lie beside it.
     torch_files = [path for path in candidates if path.suffix in (".pt", ".pth")]
     if len(torch_files) == 1 and pytorch.kind_of(torch_files[0]) == "torchscript":
         return torch_files[0]
+    if not (settings.model_class or mlflow.recognises(root)) and (adapter := adapter_of_only_model(root)):
+        return adapter
     graphs = [] if mlflow.recognises(root) else onnx_text.graphs_in(root)
     if graphs and set(candidates) <= set(graphs):
         return onnx_text.choose(candidates or graphs, root)

@@ -13,7 +13,7 @@ from .pretrained import OFFLINE, asked_task, load_network, read_config
 
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 PATTERNS = (*WEIGHTS, *(f"*/{pattern}" for pattern in WEIGHTS))
-_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.spm")
+VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "*.spm")
 
 
 def recognises(path: Path) -> bool:
@@ -23,7 +23,7 @@ def recognises(path: Path) -> bool:
 
 
 def has_tokenizer(path: Path) -> bool:
-    return any(any(path.glob(pattern)) for pattern in _VOCABULARIES)
+    return any(any(path.glob(pattern)) for pattern in VOCABULARIES)
 
 
 def load(path: Path, deployment: Deployment) -> TextPipeline:
@@ -70,11 +70,17 @@ def _pipeline(library: Any, task: str, network: Any, tokenizer: Any, device: Dev
     return library.pipeline(task, network, tokenizer=tokenizer, device=device, trust_remote_code=False)
 
 
-def infer_task(path: Path) -> str:
-    architectures = read_config(path / "config.json").get("architectures") or []
+def task_of(architectures: list[str]) -> str | None:
     for task, (_, endings) in TASKS.items():
         if any(name.endswith(endings) for name in architectures):
             return task
+    return None
+
+
+def infer_task(path: Path) -> str:
+    architectures = read_config(path / "config.json").get("architectures") or []
+    if task := task_of(architectures):
+        return task
     raise LoadError(
         f"no text task is known for the architectures in {path} ({quote_all(architectures)}): "
         f"set handler.task to one of {', '.join(TASKS)}, or write a model_fn"

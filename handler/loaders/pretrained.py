@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..config.environment import export_default
 from ..models.base import Device
 from . import kept
 from .base import Deployment
-from .lora import apply_adapter, has_adapter, without_adapter
+from .lora import Adapter, has_adapter
 
 OFFLINE = {"trust_remote_code": False, "local_files_only": True}
 """Arguments for every `from_pretrained`: nothing is downloaded, and no code in the folder runs."""
@@ -46,16 +47,44 @@ def _read_network(path: Path, class_name: str, task: str, device: Device, unread
     config = transformers.AutoConfig.from_pretrained(path, **OFFLINE)
     if getattr(config, "use_pretrained_backbone", False):  # it would download weights that the folder has
         config.use_pretrained_backbone = False
-    with without_adapter(path) as base:
-        network, report = kind.from_pretrained(base, config=config, output_loading_info=True, **OFFLINE)
-    network.name_or_path = network.config.name_or_path = str(path)
-    adapted = apply_adapter(network, path) if has_adapter(path) else []  # it may bring a head of its own
-    # transformers fills these with random numbers. Version 4 names a bare network's as if it had a head.
-    prefix = f"{network.base_model_prefix}." if network.base_model is network else ""
-    names = (name.removeprefix(prefix) for name in report["missing_keys"])
-    names = (name for name in names if not any(each.endswith(f".{name}") for each in adapted))
-    if missing := sorted(name for name in names if not re.search(unread, name)):
-        raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
+    if has_adapter(path):
+        network = _read_adapted(path, kind, config, task, unread)
+    else:
+        network, report = kind.from_pretrained(path, config=config, output_loading_info=True, **OFFLINE)
+        if missing := _needed(report["missing_keys"], network, unread):
+            raise LoadError(f"{path} lacks weights for {task} ({quote_all(missing, 5)}): set handler.task")
     if str(device) == "cpu":  # the move to any other device copies the weights
         unmap_module(network)
     return network
+
+
+def _read_adapted(path: Path, kind: Any, config: Any, task: str, unread: str) -> Any:
+    from transformers import AutoTokenizer
+
+    adapter = Adapter(path)
+    adapter.fit_labels(config)
+    with adapter.base_alone() as base:
+        network, report = kind.from_pretrained(
+            base, config=config, output_loading_info=True, ignore_mismatched_sizes=True, **OFFLINE
+        )
+    network.name_or_path = network.config.name_or_path = str(path)
+    resized = (each if isinstance(each, str) else each[0] for each in report["mismatched_keys"])
+    lacking = _needed([*report["missing_keys"], *resized], network, unread)
+    if missing := [name for name in lacking if name not in adapter.weights]:
+        raise LoadError(
+            f"neither the adapter in {path} nor its base has weights for {task} ({quote_all(missing, 5)}): "
+            "set handler.task, or train with these layers in modules_to_save"
+        )
+    has_tokenizer = (path / "tokenizer_config.json").is_file()
+    adapter.fit_embeddings(
+        network, len(AutoTokenizer.from_pretrained(path, **OFFLINE)) if has_tokenizer else 0
+    )
+    return adapter.apply(network)
+
+
+def _needed(unset: Iterable[str], network: Any, unread: str) -> list[str]:
+    """Those that the task reads, of the weights that transformers has filled with random numbers."""
+    # Version 4 names a bare network's as if it had a head.
+    prefix = f"{network.base_model_prefix}." if network.base_model is network else ""
+    names = (name.removeprefix(prefix) for name in unset)
+    return sorted(name for name in names if not re.search(unread, name))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..models.huggingface.sentences import scores_pairs
 from . import stock_toolkit
 from .failures import Judge
 from .hooks import azure, huggingface, methods, toolkit
@@ -89,7 +90,7 @@ def _transform(setup: Setup, pictures: PictureStages | None) -> list[Stage]:
         return [_ours("transform", pictures.transform)]
     if setup.model.transform:
         return [_ours("transform", model.transform)]
-    if pairs.suits(setup.model) and not setup.hooks.predicts:
+    if scores_pairs(setup.model) and not setup.hooks.predicts:
         return [_ours("transform", pairs.keep_records_apart)]
     return [_ours("transform", transform_sounds)] if takes_sounds(setup) else []
 

@@ -15,6 +15,7 @@ from ..handler.common.errors import LoadError, loading
 from ..handler.config import bundled_wheels
 from ..handler.config.folder import Folder
 from . import bundling, contents, validation
+from .adapters import with_base_model
 from .contents import Files
 from .outputs import Advance, find_same, progress_bar, writing_whole
 from .requirements import Target
@@ -76,7 +77,7 @@ def _archive_files(
         if not (script := contents.score_script_keys(Folder.at(folder), files)):
             contents.require_servable(source, folder, files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
-        files = bundling.complete(files, scratch)
+        files = bundling.complete(with_base_model(files, Folder.at(folder), scratch), scratch)
         files = carry(files, folder, wheels, scratch) if wheels else files | contents.carried_files(folder)
         manifest, handler = Path(scratch, "manifest"), Path(scratch, "handler")
         manifest.write_text(contents.manifest(files, name=name, version=version, **script))

@@ -10,7 +10,7 @@ import numpy as np
 from ....serializers.errors import Misfit, quote, quote_all
 from ....serializers.values import value_of
 from ....serializers.values.arrays import Array
-from ..base import SAMPLE_TEXT, Input
+from ..base import SAMPLE_TEXT, Input, Model
 from ..parameters import bad_parameters, require_known
 from .base import open_inputs
 from .text.items import Item, Items, Job, Pairs
@@ -175,6 +175,10 @@ class CrossEncoder(_SentenceModel):
 
     def _forward(self, tokens: Mapping[str, "Tensor"], prompt: str) -> "Tensor":
         return self._activation(self.native.model(**tokens).logits.float()).squeeze(1)
+
+
+def scores_pairs(model: Model) -> bool:
+    return isinstance(model, CrossEncoder) or (isinstance(model, TextPipeline) and model.may_take_pairs)
 
 
 def _is_for_labels(given: Input) -> bool:

@@ -14,7 +14,7 @@ from ...config.folder import Folder
 from ...config.imports import imported_by, imported_through, own_sources
 from ...config.reach import Definitions
 from ...config.settings import Settings
-from ...loaders import huggingface
+from ...loaders import huggingface, lora
 from ...models.base import Input, Model, map_arrays, numeric
 from ...models.estimators.dmatrix import DMatrixMaker, is_xgboost
 from ...models.estimators.estimator import estimator_in
@@ -130,7 +130,7 @@ def _decide(folder: Folder, model: Model, hooks: Hooks, settings: Settings) -> t
         return usual
     if named := imported_by(program) & _HUGGING_FACE:
         return "object", f"the script imports {min(named)}"
-    if huggingface.recognises(folder.path):
+    if huggingface.recognises(folder.path) or lora.has_adapter(folder.path):
         return "object", "the folder is a Hugging Face model"
     if _needs_dmatrix(model, program, folder):
         return "dmatrix", "predict_fn calls a Booster's predict, and makes no DMatrix of its own"

@@ -5,14 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ....serializers.values import ListValue, Table
-from ...models.base import Input, Model
-from ...models.huggingface.sentences import CrossEncoder
-from ...models.huggingface.texts import TextPipeline
+from ...models.base import Input
 from .base import Call
-
-
-def suits(model: Model) -> bool:
-    return isinstance(model, CrossEncoder) or (isinstance(model, TextPipeline) and model.may_take_pairs)
 
 
 def keep_records_apart(given: Input, call: Call) -> Input:

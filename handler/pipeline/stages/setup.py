@@ -1,7 +1,7 @@
 """What a load has found, and what follows from it for every request."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 from ....serializers.base import Options
@@ -13,6 +13,7 @@ from ...envelopes import Target
 from ...models.base import Model
 from ...models.classifier import Result
 from ...models.estimators.estimator import estimator_in
+from ...models.huggingface.sentences import scores_pairs
 from ...models.huggingface.texts import TextPipeline
 from ...models.networks.class_scores import NAMES_FILE
 from ...models.networks.saved_model import SavedModel
@@ -54,12 +55,10 @@ class Setup:
         outputs: dict[str, Result] = {} if hooks.shapes_reply or has_sample_hooks else model.methods()
         if model.output_name and not hooks.predicts:
             outputs[model.output_name] = "prediction"
-        self.targets = {
-            route: Target(
-                model, self.signature, self.limits, has_sample_hooks, settings.max_reply_bytes, route, outputs
-            )
-            for route in get_args(RouteKind)
-        }
+        is_plain = not (hooks.shapes_reply or has_sample_hooks or self.signature)
+        target = Target(model, self.signature, self.limits, has_sample_hooks, settings.max_reply_bytes)
+        target = replace(target, outputs=outputs, scores_pairs=is_plain and scores_pairs(model))
+        self.targets = {route: replace(target, route=route) for route in get_args(RouteKind)}
         """What an envelope may know, on each kind of route."""
 
     @property

@@ -18,6 +18,9 @@ def too_long(limit: int, found: object, path: Path, cure: str = SEND_LESS) -> Mi
 
 def positions_of(network: Any) -> int | None:
     """How many tokens the network has positions for. T5's are relative, so it has no such number."""
+    if hasattr(network, "active_peft_config"):  # a learned prompt takes some of them
+        total = positions_of(network.get_base_model())
+        return total and total - getattr(network.active_peft_config, "num_virtual_tokens", 0)
     count = getattr(network.config, "max_position_embeddings", None)
     if not isinstance(count, int) or count < 1:
         return None

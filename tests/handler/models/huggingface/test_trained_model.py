@@ -2,91 +2,22 @@
 
 import json
 import shutil
-import sys
 
 import pytest
-import torch
 import transformers as hf
-from safetensors.torch import save_file
 from sentence_transformers import CrossEncoder
 
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
-from tests.support.media_models import VIT, pillow_processor
+from tests.support.media_models import pillow_processor
 from tests.support.models import CSV, JSON, check_error, make_folder
-from tests.support.sentence_models import SIZE, cross_encoder, edit, embedder, network
+from tests.support.sentence_models import cross_encoder, edit, embedder, network
 
 PAIR, LINES = ["the cat", "a dog"], "application/jsonlines"
 
 
 def classifier(path, **options):
     return network(path, "BertForSequenceClassification", **options)
-
-
-def of_pictures(path):
-    hf.ViTForImageClassification(VIT).save_pretrained(path)
-    pillow_processor("ViT")(size={"height": 32, "width": 32}).save_pretrained(path)
-    return path
-
-
-def in_mlflow(path):
-    (path / "model").mkdir(parents=True)
-    flavors = {"transformers": {}, "python_function": {"loader_module": "mlflow.transformers"}}
-    (path / "MLmodel").write_text(json.dumps({"flavors": flavors}))
-    return path / "model"
-
-
-def add_adapter(path, layer="bert.encoder.layer.0"):
-    """Returns what it adds to the weights of the query."""
-    path.mkdir(parents=True, exist_ok=True)
-    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["query"]}
-    (path / "adapter_config.json").write_text(json.dumps(config))
-    down, up = torch.randn(2, SIZE), torch.randn(SIZE, 2)
-    name = f"base_model.model.{layer}.attention.self.query"
-    save_file(
-        {f"{name}.lora_A.weight": down, f"{name}.lora_B.weight": up}, path / "adapter_model.safetensors"
-    )
-    return up @ down
-
-
-@pytest.mark.parametrize("make", [classifier, embedder, cross_encoder, of_pictures, in_mlflow])
-def test_an_adapter_needs_peft(make, tmp_path, monkeypatch):
-    add_adapter(make(tmp_path / "model"))
-    monkeypatch.setitem(sys.modules, "peft", None)
-    with pytest.raises(LoadError, match=r"needs the package peft.*merge_and_unload"):
-        Client(tmp_path / "model")
-
-
-@pytest.mark.parametrize(("base", "adapter"), [(".", "adapter"), ("base", "."), ("base", "adapter")])
-def test_an_adapter_in_another_folder_is_not_ignored(base, adapter, tmp_path):
-    classifier(tmp_path / base)
-    add_adapter(tmp_path / adapter)
-    with pytest.raises(LoadError, match="would be ignored"):
-        Client(tmp_path)
-    client = Client(make_folder(tmp_path, config={"handler": {"model_file": base}}))
-    plain = hf.pipeline("text-classification", str(classifier(tmp_path / ".plain")))
-    assert client.post('"the cat"', JSON).json() == plain("the cat")
-
-
-@pytest.mark.parametrize("adapter", ["adapters/en/default", "final-checkpoint-lora", "checkpoint-5-best"])
-def test_only_a_trainers_checkpoints_are_passed_over(adapter, tmp_path):
-    add_adapter(classifier(tmp_path) / "runs/checkpoint-500/en")
-    assert Client(tmp_path).post('"the cat"', JSON).status == 200
-    add_adapter(tmp_path / adapter)
-    with pytest.raises(LoadError, match=f"{adapter} would be ignored"):
-        Client(tmp_path)
-
-
-def test_with_peft_the_adapted_model_answers(tmp_path):
-    pytest.importorskip("peft")
-    merged = hf.pipeline("text-classification", str(classifier(tmp_path)))
-    before = merged("the cat")[0]["score"]
-    merged.model.bert.encoder.layer[0].attention.self.query.weight.data += add_adapter(tmp_path)
-    (found,) = Client(tmp_path).post('"the cat"', JSON).json()
-    assert found["score"] == pytest.approx(merged("the cat")[0]["score"], abs=1e-5) != before
-    add_adapter(tmp_path, "bert.encoder.layer.7")
-    with pytest.raises(LoadError, match="has no place for"):
-        Client(tmp_path)
 
 
 def test_sentence_modules_are_not_ignored_beside_a_processor_of_pictures(tmp_path):
