@@ -24,7 +24,7 @@ def is_artifact(folder: Folder) -> bool:
 
 def load(deployment: Deployment) -> Model:
     kept.leave_to_workers()  # serve.pkl holds the user's code
-    folder, _, device, _ = deployment
+    folder, _, device, *_ = deployment
     path = _find(folder) or folder.path / "code" / "serve.pkl"
     with loading(f"loading {path}"):
         match unpickling.read(path, folder.environment):
