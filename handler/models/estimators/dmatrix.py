@@ -11,12 +11,19 @@ from ..base import as_numbers
 from ..holding import parts_of
 
 
-class DMatrixValue(Value):
-    """One that a hook has made. The reply needs to know its number of rows."""
+class _WithDMatrix(Value):
+    def __init__(self, data: object, matrix: Any) -> None:
+        self.data, self._matrix = data, matrix
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.num_row(), self.data.num_col()
+        return self._matrix.num_row(), self._matrix.num_col()
+
+
+def dmatrix_value(data: object) -> Value | None:
+    """A hook's DMatrix, alone or beside such things as ids. The reply needs to know its number of rows."""
+    items = data.values() if isinstance(data, dict) else data if isinstance(data, tuple) else [data]
+    return next((_WithDMatrix(data, item) for item in items if is_xgboost(item, "DMatrix")), None)
 
 
 def is_xgboost(item: object, class_name: str) -> bool:

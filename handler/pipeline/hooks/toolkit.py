@@ -3,7 +3,7 @@
 from ....serializers.values import value_of
 from ...common.messages import Request, Response
 from ...models.base import Input
-from ...models.estimators.dmatrix import DMatrixValue, is_xgboost
+from ...models.estimators.dmatrix import dmatrix_value
 from ...usercode import bodies
 from ..stages.base import Call
 from .calling import accept_for_hook, run_hook, run_predicting_hook, send_encoded
@@ -12,7 +12,7 @@ from .calling import accept_for_hook, run_hook, run_predicting_hook, send_encode
 def input_fn(request: Request, call: Call) -> Input:
     body = bodies.toolkit_body(request, call.setup.limits, call.setup.hooks.gets_exact_body)
     data = run_hook(call, "input_fn", *body)
-    return Input(DMatrixValue(data) if is_xgboost(data, "DMatrix") else value_of(data), "user")
+    return Input(dmatrix_value(data) or value_of(data), "user")
 
 
 def predict_fn(given: Input, call: Call) -> object:

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 
@@ -134,6 +135,30 @@ def test_a_dmatrix_keeps_its_margins(serve):
     reader = "def input_fn(body, _): return xgb.DMatrix([[1, 2, 3]], base_margin=[-2])"
     client, booster = serve(MODEL_FN + reader)
     same(client.post("x", CSV), booster.predict(xgboost.DMatrix([[1, 2, 3]], base_margin=[-2])))
+
+
+@pytest.mark.parametrize(("given", "taken"), [("{}, 'id'", "x[0]"), ("dict(rows={}, id=1)", "x['rows']")])
+def test_a_dmatrix_among_other_things_gets_a_line_for_each_row(serve, given, taken):
+    script = f"""
+from sagemaker_xgboost_container.encoder import csv_to_dmatrix
+def input_fn(body, _): return {given.format("csv_to_dmatrix(body)")}
+def predict_fn(x, model): return model.predict({taken})
+"""
+    client, booster = serve(MODEL_FN + script)
+    lines = client.post(CSV_ROWS, CSV, CSV).body.splitlines()
+    np.testing.assert_array_equal(np.array(lines, np.float32), predict(booster))
+
+
+def test_categories_reach_the_dmatrix(tmp_path):
+    frame = pd.DataFrame({"size": np.arange(30.0) % 2, "kind": pd.Categorical(["x", "y", "z"] * 10)})
+    matrix = xgboost.DMatrix(frame, frame.kind.cat.codes, enable_categorical=True)
+    booster = xgboost.train({"nthread": 1}, matrix, 3)
+    booster.save_model(tmp_path / "xgboost-model.json")
+    client = Client(make_folder(tmp_path, inference="def predict_fn(x, model): return model.predict(x)"))
+    for has_header in (True, False):
+        same(
+            client.post(frame[1:3].to_csv(index=False, header=has_header), CSV), booster.predict(matrix)[1:3]
+        )
 
 
 def test_the_containers_package(serve):
