@@ -28,7 +28,7 @@ _SETTING = "set handler.model_class in model-config.yaml to module:Class"
 
 
 def load(path: Path, deployment: Deployment) -> Model:
-    folder, settings, device, hooks = deployment
+    folder, settings, device, hooks, *_ = deployment
     saved, rest, is_mapped = checkpoints.read(path)
     steps = [name for name, each in rest.items() if _holds_fitted(each)]
     if steps and not (hooks.reads or hooks.predicts):
