@@ -85,7 +85,8 @@ def environ_of(request: Request) -> dict[str, Any]:
         }
     for name in ("Content-Length", "Transfer-Encoding"):
         headers.pop(name, None)
-    environ = EnvironBuilder("/score", method=request.method, headers=headers, data=data).get_environ()
+    builder = EnvironBuilder("/score", method=request.method, headers=[*headers.items()], data=data)
+    environ = builder.get_environ()
     if data is request.body and request.content_type:  # the builder makes up a boundary of its own
         environ["CONTENT_TYPE"] = request.content_type
     return environ | {"QUERY_STRING": request.query.decode("latin-1")}

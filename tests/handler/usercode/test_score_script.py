@@ -8,7 +8,10 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 from mimeserve.archives.packaging import package
+from mimeserve.cli.packaging import _advice
 from mimeserve.handler.common.errors import LoadError
+from mimeserve.handler.config.folder import Folder
+from mimeserve.server.workers.libraries import libraries_of
 from mimeserve.testing import Client
 from tests.support.folders import write
 from tests.support.saved.azure import JSON, Sent, azures_checks
@@ -99,8 +102,6 @@ def test_an_archive_remembers_the_variables(tmp_path, monkeypatch):
 
 
 def test_packaging_does_not_run_the_script(tmp_path):
-    from mimeserve.cli.packaging import _advice
-
     script = f"open({str(tmp_path / 'ran')!r}, 'w').close()\n{ECHO}"
     folder = write(tmp_path / "m", {"score.py": script, "model.pkl": MODEL})
     package(folder, tmp_path / "m.mar")
@@ -153,3 +154,7 @@ def test_the_functions_may_come_from_a_module_beside_the_script(tmp_path):
 def test_refusals(tmp_path, files, words):
     with pytest.raises(LoadError, match=re.escape(words)):
         Client(write(tmp_path, files))
+
+
+def test_the_server_leaves_a_refusal_to_the_worker(tmp_path):
+    assert libraries_of(Folder.at(write(tmp_path, {"a/score.py": ECHO, "b/score.py": ECHO}))) is None
