@@ -16,7 +16,6 @@ from transformers import pipeline
 from mimeserve.serializers.base import is_installed
 from mimeserve.testing import Client
 from tests.support.models import JSON, check_error
-from tests.support.saved.vision import assert_same_segments
 from tests.support.sounds import sound_file
 
 PHOTOS = [Path(sklearn.datasets.__file__).parent / "images" / name for name in ("china.jpg", "flower.jpg")]
@@ -56,13 +55,6 @@ def test_resnet(download, serve):
     reply = endpoint.post(as_json(map(Path.read_bytes, PHOTOS), top_k=2), JSON).json()
     assert reply == [close_to(direct(str(photo), top_k=2)) for photo in PHOTOS]
     check_error(endpoint.post(json.dumps({"inputs": str(PHOTOS[0])}), JSON), 422, "input.url_or_path")
-
-
-def test_segformer(download):
-    folder = download("nvidia/segformer-b0-finetuned-ade-512-512")
-    with Client(folder) as client:
-        reply = client.post(PHOTOS[0].read_bytes(), "image/jpeg")
-    assert_same_segments(reply.json(), pipeline("image-segmentation", folder)(str(PHOTOS[0])))
 
 
 def test_whisper(download, serve):

@@ -75,8 +75,9 @@ def test_a_detector(tmp_path, is_scripted):
 def test_a_segmenter(tmp_path, serve):
     torch.manual_seed(0)
     segmenter, file = models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None), picture(48, 100)
-    for _ in range(60):  # with untrained statistics, one class would fill the picture
-        segmenter(torch.rand(2, 3, 64, 64))
+    torch.optim.swa_utils.update_bn(
+        [as_tensor(file, [64, 64])[None]], segmenter
+    )  # or one class would fill it
     logits = segmenter.eval()(as_tensor(file, [64, 64])[None])["out"]
     expected = torch.nn.functional.interpolate(logits, (48, 100), mode="bilinear")[0].argmax(0)
     folder = make_folder(
