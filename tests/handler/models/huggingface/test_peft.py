@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import peft
@@ -221,3 +222,22 @@ def test_a_trainers_pickled_files_and_a_predict_fn(trained, tmp_path):
     assert ask(tmp_path) == trained[1]
     script = "def predict_fn(data, model): return model(data['inputs'])"
     assert ask(make_folder(tmp_path, inference=script)) == trained[1]
+
+
+@pytest.mark.parametrize("config", [peft.LoraConfig(), peft.PrefixTuningConfig(num_virtual_tokens=3)])
+@pytest.mark.parametrize("architecture", ["LlamaForCausalLM", "T5ForConditionalGeneration"])
+def test_generation(architecture, config, tmp_path):
+    is_t5 = architecture.startswith("T5")
+    sizes = {"decoder_start_token_id": 0, "d_kv": 8, "d_ff": 16, "num_decoder_layers": 1} if is_t5 else {}
+    base = network(tmp_path / "base", architecture, **sizes)
+    tokenizer = hf.AutoTokenizer.from_pretrained(base, model_input_names=["input_ids", "attention_mask"])
+    tokenizer.save_pretrained(tmp_path)
+    config = replace(config, task_type="SEQ_2_SEQ_LM" if is_t5 else "CAUSAL_LM")
+    model = adapter(tmp_path, base, architecture, config)
+    params = {"max_new_tokens": 6, "do_sample": False, "num_beams": 1}
+    expected = model.generate(**tokenizer("the cat", return_tensors="pt"), **params)[0].tolist()
+    if is_t5:
+        text = tokenizer.decode(expected, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        assert ask(tmp_path, "the cat", **params) == [{"generated_text": text}]
+    else:
+        assert ask(tmp_path, "the cat", return_tensors=True, **params) == [{"generated_token_ids": expected}]
