@@ -57,6 +57,12 @@ def test_each_format(tmp_path, name, dump):
     assert_answers(Client(tmp_path), exchange)
 
 
+def test_an_mlflow_folder(tmp_path):
+    files = {"MLmodel": "flavors: {sklearn: {pickled_model: model.pkl}}", "code/inference.py": SCRIPT}
+    exchange = trained(tmp_path, files, name="model.pkl")
+    assert_answers(Client(tmp_path), exchange)
+
+
 def test_a_whole_module(tmp_path):
     source = "import torch\nclass Net(torch.nn.Linear):\n    pass\n"
     with running(source) as script:
