@@ -170,7 +170,7 @@ def known_by_content(root: Path) -> list[Path]:
     files = (path for path in _visible(root) if path.is_file() and os.access(path, os.R_OK))
     tests = (boosters.recognises, pytorch.is_torch_file, skops.recognises, pickled.is_pickled_model)
     found = [path for path in files if any(test(path) for test in tests)] or lightning.checkpoints_under(root)
-    last = next((path for path in found if path.name == "last.ckpt"), None)
+    last = next((path for path in found if path.stem == "last"), None)
     return [path for path in found if last is None or path == last or not lightning.is_copy(path, last)]
 
 
