@@ -18,7 +18,7 @@ _MODULES = {
     "torch": ("torch",),
     "torchvision": ("torchvision",),
     "transformers": ("torch", "transformers.pipelines"),
-    "lightning": ("lightning.pytorch",),
+    "lightning": ("lightning",),
     "pytorch_lightning": ("pytorch_lightning",),
     "onnxruntime": ("onnxruntime",),
     "pandas": ("pandas",),
