@@ -106,6 +106,8 @@ def require_servable(source: Path, folder: Path, files: Files) -> None:
     has_handler = not HandlerName(str(model.get("ownHandler") or model.get("handler") or HANDLER)).is_host
     if has_handler or "serializedFile" in model or plugins.installed():  # a plugin may load any file
         return
+    if Folder.at(folder).score_script:
+        return
     if CONFIG in files and b"model_file" in files[CONFIG].read_bytes():  # it may name a file anywhere
         return
     # Path.match anchors at the right, so give both sides a root.

@@ -74,8 +74,8 @@ def _archive_files(
 ) -> Iterator[Files]:
     with temporary_folder() as scratch:
         files = contents.model_files(folder)
-        if not (script := contents.score_script_keys(Folder.at(folder), files)):
-            contents.require_servable(source, folder, files)
+        contents.require_servable(source, folder, files)
+        script = contents.score_script_keys(Folder.at(folder), files)
         Folder.at(folder).config()  # TorchServe would fail on bad YAML before our handler could explain
         files = bundling.complete(with_base_model(files, Folder.at(folder), scratch), scratch)
         files = carry(files, folder, wheels, scratch) if wheels else files | contents.carried_files(folder)
