@@ -46,7 +46,7 @@ def error_codes_in_the_source():
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
     modules = "http|joblib|numpy|pickle|pyarrow|sklearn|torch|transformers|mlflow|object|os|grpc|cpu"
-    others = re.compile(rf".*\.(py|pkl|js|json|pt|pth|npy|onnx|safetensors|bin|pem|proto)|({modules})\..*")
+    others = re.compile(rf".*\.(py|pkl|js|json|pt|pth|npy|onnx|safetensors|bin|pem|proto|txt)|({modules})\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
         "arrow.bad_column",
         "parquet.bad_column",
