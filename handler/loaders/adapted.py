@@ -67,7 +67,10 @@ def _load_joined(path: Path, deployment: Deployment) -> Model:
 def _join(base: Path, adapter: Path, joined: Path) -> None:
     config, own = read_config(base / "config.json"), read_config(adapter / "config.json")
     before = config.get("architectures") or []
-    after = _architectures(read_config(adapter / lora.CONFIG), before)
+    adapter_config = read_config(adapter / lora.CONFIG)
+    # Such an adapter has no head, so it leaves that of the weights that it was saved with.
+    keeps_head = base == adapter and before and adapter_config.get("task_type") == "FEATURE_EXTRACTION"
+    after = before if keeps_head else _architectures(adapter_config, before)
     dropped: list[str] = []
     if huggingface.has_tokenizer(adapter):
         dropped += _OF_TOKENIZER

@@ -32,7 +32,7 @@ def read_ahead(folder: Folder, threads: int) -> bool:
     Returns whether anything is kept. If not, fork no worker from this process: an import may be half done.
     """
     with suppress(Exception):  # each worker's own load reports what is wrong
-        if is_ours_to_load(folder):
+        if _is_ours_to_load(folder):
             settings = Settings.read(folder.config(), folder.environment, has_handler=bool(folder.handler))
             environment = Environment.of({**folder.environment.variables, THREADS: str(threads)})
             guard_libraries()
@@ -41,12 +41,18 @@ def read_ahead(folder: Folder, threads: int) -> bool:
     return kept.holds_any()
 
 
-def is_ours_to_load(folder: Folder) -> bool:
-    handler, program, file = folder.handler, folder.program(), folder.manifest.get("serializedFile", "")
+def has_stock_handler(folder: Folder) -> bool:
+    """Whether code that was written for TorchServe or Azure ML loads the model."""
+    handler, file = folder.handler, folder.manifest.get("serializedFile", "")
     if folder.manifest.get("modelFile") and not file.endswith(".safetensors"):
-        return False  # TorchServe's BaseHandler reads it
-    if folder.score_script or (handler and not handler.imports_mimeserve(folder.path)):
+        return True  # TorchServe's BaseHandler reads it
+    return bool(folder.score_script or (handler and not handler.imports_mimeserve(folder.path)))
+
+
+def _is_ours_to_load(folder: Folder) -> bool:
+    if has_stock_handler(folder):
         return False
+    handler, program = folder.handler, folder.program()
     scripts = [each for each in (program, handler and handler.file(folder.path)) if each]
     nodes = [node for script in scripts for node in nodes_of(script)]
     names = {getattr(node, field, None) for node in nodes for field in ("name", "asname", "id")}

@@ -33,7 +33,7 @@ def find_base(adapter: Path, root: Path) -> Path | None:
     beside = [
         path
         for path in _models_in(root)
-        if path.name == Path(name).name or (path != root and path.name.lower() in ("base", "base_model"))
+        if path != root and (path.name == Path(name).name or path.name.lower() in ("base", "base_model"))
     ]
     found = [*(path for path in named if is_inside(path, root)), *beside, *named]
     return found[0] if found else _in_hub_cache(name, config.get("revision"))
@@ -46,6 +46,17 @@ def adapter_of_only_model(root: Path) -> Path | None:
         if len(adapters) == len(models) == 1 and (base := find_base(adapters[0], root)):
             return adapters[0] if base.samefile(models[0]) else None
     return None
+
+
+def without_checkpoints(models: list[Path], root: Path) -> list[Path]:
+    """A trainer's checkpoints of an adapter give way to any other model but their own base."""
+    checkpoints = [path for path in models if is_checkpoint(path.name) and has_adapter(path)]
+    others = [path for path in models if path not in checkpoints]
+    with suppress(ValueError, AttributeError):  # a checkpoint may be half written
+        bases = filter(None, (find_base(path, root) for path in checkpoints))
+        if len(others) == 1 and any(map(others[0].samefile, bases)):
+            return models
+    return others or models
 
 
 def is_inside(path: Path, root: Path) -> bool:

@@ -30,7 +30,7 @@ from . import (
     timm,
 )
 from .base import Deployment, Loader
-from .base_models import adapter_of_only_model
+from .base_models import adapter_of_only_model, without_checkpoints
 from .packages import explaining_failure
 from .pretrained import asked_task
 
@@ -39,6 +39,7 @@ _PRETRAINED: tuple[Loader, ...] = (adapted, huggingface_media, sentences, huggin
 _SEARCHED: tuple[Loader, ...] = (mlflow, *_PRETRAINED, boosters, lightning, pytorch, onnx, skops, pickled)
 # A SavedModel is often the source of a converted model beside it, so a search finds it last.
 _ALL: tuple[Loader, ...] = (*_SEARCHED, saved_model)
+_NO_MODELS = (".", "adapter_model.", "training_args.bin")
 _MOST_SHOWN = 20
 
 PATTERNS = tuple(pattern for loader in _ALL for pattern in loader.PATTERNS)
@@ -55,7 +56,7 @@ def load_model(deployment: Deployment) -> Model:
     is_named = settings.model_file or (root / deployment.folder.manifest.get("serializedFile", "")).is_file()
     # An MLmodel says which of its files is the model, and a hook may well use the others.
     if not (is_named or (path == root and mlflow.recognises(root)) or _has_hooks(deployment)):
-        _require_alone(path, neighbours.rivals(onnx_text.folder_of(path) or path, root), root)
+        _require_alone(path, neighbours.rivals(onnx_text.folder_of(path, root) or path, root), root)
     model = _load(path, deployment)
     if not is_named and _only_transforms(model.native):
         _require_alone(path, neighbours.unexplained(path, root, settings.example), root)
@@ -114,16 +115,17 @@ def _require_alone(chosen: Path, others: list[Path], root: Path) -> None:
 
 
 def holds_model(root: Path) -> bool:
-    return bool(_loader_of(root) or _candidates(root, with_copies=False) or onnx_text.graphs_in(root))
+    return bool(_loader_of(root) or _candidates(root, with_copies=False) or _text_graphs(root))
 
 
 def choose_path(deployment: Deployment) -> Path:
     root, manifest, settings = deployment.folder.path, deployment.folder.manifest, deployment.settings
     if settings.model_file:
-        if not (root / settings.model_file).exists():
+        if not (chosen := root / settings.model_file).exists():
             found = ", ".join(path.name for path in _candidates(root)) or "no model"
             raise LoadError(f"model_file names {settings.model_file}, which is not in {root}; found {found}")
-        return root / settings.model_file
+        graphs = onnx_text.graphs_in(chosen) if chosen.is_dir() and not _loader_of(chosen, _ALL) else []
+        return onnx_text.choose(graphs, root) if graphs else chosen
     named: Path = root / manifest.get("serializedFile", "model.pt")
     if named.is_file():
         has_class = settings.model_class or manifest.get("modelFile")
@@ -137,9 +139,9 @@ def choose_path(deployment: Deployment) -> Path:
         return torch_files[0]
     if not (settings.model_class or mlflow.recognises(root)) and (adapter := adapter_of_only_model(root)):
         return adapter
-    graphs = [] if mlflow.recognises(root) else onnx_text.graphs_in(root)
-    if graphs and set(candidates) <= set(graphs):
-        return onnx_text.choose(candidates or graphs, root)
+    is_one_export = len({path.parent for path in candidates}) == 1 and not mlflow.recognises(root)
+    if is_one_export and set(candidates) <= set(_text_graphs(root)):
+        return onnx_text.choose(candidates, root)
     if (loader := _loader_of(root)) and not (settings.model_class and loader in _PRETRAINED):
         return root
     if not candidates:
@@ -160,18 +162,24 @@ def _candidates(root: Path, with_copies: bool = True) -> list[Path]:
         path for path in visible if (_loader_of(path) if path.is_dir() else f"*{path.suffix}" in patterns)
     ]
     if found or not with_copies:
-        return found
+        return without_checkpoints(found, root)
     saved = [root] if saved_model.recognises(root) else list(filter(saved_model.recognises, visible))
     return list(filter(boosters.recognises, visible)) or saved or known_by_content(root)
 
 
 def known_by_content(root: Path) -> list[Path]:
-    """The models under other names than the usual ones, or else those in Lightning's subfolders."""
+    """The models under other names than the usual ones, and those in Lightning's or Optimum's subfolders."""
     files = (path for path in _visible(root) if path.is_file() and os.access(path, os.R_OK))
     tests = (boosters.recognises, pytorch.is_torch_file, skops.recognises, pickled.is_pickled_model)
     found = [path for path in files if any(test(path) for test in tests)] or lightning.checkpoints_under(root)
     last = next((path for path in found if path.stem == "last"), None)
-    return [path for path in found if last is None or path == last or not lightning.is_copy(path, last)]
+    found = [path for path in found if last is None or path == last or not lightning.is_copy(path, last)]
+    return found + _text_graphs(root)
+
+
+def _text_graphs(root: Path) -> list[Path]:
+    exports = filter(onnx_text.recognises, [root, *_visible(root)])
+    return sorted({graph for folder in exports for graph in onnx_text.graphs_in(folder)})
 
 
 def what_was_seen(names: Iterable[str]) -> str:
@@ -185,7 +193,7 @@ def what_was_seen(names: Iterable[str]) -> str:
 
 
 def _visible(root: Path) -> list[Path]:
-    return [path for path in sorted(root.iterdir()) if not path.name.startswith((".", "adapter_model."))]
+    return [path for path in sorted(root.iterdir()) if not path.name.startswith(_NO_MODELS)]
 
 
 def _loader_of(path: Path, loaders: tuple[Loader, ...] = _SEARCHED) -> Loader | None:

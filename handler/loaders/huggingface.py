@@ -50,8 +50,8 @@ def load(path: Path, deployment: Deployment) -> TextPipeline:
     tokenizer = library.AutoTokenizer.from_pretrained(path, **OFFLINE)
     model = TextPipeline(_pipeline(library, task, network, tokenizer, device), device)
     # A reranker has one label, and its folder need not say that it was trained on pairs.
-    is_scorer = task == "text-classification" and network.config.num_labels == 1
-    model.may_take_pairs = is_scorer and not asked_task(deployment)
+    model.is_scorer = task_family(task) == "text-classification" and network.config.num_labels == 1
+    model.may_take_pairs = model.is_scorer and not asked_task(deployment)
     model.loader = f"huggingface ({task})"
     return model
 

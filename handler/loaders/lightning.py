@@ -60,7 +60,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     if not kinds:  # a plain module can take the weights too
         return pytorch.load(path, deployment)
     recorded = checkpoints.read(path).rest.get("hyper_parameters")
-    kind = _choose(kinds, recorded or {})
+    kind = kinds[0] if deployment.settings.model_class else _choose(kinds, recorded, deployment.folder)
     module = _read(kind, path, {} if recorded else trained_arguments(kind, {}, path))
     if not (_has_forward(module) or _may_predict(deployment)):
         raise LoadError(
@@ -120,15 +120,22 @@ def _imported_classes(folder: Folder) -> list[type]:
     return list(dict.fromkeys(found))
 
 
-def _choose(kinds: list[type], recorded: object) -> type:
+def _choose(kinds: list[type], recorded: object, folder: Folder) -> type:
     """LightningCLI records the class. Otherwise only a base class with no `forward` can be ruled out."""
-    named = recorded.get("_class_path", "") if isinstance(recorded, Mapping) else ""
-    left = [kind for kind in kinds if kind.__name__ == named.rpartition(".")[2]] or [
-        kind for kind in kinds if _has_forward(kind) or not any(kind in each.__mro__[1:] for each in kinds)
-    ]
-    if len(left) > 1:
-        found = ", ".join(sorted(f"{kind.__module__}:{kind.__name__}" for kind in left))
-        raise LoadError(f"expected one LightningModule class, found {found}: {_SETTING}")
+    path = recorded.get("_class_path", "") if isinstance(recorded, Mapping) else ""
+    if name := path.rpartition(".")[2]:
+        left = [kind for kind in kinds if kind.__name__ == name]
+    else:
+        bases = {base for kind in kinds for base in kind.__mro__[1:]}
+        left = [kind for kind in kinds if _has_forward(kind) or kind not in bases]
+    if not left:
+        raise LoadError(f"the checkpoint is of the class {path}, which was not found: {_SETTING}")
+    found = [f"{kind.__module__}:{kind.__name__}" for kind in left]
+    # A subclass that only changes `forward` has the same weights, so the load would not tell them apart.
+    subclasses = definitions.other_subclasses(folder, kinds)
+    found += [f"{module}:{each}" for module, each in subclasses if name in ("", each)]
+    if len(found) > 1:
+        raise LoadError(f"expected one LightningModule class, found {', '.join(sorted(found))}: {_SETTING}")
     return left[0]
 
 

@@ -1,5 +1,6 @@
 """An ONNX graph with a configuration and a tokenizer, as Optimum and sentence-transformers export it."""
 
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,40 +16,49 @@ from .base import Deployment
 from .packages import explaining_failure
 from .pretrained import OFFLINE, asked_task
 
+_VARIANT = re.compile(r"model([-_.].*)?\.onnx")
 _GENERATION = (
     "mimeserve does not generate text with ONNX graphs: serve the model's safetensors weights, or write a "
     "model_fn and a predict_fn"
 )
 
 
-def folder_of(graph: Path) -> Path | None:
-    """The folder that has this graph's configuration and tokenizer, if any does."""
+def folder_of(graph: Path, root: Path) -> Path | None:
+    """The folder within `root` that has this graph's configuration and tokenizer, if any does."""
     folders = graph.parents[: 2 if graph.parent.name == "onnx" else 1] if graph.suffix == ".onnx" else ()
-    return next(filter(_describes_text_model, reversed(folders)), None)
+    inside = (folder for folder in reversed(folders) if folder.is_relative_to(root))
+    return next(filter(_describes_text_model, inside), None)
 
 
-def graphs_in(root: Path) -> list[Path]:
-    """The graphs of a text model that has no other weights."""
-    if not _describes_text_model(root) or huggingface.recognises(root):
-        return []
-    return [*sorted(root.glob("*.onnx")), *sorted(root.glob("onnx/*.onnx"))]
+def recognises(path: Path) -> bool:
+    """Whether the folder describes a text model, and has no torch weights for it."""
+    return _describes_text_model(path) and not huggingface.recognises(path)
+
+
+def graphs_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.onnx")) or sorted(folder.glob("onnx/*.onnx"))
 
 
 def choose(graphs: list[Path], root: Path) -> Path:
-    """model.onnx is the model, and others beside it are its quantized or optimized variants."""
-    if found := [path for path in graphs if path.name == "model.onnx" or len(graphs) == 1]:
+    """model.onnx is the model if the others are named as its quantized or optimized variants."""
+    found = [path for path in graphs if path.name == "model.onnx" or len(graphs) == 1]
+    if found and all(path == found[0] or _VARIANT.fullmatch(path.name) for path in graphs):
         return found[0]
     names = ", ".join(str(path.relative_to(root)) for path in graphs)
     if any(path.name.startswith("decoder_") for path in graphs):
         raise LoadError(f"{root} has {names}, and {_GENERATION}")
-    raise LoadError(f"{root} has {names}, and no model.onnx: choose one with handler.model_file")
+    raise LoadError(f"{root} has {names}: choose one with handler.model_file")
 
 
 def with_tokenizer(session: Model, graph: Path, deployment: Deployment) -> Model:
     """The model that takes text, if the graph is one. A request of token ids still reaches the graph."""
     assert isinstance(session, Session)
-    root, folder, settings = deployment.folder.path, folder_of(graph), deployment.settings
-    if folder is None or not folder.is_relative_to(root) or "input_ids" not in session.inputs:
+    root, settings = deployment.folder.path, deployment.settings
+    if (folder := folder_of(graph, root)) is None or "input_ids" not in session.inputs:
+        if settings.pooling or settings.task:
+            lacking = "an input named input_ids" if folder else "a config.json and a tokenizer beside it"
+            name = "pooling" if settings.pooling else "task"
+            raise LoadError(f"the setting {name} would go unused: to take text, {graph.name} needs {lacking}")
         return session
     # A graph in the folder itself, or one that was named, is a whole model even with no tokenizer.
     may_be_bare = (graph.parent == root or settings.model_file) and not asked_task(deployment)

@@ -8,6 +8,7 @@ from ..media.timm import TimmModel
 from . import huggingface, kept
 from .adapters import adapt
 from .base import Deployment
+from .lora import refuse_other_adapters
 from .pretrained import read_config
 
 PATTERNS = ()
@@ -23,6 +24,7 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path, deployment: Deployment) -> TimmModel:
+    refuse_other_adapters(path, deployment)
     inner = adapt(kept.read(_read_network, path), deployment.device)
     model = TimmModel(inner, has_own_transform=deployment.settings.image is None)
     model.loader = "timm"

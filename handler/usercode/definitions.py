@@ -3,7 +3,7 @@
 import ast
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -39,6 +39,21 @@ def files_defining(folder: Folder, is_wanted: Callable[[Definition], bool]) -> l
         if is_own_source(file, folder.path)
         and any(isinstance(each, Definition) and is_wanted(each) for each in _statements(file))
     ]
+
+
+def other_subclasses(folder: Folder, kinds: list[type]) -> Iterator[tuple[str, str]]:
+    """The module and name of each class in the user's files that extends one of `kinds`, and is not one."""
+    names = {kind.__name__ for kind in kinds}
+    known = {(sys.modules[kind.__module__].__file__, kind.__name__) for kind in kinds}
+    for file in sorted(folder.path.rglob("*.py")):
+        parts = file.relative_to(folder.path).with_suffix("").parts
+        is_skipped = any(part.startswith(".") or part == "site-packages" for part in parts)
+        nodes = nodes_of(file) if not is_skipped and is_own_source(file, folder.path) else []
+        bases = names | {each.asname for each in nodes if isinstance(each, ast.alias) and each.name in names}
+        for node in (each for each in nodes if isinstance(each, ast.ClassDef)):
+            extends = any(ast.unparse(base).rpartition(".")[2] in bases for base in node.bases)
+            if extends and (str(file), node.name) not in known:
+                yield ".".join(parts).removeprefix("code."), node.name
 
 
 def may_train(file: Path) -> bool:

@@ -138,11 +138,14 @@ def _find_definition(folder: Folder, name: str, hosts: object, is_toolkit: bool 
     # A toolkit may run a copy of the script, away from the folder.
     if script and (is_toolkit or folder.program()) and callable(found := vars(script).get(name)):
         return found
-    modules = [each for each in definitions.own_modules(folder) if definitions.defines(each, name)]
-    if len(modules) == 1:
-        return vars(modules[0])[name]
-    files = [Path(str(each.__file__)) for each in modules]
-    files = files or definitions.files_defining(folder, lambda each: each.name == name)
+    modules = {Path(str(each.__file__)): each for each in definitions.own_modules(folder)}
+    entry = folder.score_script or (folder.handler.file(folder.path) if folder.handler else None)
+    if entry in modules and callable(found := vars(modules[entry]).get(name)):
+        return found
+    imported = [file for file, module in modules.items() if definitions.defines(module, name)]
+    files = sorted({*imported, *definitions.files_defining(folder, lambda each: each.name == name)})
+    if len(files) == 1 and imported:
+        return vars(modules[files[0]])[name]
     if len(files) == 1 and not definitions.may_train(files[0]):
         return vars(import_file(files[0])).get(name)
     if files and hosts is None:

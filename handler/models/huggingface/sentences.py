@@ -178,7 +178,8 @@ class CrossEncoder(_SentenceModel):
 
 
 def scores_pairs(model: Model) -> bool:
-    return isinstance(model, CrossEncoder) or (isinstance(model, TextPipeline) and model.may_take_pairs)
+    is_classifier = isinstance(model, TextPipeline) and (model.is_scorer or model.may_take_pairs)
+    return is_classifier or isinstance(model, CrossEncoder)
 
 
 def _is_for_labels(given: Input) -> bool:

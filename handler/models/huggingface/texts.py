@@ -48,6 +48,8 @@ def task_family(task: str) -> str:
 
 
 class TextPipeline(TransformersPipeline):
+    is_scorer = False
+    """It is a classifier with one label, so it can rank documents."""
     may_take_pairs = False
     """It may be a cross-encoder, to which a list of two texts is one pair."""
 

@@ -84,3 +84,12 @@ def test_other_models_and_hooks_get_the_object_as_it_is(folder, tmp_path):
     hooked = make_folder(shutil.copytree(folder, tmp_path / "hooked"), inference=script)
     assert ask(Client(hooked)).json() == ["documents", "query"]
     assert ask(Client(network(tmp_path / "labels", "BertForSequenceClassification"))).status == 422
+
+
+def test_a_classifier_with_its_task_set_ranks_too(folder, tmp_path):
+    plain = shutil.copytree(folder.with_suffix(".network"), tmp_path / "model")
+    client = Client(make_folder(plain, config={"handler": {"task": "text-classification"}}))
+    assert ask(client).json()["results"] == approximately(ranking(plain, "a cat", TEXTS))
+    labels = client.post(json.dumps(TEXTS[:2]), JSON).json()
+    assert len(labels) == 2
+    assert client.post("\n".join(map(json.dumps, TEXTS[:2])), "application/jsonlines", JSON).json() == labels

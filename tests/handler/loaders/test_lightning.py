@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import torch
 
 from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
@@ -10,6 +11,7 @@ from tests.support.saved.files import LIGHTNING, train_lightning
 
 NO_FORWARD = LIGHTNING.replace("def forward", "def score")
 SECOND = LIGHTNING + "class Other(Lit):\n    pass\n"
+TUNED = "from model import Lit as Base\nclass Tuned(Base):\n    pass\n"
 TRAINING = "raise_if_run()\n"
 
 
@@ -33,6 +35,7 @@ def assert_serves(model, exchange):
         {"model.py": LIGHTNING.replace("import lightning", "import pytorch_lightning")},
         {"model.py": NO_FORWARD + "class Served(Lit):\n    forward = Lit.score\n"},
         {"model.py": SECOND, "model-config.yaml": "handler: {model_class: 'model:Lit'}"},
+        {"model.py": LIGHTNING, "tune.py": TUNED, "model-config.yaml": "handler: {model_class: 'model:Lit'}"},
         {"inference.py": NO_FORWARD + "def predict_fn(data, model):\n    return model.score(data)\n"},
     ],
 )
@@ -47,6 +50,8 @@ def test_the_class_is_found(tmp_path, trained, files):
         ({}, "put their class in model.py"),
         ({"model.py": NO_FORWARD}, "Lit has no forward.*predict_fn"),
         ({"model.py": SECOND}, "found model:Lit, model:Other: .*model_class"),
+        ({"model.py": LIGHTNING, "finetune.py": TUNED}, "found finetune:Tuned, model:Lit: .*model_class"),
+        ({"net.py": LIGHTNING, "runs/tune.py": TUNED + TRAINING}, "found net:Lit, runs.tune:Tuned"),
         ({"train.py": LIGHTNING + TRAINING}, "train.py .* may start the training"),
         ({"model.py": LIGHTNING.replace("self, width", "self, net, width")}, "'net'.*model_fn"),
     ],
@@ -66,3 +71,15 @@ def test_only_checkpoints_with_the_same_weights_are_one_model(tmp_path, trained,
     (folder / place / "epoch=0-step=2.ckpt").unlink()
     package(folder, tmp_path / "model.mar")
     assert_serves(tmp_path / "model.mar", trained[1])
+
+
+def test_the_recorded_class_is_served_or_none(tmp_path, trained):
+    write(tmp_path, {"model.py": LIGHTNING, "finetune.py": TUNED})
+    checkpoint = torch.load(trained[0] / "last.ckpt", weights_only=False)
+    checkpoint["hyper_parameters"]["_class_path"] = "model.Lit"
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    assert_serves(tmp_path, trained[1])
+    checkpoint["hyper_parameters"]["_class_path"] = "gone.Other"
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    with pytest.raises(LoadError, match=r"gone\.Other, which was not found: .*model_class"):
+        Client(tmp_path)

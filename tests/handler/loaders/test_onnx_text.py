@@ -7,11 +7,13 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 import transformers
 import yaml
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.testing import Client
 from tests.support.models import JSON
@@ -205,7 +207,7 @@ def test_variants_and_weights(classifier, originals):
     expected = ask(client(classifier), SHORT)
     graphs = nested(classifier, "model_int8.onnx") / "onnx"
     shutil.copy(graphs / "model_int8.onnx", graphs / "model_fp16.onnx")
-    with pytest.raises(LoadError, match=r"onnx/model_int8\.onnx, and no model\.onnx: .*model_file"):
+    with pytest.raises(LoadError, match=r"onnx/model_int8\.onnx: .*model_file"):
         client(classifier)
     assert ask(client(classifier, model_file="onnx/model_int8.onnx"), SHORT) == expected
     (graphs / "model.onnx").write_text("never read")
@@ -241,3 +243,39 @@ def test_a_graph_that_does_not_suit_is_refused(classifier, tmp_path):
     fixed = export(network(tmp_path / "fixed", "BertForSequenceClassification"), is_dynamic=False)
     with pytest.raises(LoadError, match="both axes dynamic"):
         client(fixed, task="text-classification")
+
+
+def test_only_variants_are_passed_over(classifier):
+    for name in ("model_O4.onnx", "model-int8.onnx", "model.quant.onnx"):
+        (classifier / name).write_text("never read")
+    assert len(ask(client(classifier), SHORT)) == len(SHORT)
+    shutil.copy(classifier / "model.onnx", classifier / "finetuned.onnx")
+    with pytest.raises(LoadError, match=r"finetuned\.onnx.*model_file"):
+        client(classifier)
+
+
+def test_nothing_above_the_folder_is_read(classifier):
+    expected = ask(client(classifier), SHORT)
+    inner = shutil.copytree(classifier, classifier.with_name("onnx")).rename(classifier / "onnx")
+    assert ask(client(inner), SHORT) == expected
+
+
+def test_an_export_is_found_in_a_subfolder(classifier, tmp_path, tmp_path_factory):
+    expected = ask(Client(classifier), SHORT)
+    assert ask(client(tmp_path), SHORT) == expected
+    torch.save({"seed": 1}, nested(classifier) / "training_args.bin")
+    assert ask(Client(classifier), SHORT) == expected
+    package(tmp_path, archive := tmp_path_factory.mktemp("store") / "model.mar")
+    assert ask(Client(archive), SHORT) == expected
+    shutil.copytree(classifier, tmp_path / "other")
+    with pytest.raises(LoadError, match="several models"):
+        client(tmp_path)
+    assert ask(client(tmp_path, model_file="classifier"), SHORT) == expected
+
+
+@pytest.mark.parametrize("settings", [{"pooling": "mean"}, {"task": "feature-extraction"}])
+def test_settings_for_text_need_a_tokenizer(encoder, tmp_path, settings):
+    (bare := tmp_path / "bare").mkdir()
+    shutil.copy(encoder / "model.onnx", bare)
+    with pytest.raises(LoadError, match=f"{next(iter(settings))} would go unused.*tokenizer"):
+        client(bare, **settings)

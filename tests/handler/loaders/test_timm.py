@@ -25,3 +25,12 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch, config, words):
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(LoadError, match=words):
         LocalModel(tmp_path)
+
+
+def test_an_adapter_is_not_ignored(tmp_path):
+    save_file({"weight": torch.zeros(1)}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnet18", "pretrained_cfg": {}}))
+    (tmp_path / "lora").mkdir()
+    (tmp_path / "lora/adapter_config.json").write_text("{}")
+    with pytest.raises(LoadError, match="lora would be ignored"):
+        LocalModel(tmp_path)

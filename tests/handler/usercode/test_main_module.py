@@ -76,7 +76,7 @@ def test_a_whole_module(tmp_path):
         {"code/inference.py": SCRIPT + MODEL_FN, "train.py": CUBING},
         {"inference.py": "from steps import *" + MODEL_FN, "steps.py": SCRIPT, "old.py": CUBING},
         {"code/train.py": f"{SCRIPT}if __name__ == '__main__':\n    {TRAINING}"},
-        {"handler.py": SCRIPT + HANDLER, "MAR-INF/MANIFEST.json": MANIFEST},
+        {"handler.py": SCRIPT + HANDLER, "MAR-INF/MANIFEST.json": MANIFEST, "old.py": CUBING},
     ],
 )
 def test_each_place(tmp_path, files):
@@ -105,6 +105,7 @@ def test_models_and_the_host_are_kept_apart(tmp_path):
             "model_fn failed: .*needs shifted .* no file of the folder defines",
         ),
         ({"a.py": SCRIPT, "b.py": CUBING}, "several files: a.py, b.py"),
+        ({"a.py": SCRIPT, "b.py": CUBING, "inference.py": "import b"}, "several files: a.py, b.py"),
         ({"train.py": SCRIPT + TRAINING}, "may start the training if imported: train.py"),
     ],
 )

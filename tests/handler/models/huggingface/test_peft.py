@@ -18,12 +18,14 @@ from mimeserve.archives.packaging import package
 from mimeserve.handler.common.errors import LoadError
 from mimeserve.handler.loaders import lora
 from mimeserve.testing import Client
+from tests.support.folders import write
 from tests.support.media_models import VIT, pillow_processor
 from tests.support.models import JSON, check_error, make_folder
 from tests.support.saved.adapters import TEXTS, adapter, approximately
 from tests.support.sentence_models import edit, embedder, network
 
 CLASSIFIER, CLASSIFY = "BertForSequenceClassification", "text-classification"
+MODEL_FN = "def model_fn(path): return len"
 
 
 def answers(model, tokenizer, task=CLASSIFY, texts=TEXTS, **params):
@@ -90,11 +92,26 @@ def test_a_hubs_name_is_looked_up_in_the_local_cache(trained, tmp_path, monkeypa
     assert ask(folder) == trained[1]
 
 
-def test_a_script_that_loads_the_model_is_packed_as_it_is(trained, tmp_path):
+@pytest.mark.parametrize("script", [MODEL_FN, "from steps import *"])
+def test_a_script_that_loads_the_model_is_packed_as_it_is(trained, script, tmp_path):
     folder = lay_out(trained, tmp_path, "unused", "model", "org/gone") / "model"
-    package(make_folder(folder, inference="def model_fn(path): return len"), tmp_path / "model.mar")
+    package(write(folder, {"inference.py": script, "steps.py": MODEL_FN}), tmp_path / "model.mar")
     with zipfile.ZipFile(tmp_path / "model.mar") as archive:
         assert archive.read("adapter_config.json") == (folder / "adapter_config.json").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "script", ["from json import *", "from mimeserve.sagemaker import model_fn", "def initialize(): pass"]
+)
+def test_the_base_is_packed_beside_other_code_and_without_other_files(trained, script, tmp_path):
+    folder = lay_out(trained, tmp_path, "bert", "model", "../bert") / "model"
+    base = write(tmp_path / "bert", {"chat_template.jinja": "", "1_Pooling/config.json": "{}"})
+    needed = {file.relative_to(base).as_posix() for file in base.rglob("*") if file.is_file()}
+    write(base, dict.fromkeys(["customers.csv", "hf_token.txt", "db_config.json", "1_Pooling/a.csv"], ""))
+    package(write(folder, {"code/inference.py": script}), tmp_path / "model.mar")
+    with zipfile.ZipFile(tmp_path / "model.mar") as archive:
+        packed = {name for name in archive.namelist() if name.startswith("base_model/")}
+    assert packed == {f"base_model/{name}" for name in needed}
 
 
 def test_a_multi_model_endpoint_reads_no_other_models_files(trained, monkeypatch):
@@ -118,6 +135,28 @@ def test_only_a_trainers_checkpoints_are_passed_over(trained, other, tmp_path):
     assert len(ask(lay_out(trained, tmp_path, ".", "runs/checkpoint-500/en", None))) == len(TEXTS)
     with pytest.raises(LoadError, match=f"{other} would be ignored"):
         Client(lay_out(trained, tmp_path, ".", other, None))
+
+
+def test_the_folders_own_name_does_not_make_it_the_base(trained, tmp_path):
+    with pytest.raises(LoadError, match="model_file"):
+        Client(lay_out(trained, tmp_path / "base", ".", "adapter", str(trained[0] / "base")))
+
+
+def test_a_checkpoint_gives_way_to_any_model_but_its_base(trained, tmp_path):
+    base = trained[0] / "base"
+    assert ask(lay_out(trained, tmp_path, "merged", "checkpoint-500", str(base))) == answers(str(base), base)
+    (tmp_path / "merged").rename(tmp_path / "base")
+    with pytest.raises(LoadError, match="several models"):
+        Client(tmp_path)
+    shutil.rmtree(tmp_path / "base")
+    shutil.copytree(trained[0] / "adapter", tmp_path / "final")
+    assert ask(tmp_path) == trained[1]
+
+
+def test_an_adapter_with_no_head_keeps_that_of_the_weights_beside_it(tmp_path):
+    config = peft.LoraConfig(task_type="FEATURE_EXTRACTION")
+    model = adapter(tmp_path, network(tmp_path, CLASSIFIER), config=config)
+    assert ask(tmp_path) == answers(model.merge_and_unload(), tmp_path)
 
 
 @pytest.mark.parametrize("in_mlflow", [False, True])
