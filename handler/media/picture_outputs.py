@@ -1,7 +1,7 @@
-"""Fitting the outputs that the setting `image` calls boxes or a mask to the pictures that were sent."""
+"""Fitting the outputs that the setting `image` calls boxes or a mask to the picture that was sent."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,48 +18,54 @@ from .boxes import moved_boxes
 from .masks import classes_of, resized_mask, to_png
 from .pictures import Pictures
 
-Fit = Callable[[Array, Frame], Array]
+Fit = Callable[[Array], Array]
 
 
 class PictureOutputs:
-    def __init__(
-        self, pictures: Pictures, shapes: Mapping[str, Sequence[object]], is_logits: bool | None
-    ) -> None:
-        """`shapes` has the model's outputs by name, if it records them."""
+    def __init__(self, pictures: Pictures, names: Sequence[str], is_logits: bool | None) -> None:
+        """`names` are those of the model's outputs, if it records them."""
         self._steps = steps = pictures.steps
-        self._is_logits, names = is_logits, list(shapes)
+        self._is_logits, self._has_batch_axis = is_logits, pictures.has_batch_axis
         self._boxes, self._mask = (_position(each, names) for each in (steps.boxes, steps.mask))
-        # torchvision's ONNX detectors have a row for each box, and a lone one must not pass for a batch axis.
-        shape = shapes[names[self._boxes]] if names and isinstance(self._boxes, int) else ()
-        is_one_picture = pictures.has_batch_axis and not pictures.takes_batches
-        self._lacks_batch_axis = is_one_picture and len(shape) == 2 and shape[0] != 1
         self.has_mask = steps.mask is not None
         if self.has_mask:
             import torch  # noqa: F401  # it resizes scores, and the first request should not wait for it
 
-    def fitted(self, prediction: object, frames: Sequence[Frame], budget: Budget) -> object:
-        """The prediction for these pictures as plain data. The masks are charged to `budget`."""
-        data = from_prediction(prediction).data
-        if self._boxes is not None:
-            fit = partial(moved_boxes, box_format=self._steps.box_format, units=self._steps.box_units)
-            data = _replace_output(data, self._boxes, frames, fit)
+    def fitted(self, prediction: object, frame: Frame, budget: Budget) -> object:
+        """The prediction for one picture as plain data. The masks are charged to `budget`."""
+        data = self._plain(prediction)
         if self._mask is not None:
-            data = _replace_output(data, self._mask, frames, partial(self._resized, budget=budget))
-        return [data] if self._lacks_batch_axis else data
+            data = _replace_output(data, self._mask, partial(self._resized, frame=frame, budget=budget))
+        if self._boxes is None:
+            return data
+        fit = partial(
+            moved_boxes, frame=frame, box_format=self._steps.box_format, units=self._steps.box_units
+        )
+        data = _replace_output(data, self._boxes, fit)
+        # With two axes there is a row for each box, and a lone one must not pass for a batch axis.
+        return [data] if self._has_batch_axis and _count_axes(data, self._boxes) <= 2 else data
 
     def png(self, prediction: object, frame: Frame) -> bytes:
         """The classes in one picture's mask."""
         assert self._mask is not None
         masks: list[Array] = []
 
-        def collect(mask: Array, _: Frame) -> Array:
+        def collect(mask: Array) -> Array:
             masks.append(self._as_planes(mask))
             return mask
 
-        _replace_output(from_prediction(prediction).data, self._mask, [frame], collect)
+        _replace_output(self._plain(prediction), self._mask, collect)
         if len(masks) != 1:
             raise unavailable(f"a PNG holds one mask, and the model gave {len(masks)}")
         return to_png(classes_of(masks[0], frame.sent, self._is_logits))
+
+    def _plain(self, prediction: object) -> object:
+        """Several outputs are a tuple, even if the model has put them in a list."""
+        data = from_prediction(prediction).data
+        positions = [each for each in (self._boxes, self._mask) if isinstance(each, int)]
+        if positions and isinstance(data, list) and (max(positions) or _are_outputs(data)):
+            return tuple(data)
+        return data
 
     def _resized(self, mask: Array, frame: Frame, budget: Budget) -> Array:
         planes, (height, width) = self._as_planes(mask), frame.sent
@@ -102,62 +108,92 @@ def _position(output: str | int | None, names: Sequence[str]) -> str | int | Non
     return names.index(output)
 
 
-def _replace_output(data: Any, output: str | int, frames: Sequence[Frame], fit: Fit) -> object:
+def _are_outputs(items: list[Any]) -> bool:
+    """Whether one picture's list is several outputs, and not one."""
+    is_matrix = all(np.isscalar(each) or (isinstance(each, list) and np.ndim(each) == 1) for each in items)
+    if len(items) < 2 or is_matrix:
+        return False
+    shapes = [np.shape(each) for each in items]
+    are_batches = all(len(shape) > 1 and shape[0] == 1 for shape in shapes)
+    if not are_batches and len({(len(shape), shape[1:]) for shape in shapes}) == 1:
+        raise ValueError(
+            f"the model gave a list of {len(items)} arrays, which may be several outputs or the parts of "
+            "one: return a tuple, a dict or one array"
+        )
+    return True
+
+
+def _outputs(data: Any) -> list[Any]:
+    return list(data.values() if isinstance(data, dict) else data if isinstance(data, tuple) else [data])
+
+
+def _replace_output(data: Any, output: str | int, fit: Fit) -> object:
     if isinstance(output, str):
-        if not _may_hold(data, output):
-            names = f"the outputs {quote_all(data)}" if isinstance(data, dict) else "no such name"
-            raise ValueError(
-                f"the setting image names the output {quote(output)}, and the model gave {names}"
-            )
-        return _replace_named(data, output, frames, fit)
-    parts = list(data.values() if isinstance(data, dict) else data if isinstance(data, tuple) else [data])
+        _require_name(data, output)
+        return _replace_named(data, output, fit)
+    parts = _outputs(data)
     if output >= len(parts):
         raise ValueError(f"the setting image names output {output}, and the model's last is {len(parts) - 1}")
-    parts[output] = _fit_each(parts[output], frames, fit)
+    parts[output] = _fit_each(parts[output], fit)
     if isinstance(data, dict):
         return dict(zip(data, parts, strict=True))
     return tuple(parts) if isinstance(data, tuple) else parts[0]
 
 
-def _may_hold(data: object, name: str) -> bool:
-    """An empty list does, since a detector may find nothing."""
-    if isinstance(data, dict):
-        return name in data or any(_may_hold(part, name) for part in data.values())
-    return isinstance(data, (list, tuple)) and (not data or any(_may_hold(part, name) for part in data))
+def _require_name(data: object, name: str) -> None:
+    """A detector that finds nothing may give an empty list, but then nothing that could be a box."""
+    if any(isinstance(part, dict) and name in part for part in _walk(data)):
+        return
+    is_empty = any(isinstance(part, list) and not part for part in _walk(data))
+    if not is_empty or any(_count_numbers(part) >= 4 for part in _walk(data)):
+        names = f"the outputs {quote_all(data)}" if isinstance(data, dict) else "no such name"
+        raise ValueError(f"the setting image names the output {quote(name)}, and the model gave {names}")
 
 
-def _replace_named(data: Any, name: str, frames: Sequence[Frame], fit: Fit) -> object:
+def _walk(data: object) -> Iterator[object]:
+    yield data
+    if isinstance(data, (dict, list, tuple)):
+        for part in data.values() if isinstance(data, dict) else data:
+            yield from _walk(part)
+
+
+def _count_numbers(part: object) -> int:
+    if isinstance(part, (list, tuple)):
+        return sum(isinstance(each, (int, float)) for each in part)
+    return part.size if isinstance(part, np.ndarray) else 0
+
+
+def _replace_named(data: Any, name: str, fit: Fit) -> object:
     """At any depth: torchvision's detectors give a list of dicts, which is inside a tuple once scripted."""
-    if not _may_hold(data, name) or not data:
-        return data
     if isinstance(data, dict):
         return {
-            key: _fit_each(part, frames, fit) if key == name else _replace_named(part, name, frames, fit)
+            key: _fit_each(part, fit) if key == name else _replace_named(part, name, fit)
             for key, part in data.items()
         }
-    if isinstance(data, tuple):
-        return tuple(_replace_named(part, name, frames, fit) for part in data)
-    return [_replace_named(row, name, [frame], fit) for row, frame in _rows(data, frames)]
+    if isinstance(data, (list, tuple)):
+        return type(data)(_replace_named(part, name, fit) for part in data)
+    return data
 
 
-def _fit_each(output: Any, frames: Sequence[Frame], fit: Fit) -> object:
-    """An array, or a list of them where their shapes differ."""
-    is_list = isinstance(output, list) and any(isinstance(row, np.ndarray) for row in output)
-    if len(frames) == 1 and not is_list:
-        if (array := np.asarray(output)).dtype.kind not in "biuf":
-            raise ValueError("the setting image names an output that is not an array of numbers")
-        return fit(array, frames[0])
-    rows: list[Any] = [_fit_each(row, [frame], fit) for row, frame in _rows(output, frames)]
-    return np.stack(rows) if not is_list and len({np.shape(row) for row in rows}) == 1 else rows
+def _fit_each(output: Any, fit: Fit) -> object:
+    """An array, or a list of them, whose shapes may differ."""
+    if isinstance(output, list) and any(isinstance(row, np.ndarray) for row in output):
+        return [_fit_each(row, fit) for row in output]
+    if (array := np.asarray(output)).dtype.kind not in "biuf":
+        raise ValueError("the setting image names an output that is not an array of numbers")
+    return fit(array)
 
 
-def _rows(output: Any, frames: Sequence[Frame]) -> list[tuple[Any, Frame]]:
-    """Each row with its picture. If there is one picture, they are all its own."""
-    if len(frames) == 1:
-        return [(row, frames[0]) for row in output]
-    if len(output) != len(frames):
-        raise ValueError(
-            f"expected a row for each of {len(frames)} pictures, found {len(output)}: "
-            "if the model takes one picture at a time, declare a batch of 1 in its signature"
-        )
-    return list(zip(output, frames, strict=True))
+def _count_axes(data: Any, boxes: str | int | None) -> int:
+    """Those of the boxes, with each list around them as one. None stands for `data` itself."""
+    if isinstance(boxes, int):
+        return _count_axes(_outputs(data)[boxes], None)
+    if isinstance(data, list):  # an empty one stands for no rows of four numbers
+        inner = max((_count_axes(each, boxes) for each in data), default=1)
+        return inner and inner + 1
+    if boxes is None:
+        return int(data.ndim + (data.shape[-1:] == (0,)))
+    if isinstance(data, dict) and boxes in data:
+        return _count_axes(data[boxes], None)
+    parts = _outputs(data) if isinstance(data, (dict, tuple)) else []
+    return max((_count_axes(part, boxes) for part in parts), default=0)

@@ -28,7 +28,10 @@ class Pictures:
             raise LoadError(f"the setting image makes one tensor, and the model takes {signature}")
         self.steps, self._limits = ImageSteps.read(setting, declared), limits
         self.has_batch_axis = "N" in self.steps.layout
-        self.takes_batches = self.has_batch_axis and (declared.shape or ())[:1] != (1,)
+        self.has_outputs = self.steps.boxes is not None or self.steps.mask is not None
+        is_batched = self.has_batch_axis and (declared.shape or ())[:1] != (1,)
+        # A batch's boxes or masks need not have a row for each picture, and so cannot be told apart.
+        self._takes_batches = is_batched and not self.has_outputs
 
     def read(self, given: Input, budgets: tuple[Budget, Budget]) -> Input:
         if (sent := attachments(given.value)) is None:
@@ -41,7 +44,7 @@ class Pictures:
                 read.append(self.steps.pixels(file.content, *budgets))
         pixels, frames = zip(*read, strict=True)
         self._limits.check_array(sum(each.size for each in pixels), 4)
-        is_batch = len({each.shape for each in pixels}) == 1 and (self.takes_batches or len(pixels) == 1)
+        is_batch = len({each.shape for each in pixels}) == 1 and (self._takes_batches or len(pixels) == 1)
         given = replace(
             given, origin="client", is_flat=sent.is_one or given.is_flat, sent=None, frames=frames
         )

@@ -39,7 +39,19 @@ class Segmenter(PictureClassifier):
 
     def has_one_mask(self, given: Input) -> bool:
         item, *others = given.value.data
-        return not others and self._is_semantic({**given.params, **item.params})
+        return not others and self._is_semantic({**given.params, **item.params}) and self._is_whole(item)
+
+    def _is_whole(self, item: Item) -> bool:
+        """Whether the model sees just the picture. The mask of a crop would be stretched over all of it."""
+        processor = self.native.image_processor
+        if not getattr(processor, "do_center_crop", False):
+            return True
+        (resized,), size = item.content["target_size"], dict(processor.size)
+        if processor.do_resize and (edge := size.get("shortest_edge")):
+            resized = [edge * side // min(resized) for side in resized]
+        elif processor.do_resize:
+            resized = size.get("height"), size.get("width")
+        return tuple(resized) == tuple(item.content["pixel_values"].shape[-2:])
 
     def predict(self, given: Input) -> Any:
         if not given.as_png:

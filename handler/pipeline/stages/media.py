@@ -35,10 +35,9 @@ class PictureStages:
         if setup.hooks.reads or setup.settings.raw_bytes or setup.model.wants in ("files", "text", "bytes"):
             raise LoadError("the setting image would go unused, since the model or a hook reads the body")
         self._pictures = Pictures(setup.settings.image or {}, setup.signature, setup.limits)
-        steps = self._pictures.steps
         self.outputs = None
-        if steps.boxes is not None or steps.mask is not None:
-            self.outputs = PictureOutputs(self._pictures, _output_shapes(setup), setup.settings.logits)
+        if self._pictures.has_outputs:
+            self.outputs = PictureOutputs(self._pictures, _output_names(setup), setup.settings.logits)
 
     def transform(self, given: Input, call: Call) -> Input:
         call.budgets = call.budgets or (Budget(call.setup.limits), Budget(call.setup.limits))
@@ -80,9 +79,10 @@ class PictureStages:
         frames, given.frames = given.frames, ()
         if not (self.outputs and frames):
             return prediction
+        (frame,) = frames
         if as_png:
-            return self.outputs.png(prediction, frames[0])
-        return self.outputs.fitted(prediction, frames, budget)
+            return self.outputs.png(prediction, frame)
+        return self.outputs.fitted(prediction, frame, budget)
 
 
 def gives_masks(setup: Setup) -> bool:
@@ -109,15 +109,16 @@ def _negotiate_png(call: Call, is_one_mask: bool) -> bool:
     call.accepted = call.accepted._replace(in_envelope=narrowed(call.accepted.in_envelope))
     if not call.offers:
         raise unavailable(
-            "only the semantic mask of one picture can be an image, and only image/png: accept JSON"
+            "only the semantic mask of one picture, with nothing cropped off, can be an image, "
+            "and only image/png: accept JSON"
         )
     return call.offers[0].serializer.media_type == "image/png"
 
 
-def _output_shapes(setup: Setup) -> dict[str, Sequence[object]]:
+def _output_names(setup: Setup) -> list[str]:
     model = innermost(setup.model)
     is_known = isinstance(model, Session) and not setup.hooks.predicts
-    return {each.name: each.shape or () for each in model.native.get_outputs()} if is_known else {}
+    return [each.name for each in model.native.get_outputs()] if is_known else []
 
 
 def _singles(given: Input) -> list[Input]:

@@ -100,17 +100,17 @@ def test_a_box_comes_back_where_it_was(tmp_path, steps):
         for is_turned in (False, True):
             for format in ("PNG", "JPEG"):
                 reply = client.post(scene(format=format, is_turned=is_turned), "application/x-image")
-                np.testing.assert_allclose(reply.json(), BOX, atol=0.45)
+                np.testing.assert_allclose(reply.json(), [BOX], atol=0.45)
         # An array is the model's own input, so nothing is moved.
         assert client.post(npy(np.ones((1, 3, 2, 4), "f4")), NPY).json() == [[0, 0, 4, 2]]
 
 
-@pytest.mark.parametrize("resize", [[320, 320], 240], ids=["one batch", "one at a time"])
+@pytest.mark.parametrize("resize", [[320, 320], 240], ids=["one size", "two sizes"])
 def test_each_picture_has_its_own_coordinates(tmp_path, resize):
     boxes = [BOX, [10, 20, 50, 90]]
     body = json.dumps([text(scene()), text(scene(boxes[1], (100, 200)))])
     with Client(folder_of(tmp_path / "array", Locator(), boxes=0, resize=resize)) as client:
-        np.testing.assert_allclose(client.post(body, JSON).json(), boxes, atol=0.1)
+        np.testing.assert_allclose(client.post(body, JSON).json(), [[box] for box in boxes], atol=0.1)
         samples = json.dumps({"samples": json.loads(body)})
         found = client.post(samples, JSON).json()["predictions"]
         np.testing.assert_allclose(np.reshape(found, (2, 4)), boxes, atol=0.1)
@@ -142,8 +142,9 @@ def test_box_formats(tmp_path, declared, box, expected):
 @pytest.mark.parametrize(
     ("result", "output", "words"),
     [
-        ("ones((2, 3, 6))", 0, "4 numbers for each box"),
-        ("ones((3, 4))", 0, "a row for each of 2 pictures"),
+        ("ones((1, 6, 21))", 0, "4 numbers for each box"),
+        ("[ones((3, 4)), ones((3, 4))]", 0, "several outputs or the parts of one"),
+        ("{'box': ones((1, 4)), 'warnings': []}", "boxes", "the outputs 'box'"),
         ("{'box': ones((2, 4))}", "boxes", "the outputs 'box'"),
         ("(ones((2, 4)), 1)", 2, "last is 1"),
     ],
@@ -151,6 +152,33 @@ def test_box_formats(tmp_path, declared, box, expected):
 def test_outputs_that_are_not_as_declared(tmp_path, result, output, words):
     with giving(tmp_path, result, boxes=output) as client:
         check_error(client.post(json.dumps([text(picture())] * 2), JSON), 500, "server.failed", words)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("result", "output", "expected"),
+    [
+        ("{'b': ones((K, 4)), 's': ones(K)}", "b", lambda k: {"b": [[2] * 4] * k, "s": [1] * k}),
+        ("{'b': ones((1, K, 4))}", "b", lambda k: {"b": [[2] * 4] * k}),
+        ("[{'b': [1, 1, 1, 1]}] * K", "b", lambda k: [{"b": [2] * 4}] * k),
+        ("[[{'b': [1, 1, 1, 1]}] * K]", "b", lambda k: [{"b": [2] * 4}] * k),
+        ("{'n': 1, 'all': [{'b': ones(4)}] * K}", "b", lambda k: {"n": 1, "all": [{"b": [2] * 4}] * k}),
+        ("[[1, 1, 1, 1]] * K", 0, lambda k: [[2] * 4] * k),
+        ("[ones((1, K, 4)), ones((1, K, 4))]", 0, lambda k: [[[2] * 4] * k, [[1] * 4] * k]),
+        ("[ones(K), ones((K, 4))]", 1, lambda k: [[1] * k, [[2] * 4] * k]),
+        ("ones((1, K, 6))", 0, lambda k: [[2, 2, 2, 2, 1, 1]] * k),
+    ],
+)
+def test_the_form_does_not_depend_on_the_number_of_boxes(tmp_path, result, output, expected, count):
+    with giving(tmp_path, result.replace("K", str(count)), boxes=output, resize=[4, 4]) as client:
+        assert client.post(picture(8, 8), PNG).json() == expected(count)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_flat_boxes_are_not_shared_out_among_pictures(tmp_path, count):
+    with giving(tmp_path, f"{{'b': ones(({count}, 4))}}", boxes="b", resize=[4, 4]) as client:
+        reply = client.post(json.dumps([text(picture(side, side)) for side in (8, 12)]), JSON)
+    assert reply.json() == [{"b": [[scale] * 4] * count} for scale in (2, 3)]
 
 
 def test_finding_nothing(tmp_path):
@@ -226,7 +254,7 @@ def test_merged_requests(tmp_path):
         np.testing.assert_array_equal(pixels_of(reply), logits_of(module, file).argmax(0))
     model = LocalModel(folder_of(tmp_path / "box", Locator(), settings=settings, boxes=0, resize=[320, 320]))
     replies = model([model.request(scene(size=(side, 500)), {"Content-Type": PNG}) for side in (400, 640)])
-    np.testing.assert_allclose([json.loads(each.body) for each in replies], [BOX] * 2, atol=0.1)
+    np.testing.assert_allclose([json.loads(each.body) for each in replies], [[BOX]] * 2, atol=0.1)
 
 
 @pytest.mark.parametrize("outputs", ["float[1,3,4,4] mask", "float[2,4] boxes, float[1,3,4,4] mask"])

@@ -32,6 +32,16 @@ def test_a_semantic_model(tmp_path):
         check_error(client.post(as_json(PICTURES, subtask="panoptic"), JSON), 422, "input.parameters")
 
 
+def test_no_png_of_a_cropped_picture(tmp_path):
+    segformer(tmp_path)
+    sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+    pillow_processor("MobileViT")(**sizes).save_pretrained(tmp_path)
+    with Client(tmp_path) as client:
+        assert pixels_of(client.post(picture(50, 50), PNG, PNG).body).shape == (50, 50)
+        check_error(client.post(picture(40, 60), PNG, PNG), 406, "output.unavailable", "cropped")
+        assert client.post(picture(40, 60), PNG, f"{PNG}, {JSON}").content_type == JSON
+
+
 def test_a_model_of_queries(tmp_path):
     backbone = hf.SwinConfig(
         embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, out_features=[f"stage{n}" for n in range(1, 5)]
