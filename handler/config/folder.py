@@ -2,6 +2,8 @@
 
 import json
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +13,16 @@ from ..common.errors import LoadError, loading
 from . import azure_layout, bundled_wheels
 from .environment import AZURE_SCRIPT, Environment
 from .handler_name import HandlerName, handler_name
+from .settings import Settings
 
 ENTRY_MARK = "# Written by mimeserve."
 _ENTRY_END = b"import model_fn, transform_fn  # noqa: E402, F401"  # any other end is a user's edit
 # ModelBuilder's inference.py has all three in every SDK version. A user's script may have one or two.
 _SDK_PROGRAM = (b"sagemaker.serve.", b"serve.pkl", b"def _run_preflight_diagnostics(")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".cloudpickle", ".joblib", ".pt", ".pth", ".pt2")
+# These say how mimeserve is to load or call a model, which a scoring script does by itself.
+_MODEL_SETTINGS = {"model_file", "model_class", "task", "pooling", "truncation", "input", "image", "envelope"}
+_MODEL_SETTINGS |= {"hook_input", "raw_bytes", "sample_rate", "output", "keep", "top_k", "logits"}
 
 
 def is_replaced_program(path: Path) -> bool:
@@ -119,19 +125,35 @@ class Folder:
     @cached_property
     def score_script(self) -> Path | None:
         """Azure ML's scoring script, if one is named, or if nothing else says how the folder is served."""
-        if named := self.environment.azure_script or self.manifest.get("entryScript"):
+        if named := self._named_script:
+            if unused := ", ".join(self._model_settings()):
+                raise LoadError(f"{named} reads and answers requests by itself: remove the settings {unused}")
             return azure_layout.named_script(self.path, named)
         if (self.path / "MAR-INF").is_dir() or not (found := azure_layout.find_scripts(self.path)):
             return None
-        if self.handler or self.program() or self._names_model:
+        if self.handler or self.program() or self._model_settings():
             return None
-        return azure_layout.only(found, self.path, "scoring scripts", AZURE_SCRIPT)
+        with self.loading_score_script():
+            return azure_layout.only(found, self.path, "scoring scripts", AZURE_SCRIPT)
 
     @property
-    def _names_model(self) -> bool:
-        section = self.config().get("handler")
-        in_file = isinstance(section, dict) and section.get("model_file")
-        return bool(in_file or self.environment.variables.get("MIMESERVE_MODEL_FILE"))
+    def _named_script(self) -> str:
+        return str(self.environment.azure_script or self.manifest.get("entryScript") or "")
+
+    def _model_settings(self) -> list[str]:
+        settings = Settings.read(self.config(), self.environment, has_handler=bool(self.handler))
+        return sorted(name for name in _MODEL_SETTINGS if getattr(settings, name) != getattr(Settings, name))
+
+    @contextmanager
+    def loading_score_script(self) -> Iterator[None]:
+        """The user may not want a script that nobody named, so its errors say how to do without it."""
+        try:
+            yield
+        except LoadError as error:
+            if not self._named_script:
+                advice = "To serve the model without score.py, name its file in the setting model_file"
+                error.args = (f"{str(error).rstrip('.')}. {advice}",)
+            raise
 
     def score_model_dir(self, script: Path) -> Path:
         """What that script gets as AZUREML_MODEL_DIR."""

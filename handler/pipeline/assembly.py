@@ -94,8 +94,14 @@ class Assembly:
             raise LoadError(f"{path.name} would leave the handler's {', '.join(methods)} unused: keep one")
         with self.scope:  # outside the lock, the variables may be those of another model's script
             folder = replace(self._folder, environment=Environment.read(self._overrides.variables))
-            script = self._script = ScoreScript(path, folder)
-        return Hooks(model_fn=lambda *_: script.init(), run=lambda _, *given: script.run(*given))
+            with folder.loading_score_script():
+                script = self._script = ScoreScript(path, folder)
+
+        def init(*_: object) -> None:
+            with folder.loading_score_script():
+                script.init()
+
+        return Hooks(model_fn=init, run=lambda _, *given: script.run(*given))
 
     def _own_hooks(self) -> Hooks:
         if (program := self._folder.program()) is None:

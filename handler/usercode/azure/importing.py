@@ -17,6 +17,8 @@ Style = Literal["text", "schema", "raw"]
 
 _PACKAGES = ("azureml.contrib.services", "azureml_inference_server_http.api")
 _AZURE = {package.partition(".")[0] for package in _PACKAGES}
+_TO_INSTALL = dict.fromkeys([*_AZURE, "flask", "inference_schema"], "mimeserve[azure]")
+_TO_INSTALL["azureml.core"] = "azureml-core"
 _SCHEMAS = "inference_schema.schema_util"
 
 
@@ -32,8 +34,8 @@ def import_script(path: Path, imported: set[str]) -> tuple[ModuleType, Style]:
         module = import_file(path)
     except LoadError as error:
         cause = error.__cause__
-        if isinstance(cause, ModuleNotFoundError) and cause.name in (*_AZURE, "flask", "inference_schema"):
-            raise LoadError(f"{error}. Install mimeserve[azure]") from cause
+        if isinstance(cause, ModuleNotFoundError) and cause.name in _TO_INSTALL:
+            raise LoadError(f"{error}. Install {_TO_INSTALL[cause.name]}") from cause
         raise
     if missing := [name for name in ("init", "run") if not callable(getattr(module, name, None))]:
         raise LoadError(f"{path}: expected the functions init and run, found no {missing[0]}")

@@ -128,6 +128,10 @@ def test_models_in_one_process_stay_apart(tmp_path):
         {"score.py": "print 'a score'"},
         {"score.py": ECHO, "code/inference.py": "def predict_fn(data, model): return model.predict(data)"},
         {"score.py": ECHO, "model-config.yaml": "handler: {model_file: model.pkl}"},
+        *(
+            {"old/score.py": ECHO, "model-config.yaml": f"handler: {{{setting}}}"}
+            for setting in ("input: {tensor: {shape: [-1, 1]}}", "envelope: none", "hook_input: numpy")
+        ),
         {"score.py": ECHO, "MAR-INF/MANIFEST.json": '{"model": {"handler": "mimeserve_handler.py"}}'},
     ],
 )
@@ -146,14 +150,24 @@ def test_the_functions_may_come_from_a_module_beside_the_script(tmp_path):
     [
         ({"a/score.py": ECHO, "b/score.py": ECHO}, "b/score.py. Choose one with AZUREML_ENTRY_SCRIPT"),
         ({"score.py": ECHO + "(", "model.pkl": MODEL}, "SyntaxError"),
+        ({"score.py": "from azureml.core import Model\n" + ECHO}, "Install azureml-core"),
         ({"score.py": "def init(): pass\ndef run(data, **more): pass"}, "no **kwargs"),
         ({"score.py": RAW.partition("def")[0] + SCHEMA + "rawhttp(run)"}, "both rawhttp and a schema"),
         ({"score.py": reading("DIR + '/w.txt'")}, "init of score.py, with AZUREML_MODEL_DIR="),
     ],
 )
 def test_refusals(tmp_path, files, words):
-    with pytest.raises(LoadError, match=re.escape(words)):
+    with pytest.raises(LoadError, match=re.escape(words) + "(?s:.*) the setting model_file$"):
         Client(write(tmp_path, files))
+
+
+def test_a_named_script_takes_no_settings_that_it_would_ignore(tmp_path, monkeypatch):
+    monkeypatch.setenv("AZUREML_ENTRY_SCRIPT", "score.py")
+    monkeypatch.setenv("MIMESERVE_TOP_K", "1")
+    with pytest.raises(LoadError, match=r"remove the settings keep, top_k$"):
+        Client(
+            write(tmp_path, {"score.py": ECHO, "model-config.yaml": "handler: {keep: [a], envelope: auto}"})
+        )
 
 
 def test_the_server_leaves_a_refusal_to_the_worker(tmp_path):
