@@ -59,6 +59,8 @@ class Hooks:
                 f"{module.__file__} has transform_fn and {', '.join(sorted(beside))}: keep one kind"
             )
         bound: dict[str, Any] = {name: _bind(name, fn) for name, fn in own.items()}
+        for name, hook in bound.items():
+            hook.function = own[name]  # so that its source can be read
         return cls(**bound)
 
     @property

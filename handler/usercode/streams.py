@@ -8,6 +8,7 @@ and gives one piece.
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 from ...serializers.errors import RequestError
@@ -147,6 +148,7 @@ def with_criteria(hooks: Hooks) -> Hooks:
     """`hooks`, wrapped to store each result on the context, where `judged` applies the criteria to it."""
 
     def noting(name: str, hook: Hook) -> Hook:
+        @wraps(hook)
         def run(context: Any, *arguments: Any) -> Any:
             if name in ("preprocess", "handle") and getattr(context, "is_further_turn", False):
                 arguments = ([{}],)  # TorchServe sends a request's data only once

@@ -19,7 +19,7 @@ from ..base import Device, Input, Model
 from . import features
 from .boosted_classifiers import bare_classifier
 from .boosters import booster_of, columns_of, library_of
-from .dmatrix import is_xgboost
+from .dmatrix import is_xgboost, require_width
 from .estimator import Estimator
 from .features import Feature
 
@@ -52,9 +52,10 @@ class XGBoost(Estimator):
         return self._predict_linear if self._is_linear else super().function
 
     def predict(self, given: Input) -> Any:
-        """As in SageMaker's XGBoost container, what a hook has made is taken by position."""
+        """As in SageMaker's XGBoost container, a hook's DMatrix is taken by position."""
         data: Any = given.value.data if given.origin == "user" else None
         if is_xgboost(data, "DMatrix"):
+            require_width(given.value, len(self.features))
             self._require_order(data.feature_names or ())
             if self.native is booster_of(self.native):
                 direct = Model(partial(self.native.predict, validate_features=False))
@@ -63,6 +64,11 @@ class XGBoost(Estimator):
             given = replace(given, value=value_of(data.get_data()))  # a wrapper takes no DMatrix
         elif hasattr(data, "iloc") and data.shape[1:] == (len(self.names),):
             self._require_order(data.columns)
+            if list(data) != self.names and not _are_positions(data.columns):
+                problem = (
+                    f"expected the columns {quote_all(self.names)}, found {quote_all(list(map(str, data)))}"
+                )
+                raise Misfit("input.names", problem)
             given = replace(given, value=value_of(data.set_axis(self.names, axis=1)))
         return super().predict(given)
 
@@ -180,6 +186,12 @@ class LightGBMBooster(LightGBM):
         super().use_signature(signature)
         if self._unplaced and signature is None:
             raise LoadError(_UNPLACED)
+
+
+def _are_positions(names: Iterable[object]) -> bool:
+    """As pandas numbers the columns of a CSV with no header, of which some may have been dropped."""
+    texts = list(map(str, names))
+    return all(map(str.isdecimal, texts)) and texts == sorted(texts, key=int)
 
 
 def _by_position(given: Input, names: list[str]) -> Input:

@@ -12,18 +12,26 @@ from ..holding import parts_of
 
 
 class _WithDMatrix(Value):
-    def __init__(self, data: object, matrix: Any) -> None:
-        self.data, self._matrix = data, matrix
+    def __init__(self, data: object, matrix: Any, is_libsvm: bool) -> None:
+        self.data, self._matrix, self.is_libsvm = data, matrix, is_libsvm
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._matrix.num_row(), self._matrix.num_col()
 
 
-def dmatrix_value(data: object) -> Value | None:
+def dmatrix_value(data: object, content_type: str) -> Value | None:
     """A hook's DMatrix, alone or beside such things as ids. The reply needs to know its number of rows."""
     items = data.values() if isinstance(data, dict) else data if isinstance(data, tuple) else [data]
-    return next((_WithDMatrix(data, item) for item in items if is_xgboost(item, "DMatrix")), None)
+    matrices = (item for item in items if is_xgboost(item, "DMatrix"))
+    return next((_WithDMatrix(data, each, "libsvm" in content_type.lower()) for each in matrices), None)
+
+
+def require_width(value: Value, width: int) -> None:
+    """XGBoost would take the columns that a DMatrix lacks for missing values, which only LIBSVM means."""
+    matrix: Any = value.data
+    if (found := matrix.num_col()) < width and not (isinstance(value, _WithDMatrix) and value.is_libsvm):
+        raise Misfit("input.shape", f"expected rows of {width} columns, found {found}")
 
 
 def is_xgboost(item: object, class_name: str) -> bool:

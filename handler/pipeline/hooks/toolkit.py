@@ -12,7 +12,7 @@ from .calling import accept_for_hook, run_hook, run_predicting_hook, send_encode
 def input_fn(request: Request, call: Call) -> Input:
     body = bodies.toolkit_body(request, call.setup.limits, call.setup.hooks.gets_exact_body)
     data = run_hook(call, "input_fn", *body)
-    return Input(dmatrix_value(data) or value_of(data), "user")
+    return Input(dmatrix_value(data, body[1] or "") or value_of(data), "user")
 
 
 def predict_fn(given: Input, call: Call) -> object:

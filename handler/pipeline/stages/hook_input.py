@@ -1,6 +1,5 @@
 """What a hook that predicts is given. It is decided at load, from the container that the script is for."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from ....serializers.limits import kinds_by_level
 from ....serializers.values import Bytes, Table, Text
 from ....serializers.values.arrays import Array
 from ...config.folder import Folder
-from ...config.imports import imported_by, imported_through, own_sources
-from ...config.reach import Definitions
+from ...config.imports import imported_by, imported_through
 from ...config.settings import Settings
 from ...loaders import huggingface, lora
 from ...models.base import Input, Model, map_arrays, numeric
 from ...models.estimators.dmatrix import DMatrixMaker, is_xgboost
 from ...models.estimators.estimator import estimator_in
 from ...models.estimators.for_hooks import EstimatorHook
+from ...models.estimators.needs_dmatrix import needs_dmatrix
 from ...models.holding import libraries_in, parts_of
 from ...usercode.hooks import Hooks
 
@@ -30,7 +29,6 @@ _KINDS = {
     "object": "the whole JSON object",
     "dmatrix": "a DMatrix",
 }
-_TAKE_ARRAYS = {"DMatrix", "QuantileDMatrix", "inplace_predict"}
 
 
 class HookArray(np.ndarray[Any, Any]):
@@ -132,8 +130,9 @@ def _decide(folder: Folder, model: Model, hooks: Hooks, settings: Settings) -> t
         return "object", f"the script imports {min(named)}"
     if huggingface.recognises(folder.path) or lora.has_adapter(folder.path):
         return "object", "the folder is a Hugging Face model"
-    if _needs_dmatrix(model, program, folder):
-        return "dmatrix", "predict_fn calls a Booster's predict, and makes no DMatrix of its own"
+    has_booster = any(is_xgboost(part, "Booster") for part in parts_of(model.native))
+    if has_booster and needs_dmatrix(getattr(hooks.predict_fn, "function", None), model.native):
+        return "dmatrix", "predict_fn uses its input as only a DMatrix can be used"
     imported = imported_through(program, folder.import_paths)
     if "torch" in imported:
         return usual
@@ -143,17 +142,3 @@ def _decide(folder: Folder, model: Model, hooks: Hooks, settings: Settings) -> t
     if estimator_in(model) or (held & _ESTIMATORS and "torch" not in held):
         return "numpy", "the model is an estimator, and the script does not import torch"
     return usual
-
-
-def _needs_dmatrix(model: Model, program: Path, folder: Folder) -> bool:
-    """Whether `predict_fn` can work only with the DMatrix that SageMaker's XGBoost container gives it."""
-    predictors = [part for part in parts_of(model.native) if hasattr(type(part), "predict")]
-    others = [type(each).__name__ for each in predictors if not is_xgboost(each, "Booster")]
-    if len(others) == len(predictors):
-        return False
-    script = Definitions(own_sources(program, folder.import_paths))
-    if not all(name in script for name in others):  # such as an XGBClassifier, which takes arrays
-        return False
-    used = script.reached_from("predict_fn")
-    # `get_data` takes the rows out of a DMatrix, perhaps to make another.
-    return "get_data" in used or ("predict" in used and not used & _TAKE_ARRAYS)

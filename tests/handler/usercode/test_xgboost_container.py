@@ -103,6 +103,48 @@ def test_what_predict_fn_gets(serve, script, gets):
     same(client.post(LIBSVM_ROWS, LIBSVM), predict(booster))
 
 
+HOLDING = "load = model_fn\ndef model_fn(path): return {}\n"
+OWN = "def own(x): return xgb.DMatrix(x)\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "def get_data(x): return x\ndef predict_fn(x, m): return m.predict(xgb.DMatrix(get_data(x)))",
+        CLASSIFIER.replace("xgb.XGBClassifier", "Mine")
+        + "class Mine(xgb.XGBClassifier): pass\n"
+        + "def predict_fn(x, m): return m.predict(x, output_margin=True)",
+        OWN + HOLDING.format("[load(path), own]") + "def predict_fn(x, m): return m[0].predict(m[1](x))",
+        OWN + "def predict_fn(x, m):\n x = globals()['own'](x)\n return m.predict(x)",
+        OWN + "def predict_fn(x, m):\n if hasattr(x, 'shape'): x = own(x)\n return m.predict(x)",
+        OWN + "def predict_fn(x, m):\n if len(x): return m.predict(own(x))\n return m.predict(x)",
+        OWN + "def predict_fn(x, m): return m.predict(own(x)) if len(x) else m.predict(x)",
+        "def predict_fn(x, m):\n try: return m.predict(x)\n except TypeError: return m.inplace_predict(x)",
+    ],
+)
+def test_a_predict_fn_that_works_with_an_array_gets_one(serve, script):
+    client, booster = serve(MODEL_FN + script)
+    assert "hook gets  a NumPy array" in report(client)[0]
+    same(client.post(CSV_ROWS, CSV), predict(booster, output_margin="Mine" in script))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        HOLDING.format("load(path), 1") + "def predict_fn(x, m):\n b, _ = m\n return b.predict(data=x)",
+        "class Own:\n def __init__(s, b): s.b = b\n def predict(s, x): return s.b.predict(x)\n"
+        + HOLDING.format("Own(load(path))")
+        + PREDICT_FN.replace(", validate_features=False", ""),
+        HOLDING.format("{'a': load(path)}")
+        + "def predict_fn(x, m):\n for _, b in m.items(): y = b.predict(x)\n return y",
+        "def predict_fn(x, m):\n try: return m.predict(x)\n except Exception as e: raise ValueError(e)",
+    ],
+)
+def test_the_input_is_followed_to_the_booster(serve, script):
+    client, booster = serve(MODEL_FN + script)
+    same(client.post(CSV_ROWS, CSV), predict(booster))
+
+
 def test_the_setting_overrules(serve):
     script = CLASSIFIER + "def predict_fn(x, model): return model.get_booster().predict(x)"
     client, booster = serve(MODEL_FN + script, NAMES, {"hook_input": "dmatrix"})
@@ -129,6 +171,10 @@ def test_columns_go_by_position_unless_their_names_contradict_it(serve, loader, 
             client.post(f"{header}\n{CSV_ROWS}", CSV), predict(booster) > 0.5 if loader else predict(booster)
         )
     assert client.post(f"c,b,a\n{CSV_ROWS}", CSV).status == 422
+    if wrap:
+        assert b"rows of 3 columns, found 2" in client.post("a,b\n1,", CSV).body
+    else:
+        assert [client.post(f"{each}\n{CSV_ROWS}", CSV).status for each in ("C,B,A", "2,1,0")] == [422] * 2
 
 
 def test_a_dmatrix_keeps_its_margins(serve):
