@@ -32,6 +32,8 @@ class Pipeline(Setup):
         self.stages = Stages(self, self.selector)
         # User code is called once for each request.
         self.merges = self.settings.merge_batches and not (self.hooks.reads or self.hooks.predicts)
+        # A row of a detector's result may be a box, and not a picture, so it cannot be split by request.
+        self.merges &= (self.settings.image or {}).get("boxes") is None
         self._merger = Merger(self)
         bare = self.model.bare if self.hooks == Hooks() and not self.signature else None
         self._bare = bare and replace(self, model=bare, signature=bare.signature)

@@ -254,6 +254,7 @@ def test_merged_requests(tmp_path):
         np.testing.assert_array_equal(pixels_of(reply), logits_of(module, file).argmax(0))
     model = LocalModel(folder_of(tmp_path / "box", Locator(), settings=settings, boxes=0, resize=[320, 320]))
     replies = model([model.request(scene(size=(side, 500)), {"Content-Type": PNG}) for side in (400, 640)])
+    assert not model.info.takes_batches
     np.testing.assert_allclose([json.loads(each.body) for each in replies], [[BOX]] * 2, atol=0.1)
 
 

@@ -279,7 +279,7 @@ def test_the_label_is_the_models_own_where_that_is_not_the_likeliest(tmp_path, m
 def test_rows_are_transformed_once_and_a_forest_runs_once(tmp_path, monkeypatch):
     pipeline = make_pipeline(StandardScaler(), RandomForestClassifier(4, random_state=0))
     model = GridSearchCV(pipeline, {"standardscaler__with_std": [True]}, cv=2).fit(X, Y)
-    labels, client, calls = model.predict(X), client_of(tmp_path, model), []
+    labels, client, calls = model.predict(X), client_of(tmp_path, model, fast_predict=False), []
     for kind, name in [(StandardScaler, "transform"), (RandomForestClassifier, "predict_proba")]:
         own = getattr(kind, name)
         monkeypatch.setattr(kind, name, lambda *given, own=own, name=name: calls.append(name) or own(*given))
