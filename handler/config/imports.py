@@ -23,10 +23,10 @@ def imported_by(path: Path) -> set[str]:
 
 def imported_through(path: Path, folders: Sequence[Path]) -> set[str]:
     """As `imported_by`, and also what the modules that it finds in `folders` import."""
-    return set().union(*map(imported_by, _own_sources(path, folders))) - {"", "mimeserve"}
+    return set().union(*map(imported_by, own_sources(path, folders))) - {"", "mimeserve"}
 
 
-def _own_sources(path: Path, folders: Sequence[Path]) -> list[Path]:
+def own_sources(path: Path, folders: Sequence[Path]) -> list[Path]:
     """The script's files, and those in `folders` that they import."""
     found: set[str] = set()
     files = [*path.parent.rglob("*.py")] if path.stem == "__init__" else [path]

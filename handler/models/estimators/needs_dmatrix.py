@@ -28,7 +28,7 @@ def needs_dmatrix(predict_fn: object, model: object) -> bool:
 
 def _in_function(function: object, arguments: list[Any], named: Scope, depth: int) -> bool:
     if isinstance(function, MethodType):
-        function, arguments = function.__func__, [function.__self__, *arguments]
+        return _in_function(function.__func__, [function.__self__, *arguments], named, depth)
     if not isinstance(function, FunctionType) or depth > _MOST_DEPTH:
         return False
     code = function.__code__
