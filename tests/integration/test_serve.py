@@ -176,10 +176,11 @@ def test_our_server_is_the_default(serve, gated, tmp_path):
     url = command.ready()
 
     assert command.stdout.read_text().startswith("Starting asgi")
-    assert [command.curl()] == [worker.pid for worker in command.alive()]
+    template, worker = command.alive()
+    assert (command.curl(), worker.ppid()) == (worker.pid, template.pid)
     statuses = [Endpoint(f"{url}/v2/models/{name}").get().status for name in ("gated", "model", "other")]
     assert statuses == [200, 200, 404]
-    assert not [each for each in command.alive()[0].memory_maps() if "libtorch" in each.path]
+    assert not [each for each in worker.memory_maps() if "libtorch" in each.path]
     assert not [each for each in psutil.Process(command.process.pid).memory_maps() if "numpy" in each.path]
     command.process.send_signal(signal.SIGINT)
     assert command.finish() == 0
