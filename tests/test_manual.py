@@ -45,9 +45,8 @@ def error_codes_in_the_source():
     )
     dotted = set(re.findall(r'(?<![\w{])"([a-z]+\.[a-z_]+(?:64)?)"', source))
     # Other dotted words are files, or the names of modules and of ASGI's messages.
-    modules = (
-        "http|joblib|lightning|numpy|pickle|pyarrow|sklearn|torch|transformers|mlflow|object|os|grpc|cpu"
-    )
+    modules = "azureml|joblib|lightning|mlflow|numpy|pickle|pyarrow|sklearn|torch|transformers"
+    modules += "|cpu|grpc|http|object|os"
     suffixes = "py|pkl|js|json|pt|pth|npy|onnx|safetensors|bin|pem|proto|txt|ckpt"
     others = re.compile(rf".*\.({suffixes})|({modules})\..*")
     built = {f"limit.{name}" for name in (*Limits._fields, "reply_bytes")} | {
