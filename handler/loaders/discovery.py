@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..common.errors import LoadError
-from ..config.environment import ONNX_THREADS, THREADS, Environment, thread_count
+from ..config.environment import THREADS, Environment
 from ..config.folder import Folder
 from ..config.settings import Settings
 from ..models.base import Device, Model
@@ -80,8 +80,7 @@ def _kept_session(path: Path, deployment: Deployment) -> Model | None:
 
     Random operators take their seed when the session is made, so forks would all draw the same numbers.
     """
-    variables = deployment.folder.environment.variables
-    if (thread_count(variables, ONNX_THREADS) or thread_count(variables)) != 1 or onnx.may_be_random(path):
+    if onnx.threads_for(deployment) != 1 or onnx.may_be_random(path):
         kept.leave_to_workers()
         return None
     # Its folder may hold its weights.

@@ -24,9 +24,7 @@ def load(path: Path, deployment: Deployment) -> Model:
     onnxruntime.disable_telemetry_events()
     providers = choose_providers(onnxruntime.get_available_providers(), deployment.device)
     options = onnxruntime.SessionOptions()
-    # Older versions read neither variable. The count includes the calling thread, and 0 means every core.
-    variables = deployment.folder.environment.variables
-    options.intra_op_num_threads = thread_count(variables, ONNX_THREADS) or thread_count(variables) or 0
+    options.intra_op_num_threads = threads_for(deployment)  # older versions read neither variable
     model = Session(onnxruntime.InferenceSession(str(path), options, providers), deployment.device)
     if kind := node_in_training(path):
         raise LoadError(
@@ -35,6 +33,12 @@ def load(path: Path, deployment: Deployment) -> Model:
         )
     model.loader, model.file = "onnx", path
     return model
+
+
+def threads_for(deployment: Deployment) -> int:
+    """The count includes the calling thread, and 0 means every core."""
+    variables = deployment.folder.environment.variables
+    return thread_count(variables, ONNX_THREADS) or thread_count(variables) or 0
 
 
 def choose_providers(available: list[str], device: Device) -> list[object]:

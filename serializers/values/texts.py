@@ -16,7 +16,7 @@ from .single import ArrayValue
 # For fewer, calling pyarrow takes longer than plain Python does.
 LEAST_ROWS = 200
 _ISO_LENGTHS = [0, 10, 19, 23, 26]  # missing, a day, and times to the second, milli- and microsecond
-_EARLIEST, _LATEST = np.datetime64("1700"), np.datetime64("2250")  # which every unit can hold
+EARLIEST, LATEST = np.datetime64("1700"), np.datetime64("2250")  # which every unit can hold
 
 
 class TextColumn(ArrayValue):
@@ -77,7 +77,7 @@ class TextColumn(ArrayValue):
         with suppress(pa.ArrowInvalid, Misfit):
             texts[:8].cast(pa.timestamp("us"))  # pyarrow would go on to refuse every cell, which is slow
             times = texts.cast(pa.timestamp("us")).to_numpy(zero_copy_only=False, writable=True)
-            if not ((times < _EARLIEST) | (times > _LATEST)).any():
+            if not ((times < EARLIEST) | (times > LATEST)).any():
                 return cast(times, dtype)
         return None
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....serializers.values.arrays import Array
+from ....serializers.values.texts import EARLIEST, LATEST
 from ..classifier import sklearn_name, unroll
 from ..estimators.features import UNREAD, Feature
 from .shortcuts import shortcuts_for
@@ -15,7 +16,6 @@ from .steps.blocks import Declined, Frame, SparseRows, as_matrix
 from .steps.composites import Chain
 
 _PLAIN_CELLS = (str, float, int, bool, type(None))
-_EARLIEST, _LATEST = np.datetime64("1700"), np.datetime64("2250")  # which pandas holds in every unit
 
 
 class Plan:
@@ -84,7 +84,7 @@ def _require_plain(columns: list[Array], unread: Collection[int]) -> None:
             if column.dtype == np.object_:
                 cells.update(column.tolist())
             elif column.dtype.kind == "M" and place in unread:
-                if ((column < _EARLIEST) | (column > _LATEST)).any():
+                if ((column < EARLIEST) | (column > LATEST)).any():
                     raise Declined
             elif column.dtype.kind not in "biuf":
                 raise Declined
